@@ -1,0 +1,1 @@
+"""From a table and a search space to a trained, exported Keras model."""

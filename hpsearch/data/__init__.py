@@ -1,0 +1,1 @@
+"""Tables: read, infer, split and encode to arrays. No TensorFlow."""

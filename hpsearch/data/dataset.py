@@ -1,0 +1,52 @@
+"""The encoded training and validation rows, as files that every worker maps into memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from hpsearch.data.encoding import Encoding
+from hpsearch.metrics import Array
+
+ALWAYS_TRAINED = -1
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A folder of arrays with one row per example. Pickling it copies no rows."""
+
+    folder: Path
+    encoding: Encoding
+
+    def numbers(self, scaling: str) -> Array:
+        """float32 [rows, encoding.number_count]"""
+        return self._map(f"numbers-{scaling}")
+
+    def categories(self) -> Array:
+        """int32 [rows, len(encoding.categorical)]"""
+        return self._map("categories")
+
+    def labels(self) -> Array:
+        """float32 in the label's own units, or int32 indices into `encoding.label.classes`."""
+        return self._map("labels")
+
+    def weights(self) -> Array | None:
+        """float32 sample weights, which count in the loss and in every metric."""
+        return self._map("weights") if (self.folder / "weights.npy").exists() else None
+
+    def class_weights(self) -> Array | None:
+        """float32 [classes]. They count in the training loss only."""
+        return self._map("class_weights") if (self.folder / "class_weights.npy").exists() else None
+
+    def folds(self) -> Array:
+        """int8: the fold that validates on the row, or ALWAYS_TRAINED. A plain hold-out is fold 0 alone."""
+        return self._map("folds")
+
+    @cached_property
+    def fold_count(self) -> int:
+        return int(self.folds().max()) + 1
+
+    def _map(self, name: str) -> Array:
+        # Copy-on-write, because TensorFlow borrows only writable memory. Nothing writes to it.
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c"))

@@ -1,0 +1,1 @@
+"""The serving model, its formats and their verification."""

@@ -1,0 +1,1 @@
+"""The space file, as validated and immutable settings."""

@@ -1,0 +1,1 @@
+"""Keras: the network, the epoch loop and one trial of training. No Optuna."""

@@ -1,0 +1,74 @@
+"""The plain types that cross between the study and the training.
+
+A trial is parameters and a seed going in, a report per epoch coming out, and the answer "go on" or "stop".
+Everything here is picklable and knows nothing of Optuna or Keras.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+Scalar = str | int | float | bool
+Params = Mapping[str, Scalar]
+
+
+class Outcome(StrEnum):
+    """How a trial ended. A trainer returns the first four; the rest are decided for it."""
+
+    COMPLETED = "completed"
+    EARLY_STOPPED = "early_stopped"
+    PRUNED = "pruned"
+    DIVERGED = "diverged"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    LOST = "lost"
+    INTERRUPTED = "interrupted"
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the trial ran its course, and so may be the best."""
+        return self in (Outcome.COMPLETED, Outcome.EARLY_STOPPED)
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    params: Params
+    """Only the active, searched parameters."""
+    seed: int
+    checkpoint: Path | None = None
+    """Where a long trial saves its progress, and goes on from if the file exists. Retries share it."""
+
+
+@dataclass(frozen=True)
+class EpochReport:
+    epoch: int
+    """Counts from 1. A trial that goes on from a checkpoint starts higher."""
+    value: float
+    """The objective on the validation rows; NaN once the trial has diverged."""
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    prunable: bool = True
+    """False while the value says too little to compare, such as before a schedule's decay."""
+
+
+@dataclass(frozen=True)
+class TrialResult:
+    outcome: Outcome
+    value: float | None = None
+    """The objective at the best epoch."""
+    best_epoch: int | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """Every recorded metric at the best epoch."""
+    reason: str | None = None
+    """Why the trial did not complete."""
+
+
+Report = Callable[[EpochReport], bool]
+"""Called after every epoch. False means stop, and return `Outcome.PRUNED`."""
+
+Trainer = Callable[[Trial, Report], TrialResult]
+"""Runs one trial. An exception fails that trial alone."""
+
+TrainerFactory = Callable[[], Trainer]
+"""Picklable. Called once in each worker process, which is where heavy imports belong."""
