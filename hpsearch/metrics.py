@@ -106,7 +106,12 @@ METRICS = {
         _log_loss,
         "minimize",
         True,
-        ("crossentropy", "binary_crossentropy", "categorical_crossentropy", "sparse_categorical_crossentropy"),
+        (
+            "crossentropy",
+            "binary_crossentropy",
+            "categorical_crossentropy",
+            "sparse_categorical_crossentropy",
+        ),
     ),
     "auc": Metric(_auc, "maximize", True, ("roc_auc",)),
     "f1": Metric(_f1, "maximize", True, ("f1_score",)),

@@ -1,1 +1,26 @@
-"""The `hpsearch` command."""
+"""The `hpsearch` command: its subcommands, and how errors become exit statuses."""
+
+import sys
+
+import typer
+
+from hpsearch.errors import HpsearchError, InputError
+
+app = typer.Typer(
+    help="From a table and a search space to a trained, exported Keras model.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Tracebacks with local variables would show database passwords.
+    pretty_exceptions_enable=False,
+)
+
+for command in ():
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except HpsearchError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -21,7 +21,13 @@ from hpsearch.errors import SettingError, did_you_mean
 class Section(BaseModel):
     """Immutable, and strict about its keys. A field's docstring is its help in the JSON Schema."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -1,0 +1,3 @@
+from hpsearch.cli.app import main
+
+main()

@@ -1,0 +1,52 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from hpsearch.spec.origins import Origins
+    from hpsearch.spec.settings import Settings
+
+SpaceFiles = Annotated[
+    list[Path], typer.Argument(metavar="SPACE...", help="Space files. Later ones override earlier ones.")
+]
+Set = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY.PATH=VALUE", help="Override any key. The value is YAML. Repeatable."),
+]
+Trials = Annotated[
+    int | None, typer.Option(help="The total number of trials, over all workers and restarts.")
+]
+Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Wall clock, such as 90s, 10m or 2h.")]
+Workers = Annotated[str | None, typer.Option(metavar="N|auto", help="Trials at a time on this machine.")]
+Storage = Annotated[str | None, typer.Option(metavar="URL", help="The study's database.")]
+Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for the results.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def settings_from(
+    spaces: list[Path],
+    sets: list[str] | None = None,
+    *,
+    trials: int | None = None,
+    timeout: str | None = None,
+    workers: str | None = None,
+    storage: str | None = None,
+    output: Path | None = None,
+) -> "tuple[Settings, Origins]":
+    """Work with the result inside `origins.locating()`, so that errors name their file and line."""
+    from hpsearch.spec.loading import load_settings, override
+
+    flags = {
+        "study.trials": trials,
+        "study.timeout": timeout,
+        "study.workers": int(workers) if workers and workers.isdecimal() else workers,
+        "study.storage": storage,
+        "output": output,
+    }
+    given = [
+        override(key, value, f"--{key.split('.')[-1]}") for key, value in flags.items() if value is not None
+    ]
+    return load_settings(spaces, [*(sets or []), *given])

@@ -1,0 +1,54 @@
+"""The defaults and checks that have to wait until the data is known."""
+
+from hpsearch.errors import SettingError
+from hpsearch.metrics import LOSS, Task, metrics_for
+from hpsearch.spec.catalog import LOSSES_FOR
+from hpsearch.spec.dimensions import fixed
+from hpsearch.spec.settings import AUTOMATIC, Settings
+from hpsearch.spec.space import Space
+
+
+def complete(settings: Settings, task: Task, rows: int) -> Settings:
+    """Fill in the objective and the space for this task, and refuse what does not fit it."""
+    space = settings.space
+    if "loss" not in space.model_fields_set:
+        space = space.model_copy(update={"loss": fixed(LOSSES_FOR[task][0])})
+    if space.epochs == fixed(0):
+        space = space.model_copy(update={"epochs": fixed(settings.training.epochs)})
+    objective = settings.objective
+    if objective == AUTOMATIC:
+        objective = "rmse" if task == "regression" else "log_loss"
+    settings = settings.model_copy(update={"space": space, "objective": objective})
+    _check_space(space, task)
+    _check_metrics(settings, task)
+    return settings
+
+
+def _check_space(space: Space, task: Task) -> None:
+    for loss in space.loss.values:
+        if loss not in LOSSES_FOR[task]:
+            raise SettingError(
+                ("space", "loss"),
+                f'"{loss}" does not fit a {task} label. Use {" or ".join(LOSSES_FOR[task])}, or set data.task.',
+            )
+    if task == "regression" and space.label_smoothing != fixed(0):
+        raise SettingError(
+            ("space", "label_smoothing"), "only classes can be smoothed, and this is a regression."
+        )
+
+
+def _check_metrics(settings: Settings, task: Task) -> None:
+    fitting = metrics_for(task)
+    for name in settings.recorded_metrics:
+        if name not in (*fitting, LOSS):
+            raise SettingError(
+                ("objective",) if name == settings.objective else ("training", "metrics"),
+                f'"{name}" does not fit a {task} label. Use one of {", ".join(fitting)}, or set data.task.',
+            )
+    searched = settings.space.dimensions()
+    if settings.objective == LOSS and any(name.startswith(("loss", "label_smoothing")) for name in searched):
+        raise SettingError(
+            ("objective",),
+            "val_loss cannot rank trials when several losses compete, since their values are not comparable. "
+            f"Use one of {', '.join(fitting)}.",
+        )

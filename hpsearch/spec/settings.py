@@ -1,0 +1,43 @@
+"""A whole space file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, model_validator
+
+from hpsearch.spec.data import DataSettings
+from hpsearch.spec.section import LocalPath, Section
+from hpsearch.spec.space import Space
+from hpsearch.spec.study import StudySettings
+from hpsearch.spec.training import ExportSettings, MetricName, TrainingSettings
+
+AUTOMATIC = "auto"
+
+
+class Settings(Section):
+    """What depends on the data, such as the default objective, is filled in by `spec.complete`."""
+
+    data: DataSettings
+    objective: MetricName = AUTOMATIC
+    """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes."""
+    space: Space = Field(default_factory=Space)
+    """What to search. Left out: the built-in space for the task."""
+    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    study: StudySettings = Field(default_factory=StudySettings)
+    export: ExportSettings = Field(default_factory=ExportSettings)
+    output: LocalPath = Field(default_factory=lambda done: Path("runs", done["study"].name).resolve())
+    """The folder for the results. Default: runs/<study name>, in the working directory."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_empty_keys(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None}
+
+    @property
+    def storage_url(self) -> str:
+        return self.study.storage or os.environ.get("HPSEARCH_STORAGE") or f"sqlite:///{self.output}/study.db"
+
+    @property
+    def recorded_metrics(self) -> list[str]:
+        return list(dict.fromkeys([self.objective, *self.training.metrics]))

@@ -1,0 +1,99 @@
+"""The `space` section: what may vary, and the walk that turns drawn parameters into a `Config`."""
+
+from dataclasses import fields
+from typing import Annotated, Any
+
+from pydantic import ConfigDict, Field
+
+from hpsearch.errors import InputError
+from hpsearch.spec import catalog
+from hpsearch.spec.config import Config, Part
+from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, is_searched
+from hpsearch.spec.hidden_units import HiddenUnits, Networks, Shape
+from hpsearch.spec.rules import Flag, Number
+from hpsearch.spec.section import Section
+from hpsearch.trial import Params, Scalar
+
+
+def _default(as_written: Any) -> Any:
+    return Field(default=as_written, validate_default=True)
+
+
+class Space(Section):
+    """Each setting is a fixed value, a list of choices, or a range {min, max, log, step}."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    hidden_units: Annotated[Shape | Networks, HiddenUnits()] = _default([64, 64])
+    """{layers, units, activation}, one network such as [64, 32], or {values: [[64], [128, 64]]}."""
+    optimizer: Annotated[Choice, catalog.OPTIMIZER] = _default("Adam")
+    loss: Annotated[Choice, catalog.LOSS] = _default("MeanSquaredError")
+    """Default: MeanSquaredError, or the cross-entropy that fits the classes."""
+    learning_rate: Annotated[Dimension, catalog.POSITIVE] = _default(1e-3)
+    batch_size: Annotated[Dimension, Number(at_least=1, below=2**31, whole=True)] = _default(128)
+    epochs: Annotated[Dimension, Number(at_least=0, below=2**31, whole=True)] = _default(0)
+    """To search the length of training. 0 means `training.epochs`."""
+    scaling: Annotated[Choice, catalog.SCALING] = _default("robust")
+    """How numeric columns are scaled."""
+    numeric_embedding: Annotated[Choice, catalog.NUMERIC_EMBEDDING] = _default("none")
+    """Turns each number into a learned vector."""
+    category_embedding: Annotated[Dimension, catalog.EMBEDDING_SIZE] = _default(8)
+    """The size of the vectors of `embedding` columns."""
+    dropout: Annotated[Dimension, catalog.FRACTION] = _default(0)
+    normalization: Annotated[Choice, catalog.NORMALIZATION] = _default("none")
+    residual: Annotated[Choice, Flag()] = _default(False)
+    """Adds each hidden layer's input to its output, from the second layer on."""
+    heads: Annotated[Dimension, Number(at_least=1, at_most=256, whole=True)] = _default(1)
+    """Ensemble members inside the network, which share its hidden layers."""
+    l1: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
+    l2: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
+    weight_decay: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
+    """Decoupled from the loss, for any optimizer."""
+    gradient_clip: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
+    """The largest global norm of a step's gradients. 0 turns it off."""
+    label_smoothing: Annotated[Dimension, catalog.FRACTION] = _default(0)
+    schedule: Annotated[Choice, catalog.SCHEDULE] = _default("constant")
+    """How the learning rate falls over the epochs."""
+    warmup: Annotated[Dimension, catalog.FRACTION] = _default(0)
+    """The share of training over which the learning rate first rises from 0."""
+
+    def sample(self, suggest: Suggest) -> Params:
+        """Draw one trial's active, searched parameters."""
+        params: dict[str, Scalar] = {}
+        self._walk(lambda name, dimension: params.setdefault(name, suggest(name, dimension)))
+        return params
+
+    def configure(self, params: Params) -> Config:
+        def look_up(name: str, _: Dimension) -> Scalar:
+            if name not in params:
+                raise InputError(f'The trial has no value for "{name}": it was drawn from another space.')
+            return params[name]
+
+        return self._walk(look_up)
+
+    def dimensions(self) -> dict[str, Dimension]:
+        """Every searched parameter that can be active."""
+        found = self.hidden_units.dimensions()
+        for name, dimension in self._settings().items():
+            found[name] = dimension
+            for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
+                found |= {f"{name}.{value}.{key}": inner for key, inner in nested.items()}
+        return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
+
+    def _settings(self) -> dict[str, Dimension]:
+        return {
+            field.name: getattr(self, field.name) for field in fields(Config) if field.name != "hidden_units"
+        }
+
+    def _walk(self, suggest: Suggest) -> Config:
+        values: dict[str, Any] = {"hidden_units": self.hidden_units.pick(suggest)}
+        for name, dimension in self._settings().items():
+            values[name] = value = draw(name, dimension, suggest)
+            if name in _PARTS and isinstance(dimension, Choice):
+                nested = dimension.settings.get(value, {})
+                drawn = {key: draw(f"{name}.{value}.{key}", inner, suggest) for key, inner in nested.items()}
+                values[name] = Part(value, drawn)
+        return Config(**values)
+
+
+_PARTS = {field.name for field in fields(Config) if field.type is Part}

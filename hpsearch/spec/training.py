@@ -1,0 +1,30 @@
+"""The `training` and `export` sections."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from hpsearch.metrics import METRICS, canonical_name
+from hpsearch.spec.section import OneOrMany, Section, Whole
+
+MetricName = Annotated[
+    str, BeforeValidator(canonical_name), WithJsonSchema({"type": "string", "examples": list(METRICS)})
+]
+Format = Literal["keras", "saved_model"]
+
+
+class TrainingSettings(Section):
+    epochs: Annotated[Whole, Field(ge=1)] = 40
+    """The most epochs that a trial may run."""
+    early_stopping_epochs: Annotated[Whole, Field(ge=0)] = 5
+    """Stop after this many epochs with no gain in the objective. 0 turns it off."""
+    metrics: Annotated[tuple[MetricName, ...], OneOrMany] = ()
+    """Recorded beside the objective."""
+    distribute_strategy: Literal["single"] = "single"
+
+
+class ExportSettings(Section):
+    formats: Annotated[tuple[Format, ...], OneOrMany] = ("keras", "saved_model")
+    """model.keras is always written, since `predict` reads it."""
+    retrain_on: Literal["all", "train"] = "all"
+    """`all` adds the validation rows. `train` reproduces the trial."""
