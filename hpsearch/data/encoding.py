@@ -22,6 +22,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from hpsearch.metrics import Task
+from hpsearch.spec.data import DateOrder, ReadOptions
 
 Kind = Literal["numeric", "datetime", "ordinal", "one_hot", "embedding"]
 
@@ -45,6 +46,8 @@ class Feature(_Fitted, frozen=True):
     periods: tuple[int, ...] = ()
     """For a datetime, the cycles that it is placed on, in ticks."""
     flags_missing: bool = False
+    date_order: DateOrder | None = None
+    """How the training files wrote dates like 01/02/2024, if they did."""
 
     @property
     def is_text(self) -> bool:
@@ -79,11 +82,21 @@ class Label(_Fitted, frozen=True):
     """A regression network's last layer gives (label - center) / spread."""
 
 
+class Reading(_Fitted, frozen=True):
+    """How the training files were read. It settles whatever a later file leaves open."""
+
+    options: ReadOptions = ReadOptions()
+    columns: tuple[str, ...] = ()
+    """Every column in order, if the training files had no header."""
+    weight: str | None = None
+
+
 class Encoding(_Fitted, frozen=True):
     features: tuple[Feature, ...]
     scalings: dict[str, AffineScaling | QuantileScaling]
     """By name: `standard`, `robust` or `quantile`."""
     label: Label
+    reading: Reading = Reading()
 
     @property
     def measured(self) -> list[Feature]:

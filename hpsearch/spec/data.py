@@ -1,34 +1,164 @@
 """The `data` section."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
+from hpsearch.errors import SettingError
 from hpsearch.metrics import Task
-from hpsearch.spec.section import Location, OneOrMany, Section, Whole
+from hpsearch.spec.section import OneOrMany, Section, Whole
+from hpsearch.spec.sources import ShareOrSource, Source
 
-Files = Annotated[tuple[Location, ...], OneOrMany, Field(min_length=1)]
-Columns = Annotated[tuple[str, ...], OneOrMany]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+DecimalMark = Literal[".", ","]
+Format = Literal["csv", "parquet", "jsonl", "xlsx"]
+
+_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def _as_text(given: Any) -> Any:
+    """YAML reads the column `2024`, or the class `true`, as something other than text."""
+    return str(given).lower() if isinstance(given, int | float) else given
+
+
+def _separator(given: str) -> str:
+    separator = _SEPARATORS.get(given.lower(), given)
+    if len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0':
+        raise ValueError(f'expected one character, such as ";", or tab or space; got {given!r}.')
+    return separator
+
+
+def _codec(given: str) -> str:
+    try:
+        "a".encode(given)
+    except (LookupError, ValueError):
+        raise ValueError(f'"{given}" is not a text encoding, such as utf-8, cp1250 or shift_jis.') from None
+    return given
+
+
+def _header(given: Any) -> bool | int:
+    if not isinstance(given, int) or (given < 1 and given is not False):
+        raise ValueError(f"expected true, false, or the number of the header's row from 1; got {given!r}.")
+    return given
+
+
+def _class_weight(given: Any) -> Literal["balanced"] | dict[str, float]:
+    if given == "balanced":
+        return "balanced"
+    if not isinstance(given, dict) or not given:
+        raise ValueError(f"expected balanced, or a weight for each class like {{fraud: 10}}; got {given!r}.")
+    for name, weight in given.items():
+        if isinstance(weight, bool) or not isinstance(weight, int | float) or not 1e-9 <= weight <= 1e9:
+            raise SettingError((str(name),), f"expected a weight above 0, got {weight!r}.")
+    return {str(_as_text(name)): float(weight) for name, weight in given.items()}
+
+
+Name = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(OneOrMany.func, json_schema_input_type=Name | list[Name])]
+ClassWeight = Literal["balanced"] | dict[str, float]
 
 
 class Features(Section):
-    numeric: Columns = ()
-    ordinal: Columns = ()
-    one_hot: Columns = ()
-    embedding: Columns = ()
+    """The kinds of the columns that the model takes."""
+
+    numeric: Names = ()
+    """Numbers, scaled."""
+    datetime: Names = ()
+    """Dates and times: a trend, and the place in the day, the week and the year."""
+    ordinal: Names = ()
+    """Categories, each as its index in sorted order."""
+    one_hot: Names = ()
+    """Categories, one input each."""
+    embedding: Names = ()
+    """Categories, each as a learned vector."""
     rest: Literal["drop", "infer"] = "drop"
+    """What becomes of the columns that are not listed."""
 
 
-class DataSettings(Section):
-    train: Files
-    validation: float | Files = 0.2
-    test: float | Files | None = None
-    label: str
+class Split(Section):
+    """How a fraction of the rows is held out. With neither key: at random, stratified for classes."""
+
+    time: Name | None = None
+    """Hold out the latest rows by this column of dates or numbers."""
+    group: Name | None = None
+    """Keep together the rows that share a value of this column, which is then not a feature."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_random(cls, given: Any) -> Any:
+        if given == "random":
+            return {}
+        if not isinstance(given, dict | cls | None):
+            raise ValueError(f"expected random, {{time: COLUMN}} or {{group: COLUMN}}; got {given!r}.")
+        return given
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.time is not None and self.group is not None:
+            raise ValueError("give time or group, not both.")
+        return self
+
+
+class ReadOptions(Section):
+    """Overrides for what is otherwise worked out from each file."""
+
+    format: Format | None = None
+    """The files' format. csv covers any separator."""
+    encoding: Annotated[str, AfterValidator(_codec)] | None = None
+    """The text encoding, such as utf-8, cp1250 or shift_jis."""
+    separator: Annotated[str, AfterValidator(_separator)] | None = None
+    """The character between cells, or tab, or space for any run of blanks."""
+    header: Annotated[bool | int, PlainValidator(_header, json_schema_input_type=bool | int)] | None = None
+    """The row that names the columns, counted from 1; or false, which names them column_1, column_2, ..."""
+    sheet: Name | None = None
+    """The worksheet of a workbook, by name."""
+    decimal: DecimalMark | None = None
+    """The decimal mark. The other of the two then marks thousands."""
+    date_order: DateOrder | None = None
+    """How to read a date like 01/02/03."""
+    missing: Names = ()
+    """More spellings of a missing value, in any column, such as -999 or unknown."""
+
+
+class DataSettings(ReadOptions):
+    """The table, its label and how it is split."""
+
+    train: Source
+    """A path, a glob, a list of them, or {url: ..., query: ...}."""
+    validation: ShareOrSource = 0.2
+    """The rows that rank the trials: a source like `train`, or a fraction of it."""
+    test: ShareOrSource | None = None
+    """Rows that the search never sees: a source like `train`, or a fraction of it."""
+    label: Name
+    """The column to predict."""
     task: Task | None = None
-    weight: str | None = None
-    drop: Columns = ()
+    """Inferred from the label when left out."""
+    weight: Name | None = None
+    """A column of sample weights."""
+    class_weight: (
+        Annotated[ClassWeight, PlainValidator(_class_weight, json_schema_input_type=ClassWeight)] | None
+    ) = None
+    """Weights in the training loss: balanced, or a weight for each class (1 for those not named)."""
+    drop: Names = ()
+    """Columns to leave out."""
     features: Features | None = None
+    """Left out: every other column, its kind inferred."""
+    split: Annotated[
+        Split, BeforeValidator(lambda given: given, json_schema_input_type=Split | Literal["random"])
+    ] = Split()
+    """random, {time: COLUMN} or {group: COLUMN}."""
     folds: Annotated[Whole, Field(ge=2, le=20)] | None = None
     """Cross-validate every trial over this many folds of the training and validation rows."""
     seed: Annotated[Whole, Field(ge=0)] = 0
     """Seeds the split. It is apart from `study.seed`, so that studies with other seeds stay comparable."""
+
+    @model_validator(mode="after")
+    def _check_split(self) -> Self:
+        if sum(share for share in (self.validation, self.test) if isinstance(share, float)) >= 1:
+            raise SettingError(("test",), "validation and test together leave no rows to train on.")
+        if self.folds and self.split.time is not None:
+            raise SettingError(
+                ("folds",),
+                "folds would train on rows later than those they validate on. Drop it, or split.time.",
+            )
+        return self

@@ -1,0 +1,18 @@
+"""Raw rows, in the form that an exported model takes."""
+
+from dataclasses import dataclass
+
+from hpsearch.metrics import Array
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: dict[str, Array]
+    """By column: float32 with NaN for missing, or an object array of str with "" for missing."""
+    labels: Array | None = None
+    """float32, or int32 class indices with -1 for a class that the model does not know."""
+    weights: Array | None = None
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(next(iter(self.inputs.values())))

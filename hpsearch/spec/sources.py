@@ -1,0 +1,100 @@
+"""Where rows come from: files, a SQL query, or a frame in memory."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_serializer, field_validator
+
+from hpsearch.spec.section import Location, Section, Text
+
+_PASSWORD = re.compile(
+    r"(?<=://)([^:/]*:).*(?=@)|(?i:((?:password|passwd|pwd|secret|token)\w*(?:=|%3D))[^&]*)"
+)
+
+
+def hide_password(url: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", url)
+
+
+class Query(Section):
+    """The rows that a SQL query returns."""
+
+    url: str = Field(repr=False)
+    """A SQLAlchemy URL. `${NAME}` stands for an environment variable."""
+    query: Annotated[str, Field(min_length=1)]
+    """A SELECT statement. Give it an ORDER BY, so that every run sees the rows in the same order."""
+
+    @field_validator("url", mode="before")
+    @classmethod
+    def _anchor_sqlite(cls, given: Any) -> str:
+        if not isinstance(given, str) or not ("://" in given or "${" in given):
+            raise ValueError("expected a database URL, such as postgresql://user@host/database.")
+        if path := re.fullmatch(r"sqlite:///(?!file:|\$\{)(.+)", given):
+            folder = given.folder if isinstance(given, Text) else Path.cwd()
+            return f"sqlite:///{folder / path[1]}"
+        return given
+
+    @field_serializer("url")
+    def _hide_password(self, url: str) -> str:
+        return hide_password(url)
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A pandas or Polars frame."""
+
+    frame: Any
+
+    def __repr__(self) -> str:
+        return "<frame in memory>"
+
+
+Rows = tuple[str, ...] | Query | Frame
+
+_LOCATIONS = TypeAdapter(tuple[Location, ...])
+_EXPECTED = "a path, a glob, a list of them, or {url: ..., query: ...}"
+
+
+def as_rows(given: Any) -> Rows:
+    if isinstance(given, Query | Frame):
+        return given
+    if any(kind.__name__ in ("DataFrame", "LazyFrame") for kind in type(given).__mro__):
+        return Frame(given)
+    if isinstance(given, dict):
+        return Query.model_validate(given)
+    paths = given if isinstance(given, list | tuple) else [given]
+    if not paths or not all(isinstance(path, str | Path) and str(path) for path in paths):
+        raise ValueError(f"expected {_EXPECTED}, got {hide_password(repr(given))[:80]}.")
+    if any("://" in str(path) for path in paths):
+        raise ValueError("a URL cannot be read as a file. For a database, write {url: ..., query: ...}.")
+    return _LOCATIONS.validate_python(paths)
+
+
+def _as_share_or_rows(given: Any) -> float | Rows:
+    if isinstance(given, str) and (percent := re.fullmatch(r"(\d+(?:\.\d+)?) ?%", given)):
+        given = float(percent[1]) / 100
+    if not isinstance(given, int | float):
+        return as_rows(given)
+    if not 0 < given < 1:
+        raise ValueError(f"expected a fraction between 0 and 1, such as 0.2, or a path; got {given}.")
+    return float(given)
+
+
+def _dump(value: float | Rows) -> Any:
+    if isinstance(value, Query):
+        return value.model_dump()
+    if isinstance(value, Frame):
+        return repr(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+_Written = str | Annotated[list[str], Field(min_length=1)] | Query
+
+Source = Annotated[Rows, PlainValidator(as_rows, json_schema_input_type=_Written), PlainSerializer(_dump)]
+ShareOrSource = Annotated[
+    float | Rows,
+    PlainValidator(_as_share_or_rows, json_schema_input_type=Annotated[float, Field(gt=0, lt=1)] | _Written),
+    PlainSerializer(_dump),
+]
