@@ -62,6 +62,8 @@ class TrialResult:
     """Every recorded metric at the best epoch."""
     reason: str | None = None
     """Why the trial did not complete."""
+    snapshot: bytes | None = field(default=None, repr=False)
+    """The best epoch's weights and validation predictions. For listeners; the study does not store it."""
 
 
 Report = Callable[[EpochReport], bool]

@@ -47,6 +47,14 @@ class Dataset:
     def fold_count(self) -> int:
         return int(self.folds().max()) + 1
 
+    def validation_rows(self) -> Array:
+        """The indices of the rows that are validated on, fold by fold."""
+        return np.concatenate([np.flatnonzero(self.folds() == fold) for fold in range(self.fold_count)])
+
+    def fitted_rows(self) -> Array:
+        """The indices of the rows that statistics may come from."""
+        return np.flatnonzero((self.folds() == ALWAYS_TRAINED) | (self.fold_count > 1))
+
     def _map(self, name: str) -> Array:
         # Copy-on-write, because TensorFlow borrows only writable memory. Nothing writes to it.
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c"))

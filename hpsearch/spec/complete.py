@@ -29,7 +29,8 @@ def _check_space(space: Space, task: Task) -> None:
         if loss not in LOSSES_FOR[task]:
             raise SettingError(
                 ("space", "loss"),
-                f'"{loss}" does not fit a {task} label. Use {" or ".join(LOSSES_FOR[task])}, or set data.task.',
+                f'"{loss}" does not fit a {task} label. '
+                f"Use {' or '.join(LOSSES_FOR[task])}, or set data.task.",
             )
     if task == "regression" and space.label_smoothing != fixed(0):
         raise SettingError(

@@ -198,8 +198,9 @@ class Name(Rule):
             with inside(written):
                 if not isinstance(nested, dict | None):
                     raise wrong(f"expected the settings of {name} as a mapping, got {shown(nested)}.")
-                refuse_other_keys(nested or {}, self.options[name])
-            for key in sorted(nested or {}):
+                nested = nested or {}
+                refuse_other_keys(nested, self.options[name])
+            for key in sorted(nested):
                 with inside(written, key):
                     settings.setdefault(name, {})[key] = self.options[name][key].parse(nested[key])
         return Choice(values, settings)
