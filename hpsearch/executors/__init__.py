@@ -1,0 +1,1 @@
+"""Where trials run, and the loop that feeds them from a study."""

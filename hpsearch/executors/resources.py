@@ -1,0 +1,62 @@
+"""How many workers this machine can feed, within the limits set for this process."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+WORKER_BYTES = 1_200 * 2**20
+"""TensorFlow itself, and what a worker may gain before it is replaced."""
+_CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def auto_workers(bytes_per_worker: int = WORKER_BYTES) -> int:
+    return max(1, min(usable_cores(), usable_memory() // bytes_per_worker))
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _control_groups("cpu"):
+        quota = _numbers(folder / "cpu.max") or _numbers(
+            folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"
+        )
+        if len(quota) == 2 and quota[0] > 0:
+            cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return cores
+
+
+def usable_memory() -> int:
+    memory = int(psutil.virtual_memory().available)
+    for folder in _control_groups("memory"):
+        limits = _numbers(folder / "memory.max") or _numbers(folder / "memory.limit_in_bytes")
+        memory = min([memory, *limits])
+    return memory
+
+
+def thread_environment(workers: int) -> dict[str, str]:
+    """Libraries count the machine's cores, not ours. What the user has set is left alone."""
+    threads = max(1, usable_cores() // workers)
+    names = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
+    counts = dict.fromkeys(names, threads) | {"TF_NUM_INTEROP_THREADS": 1}
+    return {name: os.environ.get(name, str(count)) for name, count in counts.items()}
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """Ours and those above it, in either version of the hierarchy."""
+    with suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                relative = Path(group.lstrip("/"))
+                yield from (_CGROUPS / controllers / each for each in (relative, *relative.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Empty when a file is missing or says "max"."""
+    try:
+        return [int(word) for file in files for word in file.read_text().split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,48 @@
+"""How the display, the trackers and others follow a search."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from hpsearch.trial import EpochReport, Outcome, Params, Trial, TrialResult
+
+
+@dataclass(frozen=True)
+class TrialRecord:
+    """One trial as the study holds it."""
+
+    number: int
+    params: Params
+    seed: int
+    outcome: Outcome | None
+    """None while the trial runs."""
+    value: float | None = None
+    best_epoch: int | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    reason: str | None = None
+    seconds: float | None = None
+    epochs: int = 0
+    """The last epoch that it reported."""
+    retry_of: int | None = None
+    """The lost or interrupted trial that this one repeats."""
+
+
+class Listener:
+    """Override what you need. Calls come from the search's own loop, so they must return quickly.
+
+    Every `trial_started` is followed by one `trial_ended`, also when the search is interrupted.
+    """
+
+    def trial_started(self, trial: Trial) -> None:
+        pass
+
+    def epoch_ended(self, trial: Trial, report: EpochReport) -> None:
+        pass
+
+    def trial_ended(self, trial: Trial, result: TrialResult) -> None:
+        """The result is stored by now."""
+
+    def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
+        """Called at the start and on every change. It covers all the workers that share the study."""
+
+    def notice(self, text: str) -> None:
+        """Something that the user should read, such as a wait for the database."""

@@ -1,0 +1,213 @@
+"""Transactions that outlast a locked, restarted or unreachable database."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, TypeVar
+
+import tenacity
+from optuna.storages import RDBStorage
+from sqlalchemy import Connection, Engine, create_engine, text
+from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
+
+from hpsearch.errors import HpsearchError, InputError, RunError
+from hpsearch.study.address import Address
+
+T = TypeVar("T")
+Notice = Callable[[str], None]
+
+OUTAGE_PATIENCE = 3600.0
+HURRIED_PATIENCE = 3.0
+FIRST_CONTACT_PATIENCE = 20.0
+"""Shorter, since a server that has never answered is most often a mistyped one."""
+_LOCK_WAIT = 3
+"""Seconds in one call, during which Python cannot act on a signal."""
+_FROZEN_CLIENT = 30
+"""Seconds after which the server drops a client that stopped inside a transaction, and frees its locks."""
+_SCHEMA_LOCK = 0x68707365
+_REFUSALS = ("authentication failed", "no password", "pg_hba.conf", "does not exist", "permission denied")
+_MYSQL_PASSING = {1040, 1053, 1205, 1213, 1290, 1317, 1836, 1927, 2002, 2003, 2006, 2013, 2014, 2055, 4031}
+
+
+class Unavailable(RunError):
+    """The database did not answer in time."""
+
+
+class Database:
+    def __init__(self, address: Address, *, read_only: bool = False, notice: Notice | None = None) -> None:
+        self.address = address
+        self.notice: Notice = notice or (lambda _: None)
+        self.patience: Callable[[], float] = lambda: OUTAGE_PATIENCE
+        """Asked between attempts: for how many seconds in all a transaction is tried."""
+        self.steady_since = time.monotonic()
+        """When the last outage or long wait ended."""
+        self._read_only = read_only
+        self._connect()
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        return self._retry(partial(self.attempt, work), self.patience)
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """`work` may run again after it took effect, since the answer to a commit can be lost."""
+        return self._retry(partial(self.attempt, work, writing=True), self.patience)
+
+    def attempt(self, work: Callable[[Connection], T], *, writing: bool = False) -> T:
+        """One transaction, tried once."""
+        started = time.monotonic()
+        with self._engine.connect() as connection:
+            if writing and self.address.file:
+                # SQLite has no row locks, and fails at once when a reader turns writer too late.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            result = work(connection)
+            connection.commit()
+        if time.monotonic() - started > 1:
+            self.steady_since = time.monotonic()
+        return result
+
+    @contextmanager
+    def hurrying(self) -> Iterator[None]:
+        """For cleaning up on the way out. Other workers repair whatever this gives up on."""
+        patience, self.patience = self.patience, lambda: HURRIED_PATIENCE
+        try:
+            yield
+        finally:
+            self.patience = patience
+
+    def now(self, connection: Connection) -> datetime:
+        """UTC by the one clock that all workers share."""
+        if self.address.file:
+            return datetime.now(UTC).replace(tzinfo=None)
+        clock = "UTC_TIMESTAMP()" if self.address.kind == "mysql" else "timezone('UTC', clock_timestamp())"
+        now: datetime = connection.execute(text(f"SELECT {clock}")).scalar_one()
+        return now
+
+    @contextmanager
+    def alone(self, connection: Connection) -> Iterator[None]:
+        """Inside `write`, keeps other processes out even though there is no table to lock yet."""
+        if self.address.kind == "postgresql":
+            connection.execute(text(f"SELECT pg_advisory_xact_lock({_SCHEMA_LOCK})"))
+        if self.address.kind != "mysql":
+            yield
+            return
+        name = "CONCAT('hpsearch', MD5(DATABASE()))"
+        while not connection.execute(text(f"SELECT GET_LOCK({name}, {_LOCK_WAIT})")).scalar():
+            pass
+        try:
+            yield
+            connection.commit()
+        finally:
+            connection.invalidate()  # The lock goes with the connection.
+
+    def optuna_storage(self) -> RDBStorage:
+        # Optuna treats the URL as a format string.
+        url = "sqlite:///study.db" if self.address.file else self.address.url.render_as_string()
+        url = url.replace("{", "{{").replace("}", "}}")
+        options = self._options | {"pool_pre_ping": True}
+        if self.address.file:
+            options["creator"] = partial(options["creator"], isolation_level="DEFERRED", timeout=60)
+        return RDBStorage(url, engine_kwargs=options, skip_table_creation=True)
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _connect(self) -> None:
+        if (file := self.address.file) and not self._read_only:
+            try:
+                file.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"Cannot create the folder {file.parent}: {error.strerror}.") from None
+        patience = 0 if self._read_only else FIRST_CONTACT_PATIENCE
+        *others, last = self.address.passwords or (None,)
+        for password in others:
+            with suppress(InputError):
+                return self._log_in(password, patience)
+        return self._log_in(last, patience)
+
+    def _log_in(self, password: str | None, patience: float) -> None:
+        self._options = _engine_options(self.address, password)
+        self._engine: Engine = create_engine(self.address.url, **self._options)
+        try:
+            self._retry(lambda: self._engine.connect().close(), lambda: patience)
+        except Unavailable:
+            raise
+        except (HpsearchError, TypeError) as error:  # PyMySQL answers an unknown option with TypeError.
+            raise InputError(str(error)) from None
+
+    def _retry(self, attempt: Callable[[], T], patience: Callable[[], float]) -> T:
+        announced = False
+
+        def before_sleep(state: tenacity.RetryCallState) -> None:
+            nonlocal announced
+            self.steady_since = time.monotonic()
+            if not announced and (state.seconds_since_start or 0) > 1 and state.outcome:
+                announced = True
+                self.notice(f"Waiting for the database {self.address}: {_cause(state.outcome.exception())}")
+
+        try:
+            try:
+                return attempt()
+            except DBAPIError as error:
+                if not _will_pass(error) or patience() <= 0:
+                    raise
+            result = tenacity.Retrying(
+                retry=tenacity.retry_if_exception(_will_pass),
+                wait=tenacity.wait_random_exponential(0.05, max=1),
+                stop=lambda state: (state.seconds_since_start or 0) >= patience(),
+                before_sleep=before_sleep,
+                reraise=True,
+            )(attempt)
+        except DBAPIError as error:
+            if _will_pass(error):
+                raise Unavailable(f"The database {self.address} does not answer: {_cause(error)}") from None
+            raise RunError(f"Cannot use the database {self.address}: {_cause(error)}") from None
+        self.steady_since = time.monotonic()
+        if announced:
+            self.notice("The database is back.")
+        return result
+
+
+def _engine_options(address: Address, password: str | None) -> dict[str, Any]:
+    if address.file:
+        connect = partial(
+            sqlite3.connect, address.file, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False
+        )
+        return {"creator": connect}
+    arguments: dict[str, Any] = {"connect_timeout": 5}
+    secret: str | bytes | None = password
+    if address.kind == "postgresql":
+        limits = f"-c lock_timeout={_LOCK_WAIT}s -c idle_in_transaction_session_timeout={_FROZEN_CLIENT}s"
+        arguments |= {"options": limits, "tcp_user_timeout": 20_000}
+        arguments |= {"keepalives_idle": 10, "keepalives_interval": 3, "keepalives_count": 3}
+    else:
+        limits = f"innodb_lock_wait_timeout={_LOCK_WAIT}, lock_wait_timeout={_LOCK_WAIT}"
+        arguments |= {"init_command": f"SET SESSION {limits}, wait_timeout={_FROZEN_CLIENT}"}
+        arguments |= {"read_timeout": 30, "write_timeout": 30, "charset": "utf8mb4"}
+        secret = password and password.encode()  # PyMySQL would use Latin-1.
+    arguments = {key: value for key, value in arguments.items() if key not in address.url.query}
+    return {
+        "connect_args": arguments | ({"password": secret} if secret else {}),
+        # Whoever gets the study's lock must see what its last holder wrote.
+        "isolation_level": "READ COMMITTED",
+        "pool_recycle": _FROZEN_CLIENT - 5 if address.kind == "mysql" else -1,
+    }
+
+
+def _will_pass(error: BaseException) -> bool:
+    if not isinstance(error, DBAPIError) or error.orig is None:
+        return False
+    if isinstance(error.orig, sqlite3.Error):
+        return "locked" in str(error.orig)
+    if error.connection_invalidated or isinstance(error, InterfaceError):
+        return True
+    if error.orig.args and isinstance(error.orig.args[0], int):
+        return error.orig.args[0] in _MYSQL_PASSING
+    refused = any(words in str(error.orig) for words in _REFUSALS)
+    return isinstance(error, OperationalError | InternalError) and not refused
+
+
+def _cause(error: BaseException | None) -> str:
+    cause = getattr(error, "orig", None) or error
+    return str(cause.args[-1] if cause and cause.args else cause).partition("\n")[0].rstrip(".") + "."

@@ -1,0 +1,108 @@
+"""What a study is about, and the refusal to go on when that has changed."""
+
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+
+from hpsearch.errors import InputError
+from hpsearch.metrics import direction_of
+from hpsearch.spec.settings import Settings
+from hpsearch.study import tables
+from hpsearch.study.tables import STUDY_SYSTEM, STUDY_USER
+from hpsearch.trial import Params
+
+FORMAT_VERSION = 1
+_OWN = "hpsearch:study"
+_WAY_FORWARD = "start a new study with `--set study.name=NEW`"
+
+
+@dataclass(frozen=True)
+class Identity:
+    id: int
+    name: str
+    uid: str
+    """Differs between two studies of one name, such as before and after a database was deleted."""
+    objective: str
+    fingerprint: Mapping[str, str]
+    total: int | None
+    warm_start: Sequence[Params]
+
+
+def find(connection: Connection, name: str) -> Identity | None:
+    id = tables.find_study(connection, name) if tables.has_schema(connection) else None
+    if id is None:
+        return None
+
+    def attribute(key: str) -> Any:
+        return tables.study_attribute(connection, STUDY_USER, id, key)
+
+    version = attribute("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f'The study "{name}" was written by a newer hpsearch, in format {version}. '
+            f"This one reads format {FORMAT_VERSION}: upgrade it."
+        )
+    if (own := tables.study_attribute(connection, STUDY_SYSTEM, id, _OWN)) is None:
+        raise InputError(f'The study "{name}" was not made by hpsearch. To keep it as it is, {_WAY_FORWARD}.')
+    objective, fingerprint = attribute("objective"), attribute("fingerprint")
+    return Identity(id, name, own["uid"], objective, fingerprint, attribute("trials"), own["warm_start"])
+
+
+def create(
+    connection: Connection, settings: Settings, fingerprint: Mapping[str, str], warm_start: Sequence[Params]
+) -> Identity:
+    name, objective, uid = settings.study.name, settings.objective, uuid.uuid4().hex[:8]
+    id = tables.insert_study(connection, name, [direction_of(objective)])
+    for table, key, value in (
+        (STUDY_USER, "format_version", FORMAT_VERSION),
+        (STUDY_USER, "objective", objective),
+        (STUDY_USER, "fingerprint", dict(fingerprint)),
+        (STUDY_SYSTEM, "study:metric_names", [objective]),
+        (STUDY_SYSTEM, _OWN, {"uid": uid, "warm_start": warm_start}),
+    ):
+        tables.set_study_attribute(connection, table, id, key, value)
+    return Identity(id, name, uid, objective, fingerprint, None, warm_start)
+
+
+def refuse_changes(identity: Identity, objective: str, fingerprint: Mapping[str, str]) -> None:
+    then, now = (
+        {**identity.fingerprint, "objective": identity.objective},
+        {**fingerprint, "objective": objective},
+    )
+    changes = [
+        _change(key, then.get(key), now.get(key)) for key in then | now if then.get(key) != now.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f'The study "{identity.name}" cannot go on, because its trials would not be comparable: '
+            f"{'; '.join(changes)}.\n"
+            f"Undo that, or {_WAY_FORWARD}. "
+            f"Add `--set study.warm_start_from={identity.name}` to try this one's best settings first."
+        )
+
+
+def _change(key: str, then: str | None, now: str | None) -> str:
+    if any(re.search(r"[0-9a-f]{12}", value) or len(value) > 60 for value in (then, now) if value):
+        return f"{key} changed"
+    return f"{key} changed from {then or 'nothing'} to {now or 'nothing'}"
+
+
+def store_settings(connection: Connection, id: int, settings: Settings, total: int | None) -> None:
+    public = settings.model_dump(mode="json", exclude={"study": {"storage", "warm_start_from"}})
+    tables.set_study_attribute(connection, STUDY_USER, id, "settings", _without_secrets(public))
+    tables.set_study_attribute(connection, STUDY_USER, id, "trials", total)
+
+
+def _without_secrets(value: Any) -> Any:
+    """Any URL may hold a login or a signed query."""
+    if isinstance(value, dict):
+        return {key: _without_secrets(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(inner) for inner in value]
+    if isinstance(value, str) and "://" in value:
+        return re.sub(r"(?s)://.*@", "://", value).partition("?")[0]
+    return value

@@ -1,0 +1,137 @@
+"""Creating, resuming and looking at a study."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from optuna.trial import TrialState
+from sqlalchemy import Connection
+
+from hpsearch.errors import InputError, SettingError, did_you_mean
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.space import Space
+from hpsearch.study import first_trials, identity, points, tables
+from hpsearch.study.address import Address, parse_address
+from hpsearch.study.database import Database, Notice, Unavailable
+from hpsearch.study.sampling import check_sampler, planned_trials
+from hpsearch.study.shared import SharedStudy, StudyView
+from hpsearch.study.spaces import Spaces
+from hpsearch.trial import Params
+
+_READ_PATIENCE = 20.0
+
+
+class NoStudy(InputError):
+    """Nothing has been run yet under this name in this storage."""
+
+
+def check_study(settings: Settings) -> None:
+    """Refuse the `study` settings that do not fit the space. This touches no database."""
+    parse_address(settings.storage_url)
+    check_sampler(settings.study, settings.space)
+    first_trials.start_with(settings.study, settings.space)
+
+
+def open_study(
+    settings: Settings, fingerprint: Mapping[str, str], *, notice: Notice | None = None
+) -> SharedStudy:
+    """Create the study, or resume it unless the objective or an entry of `fingerprint` has changed.
+
+    Any number of processes may call this at once. `notice` is told of waits for the database.
+    """
+    check_study(settings)
+    address, name = parse_address(settings.storage_url), settings.study.name
+    total = planned_trials(settings.study, settings.space)
+    warm_start = _warm_start(settings, address)
+
+    def join(connection: Connection) -> tuple[identity.Identity, Spaces]:
+        with database.alone(connection):
+            if not tables.has_schema(connection):
+                tables.create_schema(connection)
+            found = identity.find(connection, name) or identity.create(
+                connection, settings, fingerprint, warm_start
+            )
+            identity.refuse_changes(found, settings.objective, fingerprint)
+            tables.lock_study(connection, found.id)
+            identity.store_settings(connection, found.id, settings, total)
+            spaces = Spaces(found.id, settings.space)
+            spaces.register(connection)
+        return found, spaces
+
+    with _closed_on_error(Database(address, notice=notice)) as database:
+        found, spaces = database.write(join)
+        first = [*first_trials.start_with(settings.study, settings.space), *(warm_start or found.warm_start)]
+        return SharedStudy(database, found, spaces, settings, first)
+
+
+def read_study(settings: Settings) -> StudyView:
+    """Open the study without creating or changing anything. It needs no data. Raises `NoStudy`."""
+    return _read(parse_address(settings.storage_url), settings.study.name, settings.space)
+
+
+def _read(address: Address, name: str | None, space: Space) -> StudyView:
+    """With no name, the storage's only study."""
+    if address.file and not address.file.is_file():
+        raise NoStudy(f"There is no study at {address}. `hpsearch run` starts one.")
+    with _closed_on_error(Database(address, read_only=True)) as database:
+        database.patience = lambda: _READ_PATIENCE
+        names = database.read(lambda each: tables.study_names(each) if tables.has_schema(each) else [])
+        if name is None and len(names) != 1:
+            raise NoStudy(f"{address} holds {len(names)} studies, so give a name: {', '.join(names)}.")
+        wanted = name or names[0]
+        if (found := database.read(lambda connection: identity.find(connection, wanted))) is None:
+            hint = (
+                did_you_mean(wanted, names, otherwise="It holds") if names else "`hpsearch run` starts one."
+            )
+            raise NoStudy(f'There is no study "{wanted}" in {address}. {hint}')
+        return StudyView(database, found, Spaces(found.id, space))
+
+
+def _warm_start(settings: Settings, own: Address) -> list[Params]:
+    """The earlier study's best configurations. Its values are not carried over: the data may differ."""
+    if (source := settings.study.warm_start_from) is None:
+        return []
+    # A resumed study has them stored, and must not depend on the earlier one being still there.
+    with suppress(NoStudy, Unavailable), _read(own, settings.study.name, settings.space) as resumed:
+        if resumed.was_warm_started:
+            return []
+    try:
+        with _read_source(settings, own) as earlier:
+            earlier.done()
+            complete = [trial for trial in earlier.history.results if trial.state == TrialState.COMPLETE]
+            if not complete:
+                raise InputError(f'the study "{earlier.name}" has no complete trial.')
+            best = sorted(complete, key=earlier.history.cost)[: source.trials]
+            configs = [earlier.config(trial.number) for trial in best]
+    except InputError as error:
+        problem = error.problem if isinstance(error, SettingError) else str(error)
+        raise SettingError(("study", "warm_start_from"), problem) from None
+    return [first_trials.nearest_params(points.spell_out(config), settings.space) for config in configs]
+
+
+def _read_source(settings: Settings, own: Address) -> StudyView:
+    source = settings.study.warm_start_from
+    assert source is not None
+    if source.storage:
+        in_folder = Path(source.storage, "study.db")
+        is_folder = "://" not in source.storage and in_folder.parent.is_dir()
+        return _read(
+            parse_address(str(in_folder) if is_folder else source.storage), source.name, settings.space
+        )
+    try:
+        return _read(own, source.name, settings.space)
+    except NoStudy:
+        # By default each study has a database of its own, in a folder named after it.
+        sibling = settings.output.parent / (source.name or "") / "study.db"
+        if not sibling.is_file():
+            raise
+        return _read(parse_address(str(sibling)), source.name, settings.space)
+
+
+@contextmanager
+def _closed_on_error(database: Database) -> Iterator[Database]:
+    try:
+        yield database
+    except BaseException:
+        database.close()
+        raise

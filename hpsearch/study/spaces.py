@@ -1,0 +1,83 @@
+"""The spaces that a study has been searched with. Each trial means what it meant in its own."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from sqlalchemy import Connection
+
+from hpsearch.errors import InputError
+from hpsearch.spec.config import Config
+from hpsearch.spec.space import Space
+from hpsearch.study import points, tables
+from hpsearch.study.history import LEASE
+from hpsearch.study.tables import STUDY_SYSTEM, StoredTrial
+from hpsearch.trial import Params
+
+_CHOICES = "hpsearch:choices"
+
+
+@dataclass(frozen=True)
+class Translation:
+    """An earlier trial in the terms of today's space."""
+
+    params: Params
+    exact: bool
+    """Whether these parameters give the very same configuration today."""
+
+
+class Spaces:
+    def __init__(self, study_id: int, current: Space) -> None:
+        self.current = current
+        self.digest = points.digest(current.model_dump(mode="json"))
+        self._study_id = study_id
+        self._known = {self.digest: current}
+
+    @cached_property
+    def distributions(self) -> dict[str, BaseDistribution]:
+        """As they are stored. After `register`, choices also list those of earlier spaces."""
+        return {name: points.distribution_of(each) for name, each in self.current.dimensions().items()}
+
+    def register(self, connection: Connection) -> None:
+        """Store the current space. Hold the study's lock."""
+        written = self.current.model_dump(mode="json")
+        tables.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(self.digest), written)
+        # Optuna's clients need one list of choices for a parameter. Appending keeps stored indices right.
+        choices = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _CHOICES) or {}
+        for name, distribution in self.distributions.items():
+            if isinstance(distribution, CategoricalDistribution):
+                old = choices.get(name, [])
+                choices[name] = old + [each for each in distribution.choices if each not in old]
+                self.distributions[name] = merged = CategoricalDistribution(choices[name])
+                if old and old != choices[name]:
+                    tables.replace_distribution(
+                        connection, self._study_id, name, CategoricalDistribution(old), merged
+                    )
+        tables.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _CHOICES, choices)
+
+    def config_of(self, connection: Connection, trial: StoredTrial) -> Config:
+        digest = trial.system.get(LEASE, {}).get("space", self.digest)
+        if digest not in self._known:
+            written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(digest))
+            self._known[digest] = Space.model_validate(written)
+        return self._known[digest].configure(trial.params)
+
+    def translate(self, connection: Connection, trial: StoredTrial) -> Translation | None:
+        """None when the trial lies outside the current space."""
+        if trial.system.get(LEASE, {}).get("space") == self.digest:
+            return Translation(trial.params, exact=True)
+        try:
+            config = self.config_of(connection, trial)
+        except InputError:
+            return None
+        params, outside = points.carry_over(points.spell_out(config), self.current)
+        if outside:
+            return None
+        try:
+            return Translation(params, exact=self.current.configure(params) == config)
+        except InputError:
+            return Translation(params, exact=False)
+
+
+def _key(digest: str) -> str:
+    return f"hpsearch:space:{digest}"
