@@ -1,15 +1,112 @@
 """Reads rows for a trained model, the way its training rows were read."""
 
+from dataclasses import replace
 from typing import Any
 
-from hpsearch.data.coded import as_input
-from hpsearch.data.encoding import Encoding
+import numpy as np
+import polars as pl
+
+from hpsearch.data.cells.spellings import BOOLEANS, TRUTH
+from hpsearch.data.coded import Coded, Values, as_input
+from hpsearch.data.column import Column
+from hpsearch.data.encoding import Encoding, Feature
 from hpsearch.data.examples import Examples
-from hpsearch.data.table import parse, parse_labels, read_files
+from hpsearch.data.labels import read_labels, read_weights
+from hpsearch.data.readers.part import Part, Request, counted, quoted
+from hpsearch.data.readers.sources import read_source
+from hpsearch.data.rows import keep_rows
+from hpsearch.errors import InputError
+from hpsearch.spec.data import ReadOptions
 from hpsearch.spec.sources import as_rows
 
 
-def read_examples(source: Any, encoding: Encoding, *, labelled: bool) -> Examples:
-    frame = read_files(as_rows(source))
-    inputs = {f.column: as_input(parse(frame[f.column], f.is_text)) for f in encoding.features}
-    return Examples(inputs, parse_labels(frame[encoding.label.column], encoding.label) if labelled else None)
+def read_examples(
+    source: Any, encoding: Encoding, *, labelled: bool, options: ReadOptions | None = None
+) -> Examples:
+    """Every row in order; or if `labelled`, those that have a label, with their weights if the column is there.
+
+    `source` is anything that `data.train` takes. `options` override what is worked out from the files.
+    """
+    try:
+        rows = as_rows(source)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    label, reading = encoding.label, encoding.reading
+    texts = [feature.column for feature in encoding.features if feature.is_text]
+    request = Request(
+        options or ReadOptions(),
+        reading.options,
+        names=[feature.column for feature in encoding.features] + [label.column] * labelled,
+        texts=texts + [label.column] * bool(label.classes),
+        keeps_empty_rows=not labelled,
+    )
+    parts = [_named_by_position(part, encoding) for part in read_source(rows, request)]
+    notes = [note for part in parts for note in part.notes]
+    if not any(map(len, parts)):
+        raise InputError(f"{parts[0].name}: has no rows.")
+    parts = [part for part in parts if len(part)]
+
+    labels = weights = None
+    if labelled:
+        labels, is_labelled = read_labels(Column(label.column, parts, request, "label"), label)
+        if not is_labelled.any():
+            raise InputError(f"{parts[0].name}: the label {quoted(label.column)} is empty in every row.")
+        parts, labels = keep_rows(parts, labels, is_labelled, "no label", notes)
+        if label.classes and (unknown := int(np.count_nonzero(labels < 0))):
+            notes.append(
+                f"Counted as misses: {counted(unknown, 'row')} of a class that the model does not know."
+            )
+        if reading.weight is not None and any(part.find(reading.weight) for part in parts):
+            weights = read_weights(Column(reading.weight, parts, request, "weight"))
+            if not weights.any():
+                raise InputError(f"{parts[0].name}: every weight in {quoted(reading.weight)} is 0.")
+        elif reading.weight is not None:
+            notes.append(f"There is no column {quoted(reading.weight)}, so every row has the same weight.")
+
+    inputs = {}
+    for feature in encoding.features:
+        usual = request.usual.model_copy(
+            update={"date_order": feature.date_order or request.usual.date_order}
+        )
+        column = Column(feature.column, parts, replace(request, usual=usual))
+        inputs[feature.column] = as_input(_read(column, feature))
+        notes += column.notes
+    return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)))
+
+
+def _read(column: Column, feature: Feature) -> Values:
+    if not feature.is_text:
+        return column.numbers() if feature.kind == "numeric" else column.seconds()
+    values = column.texts()
+    if feature.vocabulary and set(feature.vocabulary) <= {*BOOLEANS, ""}:
+        plain = [BOOLEANS[TRUTH[text.lower()]] if text.lower() in TRUTH else text for text in values.texts]
+        values = values.respelled(pl.Series(plain, dtype=pl.String))
+    _note_unknown(column, feature, values)
+    return values
+
+
+def _note_unknown(column: Column, feature: Feature, values: Coded) -> None:
+    """Mostly unknown categories are a sign of another spelling, or of the wrong column."""
+    is_unknown = ~values.texts.is_in([*feature.vocabulary, *feature.aliases, ""])
+    count = int(values.counts()[is_unknown.to_numpy()].sum())
+    if count > len(values) / 2:
+        column.notes.append(
+            f"{quoted(feature.column)} has a category that was rare or unseen in training in {count:,} of "
+            f"{counted(len(values), 'row')}, such as {quoted(values.texts.filter(is_unknown)[0])}."
+        )
+
+
+def _named_by_position(part: Part, encoding: Encoding) -> Part:
+    """A file with no header has the columns of the training files, with or without the label."""
+    every = encoding.reading.columns
+    if part.has_header or not every:
+        return part
+    for names in (every, tuple(name for name in every if name != encoding.label.column)):
+        if len(names) == len(part.columns):
+            return replace(
+                part, columns=dict(zip(names, part.columns.values(), strict=True)), has_header=True
+            )
+    raise InputError(
+        f"{part.name}: has no header and {counted(len(part.columns), 'column')}. "
+        f"The training files had {len(every)}, or {len(every) - 1} without the label."
+    )

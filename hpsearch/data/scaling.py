@@ -1,7 +1,8 @@
 """Fits the scalings of measures and of a regression label."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
@@ -12,23 +13,22 @@ MAX_KNOTS = 64
 _SAMPLE = 100_000  # enough to place any quantile within a few tenths of a percent
 _TINY, _HUGE = 1e-30, 1e38
 
-_Fit = tuple[float, float] | tuple[tuple[float, ...], tuple[float, ...]]
+Fits = dict[str, tuple[Any, Any]]
+"""One measure's center and spread, or knots and levels, by the name of the scaling."""
 
 
-def fit_scalings(
-    measures: Iterable[Array], names: Collection[str]
-) -> dict[str, AffineScaling | QuantileScaling]:
-    fits: dict[str, list[_Fit]] = {name: [] for name in sorted(names)}
-    for measure in measures:
-        for name, fitted in fits.items():
-            fitted.append(_FITTERS[name](measure))
+def fit_measure(measure: Array, names: Collection[str]) -> Fits:
+    return {name: _FITTERS[name](measure) for name in names}
+
+
+def gather_scalings(fits: list[Fits], names: Collection[str]) -> dict[str, AffineScaling | QuantileScaling]:
     scalings: dict[str, AffineScaling | QuantileScaling] = {}
-    for name, fitted in fits.items():
-        first, second = [fit[0] for fit in fitted], [fit[1] for fit in fitted]
+    for name in sorted(names):
+        first, second = (tuple(fit[name][index] for fit in fits) for index in (0, 1))
         if name == "quantile":
-            scalings[name] = QuantileScaling.model_validate({"knots": first, "levels": second})
+            scalings[name] = QuantileScaling(knots=first, levels=second)
         else:
-            scalings[name] = AffineScaling.model_validate({"center": first, "spread": second})
+            scalings[name] = AffineScaling(center=first, spread=second)
     return scalings
 
 
@@ -87,4 +87,8 @@ def _usable(center: float, spread: float) -> tuple[float, float]:
     return float(np.float32(center)), float(np.float32(min(spread, _HUGE))) if spread > _TINY else 1.0
 
 
-_FITTERS = {"standard": _standard, "robust": _robust, "quantile": _quantile}
+_FITTERS: dict[str, Callable[[Array], tuple[Any, Any]]] = {
+    "standard": _standard,
+    "robust": _robust,
+    "quantile": _quantile,
+}

@@ -1,9 +1,11 @@
-"""A data section's rows: read, typed and split, ready to encode."""
+"""A data section's table: read, typed and split, and ready to encode."""
 
-import glob
 import hashlib
-from collections.abc import Collection
+import zlib
+from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,43 +13,38 @@ import polars as pl
 
 from hpsearch.data.coded import Coded, Values, as_input, is_missing
 from hpsearch.data.dataset import Dataset
-from hpsearch.data.encoding import Encoding, Feature, Label
+from hpsearch.data.encoding import Encoding, Feature, Label, Reading
 from hpsearch.data.examples import Examples
-from hpsearch.data.scaling import fit_label, fit_scalings
-from hpsearch.data.transform import as_floats, category_blocks, number_blocks
-from hpsearch.errors import InputError, SettingError, did_you_mean
+from hpsearch.data.labels import class_weights
+from hpsearch.data.leaks import find_leaks
+from hpsearch.data.readers.part import quoted
+from hpsearch.data.rows import ROLES, read_rows
+from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings
+from hpsearch.data.selection import select_features
+from hpsearch.data.splitting import TEST, TRAIN
+from hpsearch.data.transform import as_floats, category_blocks, measures, number_blocks
 from hpsearch.metrics import Array, Task
-from hpsearch.spec.data import DataSettings, Features
+from hpsearch.spec.data import DataSettings
 
 
-def read_files(source: object) -> pl.DataFrame:
-    assert isinstance(source, tuple)
-    paths = [path for pattern in source for path in sorted(glob.glob(pattern))]  # noqa: PTH207
-    if not paths:
-        raise InputError(f"{source[0]}: no such file.")
-    return pl.concat([pl.read_csv(path, infer_schema=False) for path in paths], how="diagonal")
-
-
-def parse(cells: pl.Series, text: bool) -> Values:
-    return Coded.of(cells) if text else cells.cast(pl.Float32).to_numpy()
-
-
-def parse_labels(cells: pl.Series, label: Label) -> Array:
-    if label.task == "regression":
-        return cells.cast(pl.Float32).to_numpy()
-    coded = Coded.of(cells)
-    return np.asarray(coded.positions({c: i for i, c in enumerate(label.classes)}, -1)[coded.codes])
-
-
-@dataclass
+@dataclass(frozen=True)
 class Table:
-    settings: DataSettings
+    """Each array has one entry for every row that has a label, in the order of the files."""
+
     label: Label
     features: tuple[Feature, ...]
     columns: dict[str, Values]
     labels: Array
     weights: Array | None
+    class_weights: Array | None
     roles: Array
+    folds: Array
+    """For the rows that are not test rows only."""
+    fit_rows: Array
+    """The indices of the rows that statistics and vocabularies come from."""
+    reading: Reading
+    left_out: dict[str, str]
+    """The reason, for each column that is not a feature."""
     notes: list[str]
 
     @property
@@ -56,43 +53,76 @@ class Table:
 
     @property
     def row_counts(self) -> dict[str, int]:
-        return {name: int((self.roles == i).sum()) for i, name in enumerate(("train", "validation", "test"))}
+        return {name: int(np.count_nonzero(self.roles == role)) for name, role in ROLES.items()}
 
-    @property
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
+        """What must stay the same for trials to be comparable."""
+        pool = self._pool
+        contents = [self.labels, *self.columns.values(), *([] if self.weights is None else [self.weights])]
+        weighted = "" if self.class_weights is None else f", class weights {_digest([self.class_weights])}"
+        kinds = [f"{feature.column.casefold()}\0{feature.kind}".encode() for feature in self.features]
         return {
-            "data": hashlib.sha256(self.labels[self.roles < 2].tobytes()).hexdigest()[:12],
-            "label": self.label.column,
-            "split": hashlib.sha256(self.roles[self.roles < 2].tobytes()).hexdigest()[:12],
-            "columns": ", ".join(feature.column for feature in self.features),
+            "data": f"{len(self.folds)} rows, {_digest(_content(values[pool]) for values in contents)}",
+            "label": f"{self.label.column.casefold()} ({self.task}{weighted})",
+            "split": _digest([self.folds]),
+            "columns": f"{len(kinds)} columns, {_digest(kinds)}",
         }
 
-    @property
+    @cached_property
     def test(self) -> Examples | None:
-        return self._examples(np.flatnonzero(self.roles == 2)) if self.row_counts["test"] else None
+        rows = np.flatnonzero(self.roles == TEST)
+        return self._examples(rows) if len(rows) else None
 
     def sample(self, count: int) -> Examples:
-        return self._examples(np.flatnonzero(self.roles == 0)[:count])
+        """Training rows: up to half with a missing, rarest or extreme value, and the rest evenly spread."""
+        rows = np.flatnonzero(self.roles == TRAIN)
+        rows = rows[:: len(rows) // max(100_000, count) or 1]
+        unusual = [row for values in self.columns.values() for row in _unusual(values[rows])]
+        chosen = dict.fromkeys(list(dict.fromkeys(unusual))[: count // 2])
+        others = np.setdiff1d(np.arange(len(rows)), list(chosen))
+        even = np.linspace(0, len(others) - 1, min(count - len(chosen), len(others))).astype(int)
+        return self._examples(rows[np.sort(np.array([*chosen, *others[even]], int))])
 
     def encode(self, folder: Path, scalings: Collection[str]) -> Dataset:
+        """Fit the scalings, and write the training and validation rows into `folder`."""
+
+        def fit(feature: Feature) -> list[Fits]:
+            floats = as_floats(feature, self.columns[feature.column][self.fit_rows])
+            return [fit_measure(measure, scalings) for measure in measures(feature, floats)]
+
         folder.mkdir(parents=True, exist_ok=True)
-        kept = self.roles < 2
-        fitted = (
-            as_floats(f, self.columns[f.column][self.roles == 0]) for f in self.features if f.measure_count
-        )
-        encoding = Encoding(features=self.features, scalings=fit_scalings(fitted, scalings), label=self.label)
-        columns = {name: values[kept] for name, values in self.columns.items()}
+        with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+            fits = threads.map(fit, [feature for feature in self.features if feature.measure_count])
+            encoding = Encoding(
+                features=self.features,
+                scalings=gather_scalings([each for fitted in fits for each in fitted], scalings),
+                label=self.label,
+                reading=self.reading,
+            )
+        pool, rows = self._pool, len(self.folds)
+        columns = {name: values[pool] for name, values in self.columns.items()}
         for name in scalings:
-            np.save(folder / f"numbers-{name}", np.concatenate(list(number_blocks(columns, encoding, name))))
-        np.save(folder / "categories", np.concatenate(list(category_blocks(columns, encoding))))
-        np.save(folder / "labels", self.labels[kept])
-        folds = self.roles[kept] - 1
-        if self.settings.folds:
-            folds = np.random.default_rng(0).permutation(len(folds)) % self.settings.folds
-        np.save(folder / "folds", folds.astype(np.int8))
-        if self.weights is not None:
-            np.save(folder / "weights", self.weights[kept])
+            blocks = number_blocks(columns, encoding, name)
+            _write(folder / f"numbers-{name}.npy", blocks, "<f4", (rows, encoding.number_count))
+        blocks = category_blocks(columns, encoding)
+        _write(folder / "categories.npy", blocks, "<i4", (rows, len(encoding.categorical)))
+        for name, array in {
+            "labels": self.labels[pool],
+            "folds": self.folds,
+            "weights": None if self.weights is None else self.weights[pool],
+            "class_weights": self.class_weights,
+        }.items():
+            (folder / f"{name}.npy").unlink(missing_ok=True)
+            if array is not None:
+                np.save(folder / name, array)
         return Dataset(folder, encoding)
+
+    @property
+    def _pool(self) -> Array | slice:
+        """The training and validation rows. As a slice they need no copy."""
+        in_pool = self.roles != TEST
+        return slice(len(self.folds)) if in_pool[: len(self.folds)].all() else np.flatnonzero(in_pool)
 
     def _examples(self, rows: Array) -> Examples:
         inputs = {name: as_input(values[rows]) for name, values in self.columns.items()}
@@ -100,45 +130,64 @@ class Table:
 
 
 def load_table(settings: DataSettings) -> Table:
-    frames = [read_files(settings.train)]
-    roles = np.zeros(len(frames[0]), np.int8)
-    order = np.random.default_rng(settings.seed).permutation(len(roles))
-    for role, source in enumerate((settings.validation, settings.test), 1):
-        if isinstance(source, float):
-            count = round(source * len(frames[0]))
-            roles[order[:count]], order = role, order[count:]
-        elif source is not None:
-            frames.append(read_files(source))
-            roles = np.concatenate([roles, np.full(len(frames[-1]), role, np.int8)])
-    frame = pl.concat(frames, how="diagonal")
-    if settings.label not in frame.columns:
-        raise SettingError(
-            ("data", "label"), f"no such column. {did_you_mean(settings.label, frame.columns)}"
-        )
-    roles = roles[frame[settings.label].is_not_null().to_numpy()]
-    frame = frame.drop_nulls(settings.label)
-    is_number = {c.name: c.cast(pl.Float32, strict=False).null_count() == c.null_count() for c in frame}
-    classes = tuple(frame[settings.label].filter(roles < 2).unique().sort())
-    task = settings.task or (
-        "binary" if len(classes) == 2 else "regression" if is_number[settings.label] else "multiclass"
-    )
-    label = Label(column=settings.label, task=task, classes=() if task == "regression" else classes)
-    labels = parse_labels(frame[settings.label], label)
-    if task == "regression":
-        center, spread = fit_label(labels[roles == 0])
+    rows = read_rows(settings)
+    fit_rows = np.flatnonzero(rows.roles != TEST if settings.folds else rows.roles == TRAIN)
+    selection = select_features(settings, rows, fit_rows)
+    label, labels = rows.label, rows.labels[fit_rows]
+    if label.task == "regression":
+        center, spread = fit_label(labels)
         label = label.model_copy(update={"center": center, "spread": spread})
-    declared = settings.features or Features(rest="infer")
-    kinds = {n: k for k in ("numeric", "ordinal", "one_hot", "embedding") for n in getattr(declared, k)}
-    features, columns = [], {}
-    for name in frame.columns:
-        if name in (settings.label, settings.weight, *settings.drop):
-            continue
-        if name in kinds or declared.rest == "infer":
-            kind = kinds.get(name, "numeric" if is_number[name] else "one_hot")
-            values = columns[name] = parse(frame[name], kind != "numeric")
-            words = frame[name].filter(roles == 0).drop_nulls().unique().sort() if kind != "numeric" else ()
-            flags = kind in ("numeric", "ordinal") and bool(is_missing(values).any())
-            fields = {"column": name, "kind": kind, "vocabulary": tuple(words), "flags_missing": flags}
-            features.append(Feature.model_validate(fields))
-    weights = frame[settings.weight].cast(pl.Float32).to_numpy() if settings.weight else None
-    return Table(settings, label, tuple(features), columns, labels, weights, roles, [])
+    balance = None
+    if settings.class_weight is not None:
+        weights = None if rows.weights is None else rows.weights[fit_rows]
+        balance = class_weights(settings.class_weight, label, labels, weights)
+    leaks = [
+        f"{quoted(name)} all but gives the label away. If it is not known when you predict, list it under data.drop."
+        for name in find_leaks(selection.columns, rows.labels, fit_rows)
+    ]
+    return Table(
+        label=label,
+        features=selection.features,
+        columns=selection.columns,
+        labels=rows.labels,
+        weights=rows.weights,
+        class_weights=balance,
+        roles=rows.roles,
+        folds=rows.folds,
+        fit_rows=fit_rows,
+        reading=selection.reading,
+        left_out=selection.left_out,
+        notes=list(dict.fromkeys([*rows.notes, *selection.notes, *leaks])),
+    )
+
+
+def _write(path: Path, blocks: Iterable[Array], dtype: str, shape: tuple[int, int]) -> None:
+    path.unlink(missing_ok=True)  # a process that has mapped the old file keeps it
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+        for block in blocks:
+            file.write(block)
+
+
+def _unusual(values: Values) -> list[int]:
+    missing = is_missing(values)
+    rows = [int(missing.argmax())] if missing.any() else []
+    if isinstance(values, Coded):
+        return [*rows, int(values.counts()[values.codes].argmin())]
+    return [*rows, int(np.where(missing, 0, np.abs(values)).argmax())]
+
+
+def _content(values: Values) -> Array:
+    """The same bytes for the same values, whatever the order of the codes or the bits of a NaN."""
+    if isinstance(values, Coded):
+        return np.array([zlib.crc32(text.encode()) for text in values.texts], np.uint32).take(values.codes)
+    return np.where(np.isfinite(values), values + 0, np.inf) if values.dtype.kind == "f" else values
+
+
+def _digest(pieces: Iterable[Array | bytes]) -> str:
+    digest = hashlib.sha256()
+    for piece in pieces:
+        digest.update(
+            zlib.crc32(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data).to_bytes(4)
+        )
+    return digest.hexdigest()[:12]

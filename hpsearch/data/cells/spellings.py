@@ -1,0 +1,91 @@
+"""The usual words for missing, true and false, and the plain form of a category."""
+
+from collections.abc import Collection
+
+import polars as pl
+
+NO_CATEGORY = ("?", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
+"""Missing in any column. `NA` and `None` are not here: they are Namibia, and a kind of garage."""
+
+NO_VALUE = frozenset(
+    [word.lower() for word in NO_CATEGORY]
+    + ["", "na", "n.a.", "none", "nil", "nat", "missing", "(null)", "(blank)", "undefined"]
+    + [
+        "-",
+        "--",
+        "---",
+        "\u2013",
+        "\u2014",
+        ".",
+        "..",
+        "#na",
+        "#div/0!",
+        "#value!",
+        "#num!",
+        "#ref!",
+        "#null!",
+    ]
+)
+"""Missing among numbers, dates and booleans, in any letter case."""
+
+_PAIRS = (
+    ("false", "true"),
+    ("no", "yes"),
+    ("n", "y"),
+    ("f", "t"),
+    ("0", "1"),
+    ("off", "on"),
+    ("falsch", "wahr"),
+    ("faux", "vrai"),
+    ("falso", "verdadero"),
+    ("nein", "ja"),
+    ("non", "oui"),
+)
+TRUTH = {word: bool(truth) for pair in _PAIRS for truth, word in enumerate(pair)}
+BOOLEANS = ("false", "true")
+BOOLEAN_ALIASES = {
+    spelling: BOOLEANS[truth]
+    for pair in _PAIRS[:5]
+    for truth, word in enumerate(pair)
+    for spelling in (word, word.title(), word.upper())
+    if spelling not in BOOLEANS
+}
+
+
+def is_boolean(texts: Collection[str]) -> bool:
+    words = {text.lower() for text in texts} - NO_VALUE
+    if not words <= TRUTH.keys() or words <= {"0", "1"}:
+        return False
+    # Among other letters, T and N are more likely two of several categories.
+    letters = words & {"y", "n", "t", "f"}
+    return letters <= {"y", "n"} or letters <= {"t", "f"}
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    """Typed cells, the way a CSV file would hold them."""
+    if cells.dtype == pl.Datetime:
+        return cells.dt.to_string("%Y-%m-%d %H:%M:%S").str.strip_suffix(" 00:00:00")
+    return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
+
+
+def tidy(texts: pl.Series, missing: Collection[str]) -> pl.Series:
+    """Without stray spaces, a spreadsheet's `="007"`, or the `.0` that pandas adds. Missing is ""."""
+    plain = (
+        pl.first()
+        .str.strip_chars()
+        .str.normalize("NFC")
+        .str.replace_all("\r\n", "\n", literal=True)
+        .str.replace(r'^="(.*)"$|^(-?[0-9]+)[.,]0$', "${1}${2}")
+    )
+    gone = plain.is_in([*NO_CATEGORY, *missing]) | pl.first().str.strip_chars().is_in(list(missing) or [""])
+    return (
+        texts.to_frame()
+        .select(pl.when(gone).then(pl.lit("")).otherwise(plain).fill_null(""))
+        .to_series()
+        .alias("")
+    )
+
+
+def is_no_value(texts: pl.Series, missing: Collection[str]) -> pl.Series:
+    plain = texts.str.strip_chars().str.to_lowercase()
+    return plain.is_in([*NO_VALUE, *(word.lower() for word in missing)]).fill_null(True)

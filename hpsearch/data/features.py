@@ -1,0 +1,176 @@
+"""Reads each column as a feature and fits it to the training rows, or says why it is left out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hpsearch.data.cells.spellings import BOOLEAN_ALIASES, BOOLEANS, TRUTH, is_boolean
+from hpsearch.data.coded import Coded, Values
+from hpsearch.data.column import Column
+from hpsearch.data.encoding import TICK_SECONDS, Feature, Kind
+from hpsearch.data.kinds import infer_content
+from hpsearch.data.readers.part import quoted
+from hpsearch.errors import SettingError
+from hpsearch.metrics import Array
+
+INFERRED_ONE_HOT = 32
+MAX_ONE_HOT = 2000
+MAX_VOCABULARY = 50_000
+
+_DAY = 86400 // TICK_SECONDS
+_WEEK = 7 * _DAY
+_YEAR = round(365.2425 * _DAY)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    feature: Feature
+    values: Values
+    """For every row, whatever its role."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    reason: str
+
+
+def fit_feature(column: Column, kind: Kind | None, rows: Array, parts: int) -> Fitted | LeftOut:
+    """`rows` are those to fit on, and the first `parts` parts are not test files.
+
+    A column whose `kind` was declared is never left out.
+    """
+    if kind is None and column.is_nested:
+        return LeftOut("lists or binary data")
+    content = (
+        {"numeric": "numbers", "datetime": "dates"}.get(kind, "text")
+        if kind
+        else infer_content(column, parts)
+    )
+    if content == "nothing":
+        return LeftOut("empty")
+    if content == "text":
+        return _fit_text(column, kind, rows)
+    values = column.numbers() if content == "numbers" else column.seconds()
+    fitted = values.take(rows)
+    is_known = np.isfinite(fitted)
+    known = fitted if is_known.all() else fitted[is_known]
+    if kind is None:
+        if not len(known):
+            return LeftOut("empty")
+        if len(known) == len(fitted) and known.min() == known.max():
+            return LeftOut("constant")
+        if content == "numbers" and _counts_rows(values[: sum(map(len, column.parts[:parts]))]):
+            return LeftOut("a row number")
+    feature = Feature(
+        column=column.name,
+        kind="numeric" if content == "numbers" else "datetime",
+        periods=() if content == "numbers" else _periods(known),
+        flags_missing=len(known) < len(fitted),
+        date_order=column.date_order,
+    )
+    return Fitted(feature, values)
+
+
+def in_natural_order(texts: list[str]) -> list[str]:
+    """Numbers by value, and then the other texts by their characters."""
+
+    def key(text: str) -> tuple[float, str]:
+        try:
+            return (float(text) if math.isfinite(float(text)) else math.inf), text
+        except ValueError:
+            return math.inf, text
+
+    return sorted(texts, key=key)
+
+
+def _fit_text(column: Column, kind: Kind | None, rows: Array) -> Fitted | LeftOut:
+    values = column.texts()
+    aliases = column.respellings
+    counts = values[rows].counts()
+    seen = values.texts.filter(counts > 0)
+    if is_flag := len(seen) < 50 and is_boolean(seen.to_list()):
+        plain = {
+            text: BOOLEANS[TRUTH[text.lower()]] if text.lower() in TRUTH else "" for text in values.texts
+        }
+        aliases = BOOLEAN_ALIASES | plain | {written: plain[text] for written, text in aliases.items()}
+        values = values.respelled(pl.Series(list(plain.values())))
+        counts = values[rows].counts()
+    is_known = (values.texts != "").to_numpy()
+    least = 1 if len(rows) < 50 else 2 if len(rows) < 200 else 5
+    if kind is None and (
+        reason := _why_useless(values.texts.filter(is_known), counts[is_known], least, len(rows))
+    ):
+        return LeftOut(reason)
+
+    if kind == "ordinal" or (kind is None and is_flag):
+        kind = "ordinal"
+        vocabulary = (
+            BOOLEANS if is_flag else in_natural_order(values.texts.filter((counts > 0) & is_known).to_list())
+        )
+        limit = MAX_VOCABULARY
+    else:
+        commonest = np.argsort(-counts, kind="stable")[: min(int((counts >= least).sum()), MAX_VOCABULARY)]
+        vocabulary = values.texts.gather(commonest).to_list()
+        kind = kind or ("one_hot" if len(vocabulary) <= INFERRED_ONE_HOT else "embedding")
+        limit = MAX_ONE_HOT if kind == "one_hot" else MAX_VOCABULARY
+    if len(vocabulary) > limit:
+        raise SettingError(
+            ("data", "features", kind),
+            f"{quoted(column.name)} has {len(vocabulary):,} categories, more than the limit of {limit:,}. "
+            "List it under embedding.",
+        )
+    feature = Feature(
+        column=column.name,
+        kind=kind,
+        vocabulary=tuple(vocabulary),
+        aliases=_aliases(aliases, list(vocabulary), values),
+        flags_missing=kind == "ordinal" and bool(counts[~is_known].any()),
+    )
+    return Fitted(feature, values)
+
+
+def _why_useless(texts: pl.Series, counts: Array, least: int, rows: int) -> str | None:
+    texts, counts = texts.filter(counts > 0), counts[counts > 0]
+    known = int(counts.sum())
+    if not known:
+        return "empty"
+    if len(texts) == 1 and known == rows:
+        return "constant"
+    if len(texts) > max(known / 10, 5) and np.median(counts) < max(least, 2):
+        words = texts.head(1000).str.count_matches(r"\p{L}{2,}").to_numpy()
+        if words.mean() >= 5:
+            return "free text"
+    if counts[counts >= max(least, 2)].sum() < known / 10 and known >= 5:
+        return "an identifier"
+    return None if counts.max() >= least else "nearly empty"
+
+
+def _aliases(spellings: dict[str, str], vocabulary: list[str], values: Coded) -> dict[str, str]:
+    entries = set(vocabulary)
+    # A spreadsheet that opens a file of codes saves it without their leading zeros.
+    stripped = {
+        text.lstrip("0") or "0": text for text in vocabulary if text.startswith("0") and text.isdecimal()
+    }
+    distinct = set(values.texts.filter(values.texts.is_in(list(stripped)))) if stripped else set()
+    spellings = {short: text for short, text in stripped.items() if short not in distinct} | spellings
+    return {alias: text for alias, text in spellings.items() if text in entries and alias not in entries}
+
+
+def _counts_rows(values: Array) -> bool:
+    """0, 1, 2, ... or 1, 2, 3, ..., but for the few rows that had no label."""
+    if len(values) < 20 or values[0] not in (0, 1) or not values[-1] <= 1.2 * len(values):
+        return False
+    steps = np.diff(values)
+    return bool((steps >= 1).all() and (steps % 1 == 0).all())
+
+
+def _periods(seconds: Array) -> tuple[int, ...]:
+    """The cycles that the training rows go through. A place in a year seen only in part would mislead."""
+    if not len(seconds):
+        return ()
+    span = (float(seconds.max()) - float(seconds.min())) / TICK_SECONDS
+    ticks = np.floor(seconds[:: len(seconds) // 10_000 + 1] / TICK_SECONDS).astype(np.int64)
+    least_spans = {_DAY: _DAY / 2, _WEEK: _WEEK, _YEAR: 0.8 * _YEAR}
+    return tuple(period for period, least in least_spans.items() if span >= least and np.ptp(ticks % period))

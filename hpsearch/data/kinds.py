@@ -1,0 +1,119 @@
+"""Infers from a sample of its cells what a column holds."""
+
+import re
+from typing import Literal
+
+import polars as pl
+
+from hpsearch.data.cells.dates import Dates, seconds_from_numbers
+from hpsearch.data.cells.numbers import parse_numbers
+from hpsearch.data.cells.spellings import as_text, is_boolean, is_no_value
+from hpsearch.data.column import Column, spread
+from hpsearch.data.readers.part import quoted
+
+Content = Literal["numbers", "dates", "text", "nothing"]
+
+_FEW = 12
+_FLOAT32_EXACT = 1 << 24
+_ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "rownames", "rowid", "zip", "zipcode", "postcode"}
+_TIME_WORDS = {
+    "time",
+    "timestamp",
+    "date",
+    "datetime",
+    "ts",
+    "epoch",
+    "at",
+    "created",
+    "updated",
+    "when",
+    "day",
+}
+
+
+def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Content:
+    """Judged on the column's first `parts` parts, which leaves out a test file."""
+    pieces = [cells.drop_nulls() for cells in column.cells[:parts]]
+    if all(cells.dtype == pl.Datetime for cells in pieces):
+        return "dates" if any(map(len, pieces)) else "nothing"
+    known = _sample(pieces, column)
+    if known.is_empty():
+        return "nothing"
+    numbers = parse_numbers(known, ".")
+    if numbers.has_nulls():
+        if is_boolean(known.unique().head(50).to_list()):
+            return "text"
+        numbers = numbers.fill_null(parse_numbers(known, ","))
+    if _mostly(known, numbers.is_not_null()):
+        if (numbers.drop_nulls() % 1 != 0).any():
+            return "numbers"
+        if not is_label and not numbers.has_nulls() and _are_dates(column.name, numbers):
+            return "dates"
+        if any(map(_has_leading_zeros, pieces)):
+            return "text"
+        return "text" if not is_label and _are_codes(column.name, numbers.drop_nulls()) else "numbers"
+    might_be_dates = known.str.contains(r"[0-9][-/.:年]|[0-9]{4}|[0-9] [A-Za-z]{3}")
+    if might_be_dates.sum() > len(known) / 2 and _mostly(known, Dates.parse(known).best().is_not_null()):
+        return "dates"
+    if numbers.null_count() < len(known) / 2:
+        column.notes.append(
+            f"{quoted(column.name)} is read as text: most of its cells are numbers, but not those like "
+            f"{quoted(known.filter(numbers.is_null())[0])}. If such cells are missing, list them under data.missing."
+        )
+    return "text"
+
+
+def is_named_like_an_id(name: str) -> bool:
+    words = _words(name)
+    return (bool(words) and words[-1] in _ID_WORDS - {"index"}) or words == ["index"] or words[:1] == ["zip"]
+
+
+def _sample(pieces: list[pl.Series], column: Column) -> pl.Series:
+    """Cells that have a value, as text."""
+    total = sum(map(len, pieces))
+    sample = pl.concat([as_text(spread(cells, 2000 * len(cells) // max(total, 1) + 1)) for cells in pieces])
+    known = sample.filter(~is_no_value(sample, column.missing))
+    if len(known) < min(len(sample), 200) < total and len(sample) < total:  # nearly all are missing
+        every = pl.concat([as_text(cells) for cells in pieces])
+        known = spread(every.filter(~is_no_value(every, column.missing)))
+    return known.str.strip_chars()
+
+
+def _mostly(texts: pl.Series, is_read: pl.Series) -> bool:
+    """Whether the cells that were not read are mistakes, rather than categories like `4+` or `A12`."""
+    wrong = texts.filter(~is_read)
+    if wrong.is_empty():
+        return True
+    distinct = texts.filter(is_read).n_unique()
+    if len(wrong) <= 2 and len(texts) > 3 * len(wrong):
+        return True
+    if distinct <= _FEW:
+        return len(wrong) <= len(texts) / 200
+    return len(wrong) <= len(texts) / 10 or wrong.n_unique() <= min(distinct / 10, 3)
+
+
+def _has_leading_zeros(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return False
+    return bool(cells.str.contains(r'^\s*(?:=")?0[0-9]+"?\s*$').any())
+
+
+def _are_dates(name: str, numbers: pl.Series) -> bool:
+    if numbers.is_between(19000101, 20991231).all():
+        return not seconds_from_numbers(numbers).has_nulls() and not is_named_like_an_id(name)
+    if not _TIME_WORDS & set(_words(name)) or is_named_like_an_id(name):
+        return False
+    return any(numbers.is_between(3e8 * unit, 4e9 * unit).all() for unit in (1, 1e3, 1e6, 1e9))
+
+
+def _are_codes(name: str, numbers: pl.Series) -> bool:
+    """Named like one, or all of one length that is too long for a float32 to tell them apart."""
+    if is_named_like_an_id(name):
+        return True
+    if not numbers.is_between(10 * _FLOAT32_EXACT, 1e18).all() or (numbers % 10 == 0).all():
+        return False
+    return numbers.log10().floor().n_unique() == 1 and numbers.n_unique() <= len(numbers) / 2
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

@@ -1,0 +1,56 @@
+"""Finds columns that all but give the label away."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from hpsearch.data.coded import Coded, Values
+from hpsearch.metrics import Array
+
+_ROWS = 4000
+_LEAST_ROWS = 50
+_UNEXPLAINED = 0.05
+
+
+def find_leaks(columns: Mapping[str, Values], labels: Array, rows: Array) -> list[str]:
+    """The columns from which a lookup table alone predicts the label, on rows that it was not built from."""
+    if len(rows) < _LEAST_ROWS:
+        return []
+    rows = np.random.default_rng(0).choice(rows, min(len(rows), _ROWS), replace=False)
+    labels = labels[rows]
+    is_number = labels.dtype.kind == "f"
+    targets = _ranks(labels) if is_number else labels
+    unexplained = _squared_error if is_number else _misses
+    baseline = unexplained(np.zeros(len(rows), int), targets)
+    if not is_number and baseline < 10:
+        return []
+    errors = {name: unexplained(_bins(values[rows]), targets) for name, values in columns.items()}
+    return [name for name, error in errors.items() if error < _UNEXPLAINED * baseline]
+
+
+def _ranks(values: Array) -> Array:
+    ordered = np.sort(values)
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+
+
+def _bins(values: Values) -> Array:
+    if not isinstance(values, Coded):
+        count = min(len(values) // 10, 200)
+        is_few = len(np.unique(values)) <= count
+        return np.unique(values if is_few else _ranks(values) * count // len(values), return_inverse=True)[1]
+    return np.unique(values.codes, return_inverse=True)[1]
+
+
+def _squared_error(bins: Array, targets: Array) -> float:
+    """Each row is predicted by the mean of the others in its bin."""
+    others = np.bincount(bins)[bins] - 1
+    means = (np.bincount(bins, targets)[bins] - targets) / np.maximum(others, 1)
+    return float(np.square(targets - np.where(others > 0, means, targets.mean())).sum())
+
+
+def _misses(bins: Array, classes: Array) -> float:
+    """The rows outside their bin's commonest class. A row alone in its bin counts as one."""
+    pairs, counts = np.unique(bins * (classes.max() + 1) + classes, return_counts=True)
+    commonest = np.zeros(bins.max() + 1, int)
+    np.maximum.at(commonest, pairs // (classes.max() + 1), counts)
+    return float(len(bins) - commonest[commonest > 1].sum())

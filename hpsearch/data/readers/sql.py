@@ -1,0 +1,79 @@
+"""The rows of a SQL query."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote, quote_plus
+
+import sqlalchemy
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
+
+from hpsearch.data.readers.part import Part, check_width, printable
+from hpsearch.data.readers.records import from_objects, typed_part
+from hpsearch.errors import InputError, missing_extra
+from hpsearch.spec.sources import Query, hide_password
+
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+}
+_EXTRAS = {"psycopg": "postgresql", "pymysql": "mysql"}
+_READ_ONLY = {
+    "sqlite": "PRAGMA query_only = ON",
+    "postgresql": "SET TRANSACTION READ ONLY",
+    "mysql": "SET SESSION TRANSACTION READ ONLY",
+    "mariadb": "SET SESSION TRANSACTION READ ONLY",
+}
+
+
+def read_query(source: Query) -> Part:
+    name = f"the query on {hide_password(source.url)}"
+    url = _parse_url(name, source.url)
+    try:
+        engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+        with engine.connect().execution_options(no_parameters=True) as connection:
+            if read_only := _READ_ONLY.get(engine.dialect.name):
+                connection.exec_driver_sql(read_only)
+            result = connection.exec_driver_sql(source.query)
+            header = list(result.keys())
+            check_width(name, len(header))
+            rows = result.all()
+    except ImportError as error:
+        if error.name in _EXTRAS:
+            raise missing_extra(error.name, _EXTRAS[error.name], "Reading this database") from None
+        raise InputError(f"{name} needs the driver {error.name}, which is not installed.") from None
+    except (SQLAlchemyError, ValueError, TypeError) as error:
+        problem = str(error.orig if isinstance(error, DBAPIError) else error)
+        for secret in _secrets(url):
+            problem = problem.replace(secret, "***")
+        raise InputError(f"{name} failed: {printable(' '.join(problem.split()), 400)}") from None
+    return typed_part(name, header, [from_objects([row[at] for row in rows]) for at in range(len(header))])
+
+
+def _parse_url(name: str, written: str) -> sqlalchemy.URL:
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise InputError(f"{name} needs the environment variable {match[1]}, which is not set.")
+        is_password = written[: match.start()].endswith(":") and written[match.end() :].startswith("@")
+        return quote(os.environ[match[1]], safe="") if is_password else os.environ[match[1]]
+
+    try:
+        url = sqlalchemy.make_url(re.sub(r"\$\{(\w+)\}", variable, written))
+    except (SQLAlchemyError, ValueError):
+        url = None
+    if url is None or "@" in (url.host or ""):  # the rest of such a password would be shown as the host
+        raise InputError(f"{name}: this is not a database URL. In a password, write @ as %40.")
+    path = url.database or ""
+    if url.get_backend_name() == "sqlite" and not path.startswith("file:") and not Path(path).is_file():
+        raise InputError(f"{name}: there is no such database file.")
+    return url.set(drivername=_DRIVERS.get(url.drivername, url.drivername))
+
+
+def _secrets(url: sqlalchemy.URL) -> list[str]:
+    given = [
+        url.password,
+        *(value for key, value in url.query.items() if re.search("pass|pwd|secret|token", key)),
+    ]
+    return [form for each in given if each for form in (str(each), quote(str(each)), quote_plus(str(each)))]

@@ -1,0 +1,218 @@
+"""Reads a data section's sources, keeps the rows that have a label, and gives each row its role."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpsearch.data import splitting
+from hpsearch.data.column import Column, column_hint
+from hpsearch.data.encoding import Label
+from hpsearch.data.kinds import infer_content
+from hpsearch.data.labels import infer_label, listed, read_labels, read_weights
+from hpsearch.data.readers.part import Part, Request, counted, quoted
+from hpsearch.data.readers.sources import find_files, read_source
+from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
+from hpsearch.errors import InputError, KeyPath, SettingError
+from hpsearch.metrics import Array
+from hpsearch.spec.data import DataSettings, Features, ReadOptions
+
+MIN_ROWS = 10
+ROLES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    """Training parts, then validation parts, then test parts. Each array has one entry per row."""
+
+    parts: list[Part]
+    parts_before_test: int
+    request: Request
+    label: Label
+    labels: Array
+    weights: Array | None
+    roles: Array
+    folds: Array
+    """For the rows that are not test rows only."""
+    label_column: Column
+    notes: list[str]
+
+
+def read_rows(settings: DataSettings) -> LabelledRows:
+    request = _request(settings)
+    _check_apart(settings)
+    parts: list[Part] = []
+    part_roles: list[int] = []
+    for key, role in ROLES.items():
+        if not isinstance(source := getattr(settings, key), float | None):
+            found = read_source(source, request, ("data", key))
+            if not any(map(len, found)):
+                raise InputError(f"{found[0].name}: has no rows.")
+            parts += [part for part in found if len(part)]
+            part_roles += [role for part in found if len(part)]
+    notes = [note for part in parts for note in part.notes]
+    before_test = len(parts) - part_roles.count(TEST)
+
+    column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label")
+    label = infer_label(column, settings.task, before_test)
+    labels, is_labelled = read_labels(column, label)
+    notes += column.notes
+    parts, labels = keep_rows(parts, labels, is_labelled, "no label", notes)
+
+    times = groups = None
+    if settings.split.time is not None:
+        times = _read_times(parts[: part_roles.count(TRAIN)], settings.split.time, request, notes)
+        has_time = np.r_[np.isfinite(times), np.ones(len(labels) - len(times), bool)]
+        parts, labels = keep_rows(parts, labels, has_time, "no time to split by", notes)
+        times = times[np.isfinite(times)]
+    if settings.split.group is not None:
+        groups = _read_groups(parts[:before_test], settings.split.group, request)
+
+    roles = np.repeat(np.array(part_roles, np.int8), [len(part) for part in parts])
+    strata = np.zeros(len(labels), np.int8) if label.task == "regression" else labels
+    _hold_out(roles, settings, strata, times, groups)
+    weights = None
+    if settings.weight is not None:
+        weight = named(parts[0], settings.weight, ("data", "weight"))
+        weights = read_weights(Column(weight, parts, request, "weight"))
+    notes += _check_roles(roles, label, labels, weights)
+
+    pool = roles != TEST
+    if settings.folds:
+        groups = None if groups is None else groups[pool[: len(groups)]]
+        folds = splitting.deal_folds(strata[pool], groups, settings.folds, settings.seed)
+    else:
+        folds = roles[pool] - np.int8(VALIDATION)
+    return LabelledRows(parts, before_test, request, label, labels, weights, roles, folds, column, notes)
+
+
+def named(part: Part, name: str, key: KeyPath) -> str:
+    """The part's spelling of a column that a setting names."""
+    if (own := part.find(name)) is None:
+        raise SettingError(key, f"{part.name} has no column {quoted(name)}. {column_hint(part, name)}")
+    if own in part.repeated and key[1] in ("label", "weight"):
+        raise SettingError(key, f"{part.name} has two columns named {quoted(own)}. Rename one of them.")
+    return own
+
+
+def keep_rows(
+    parts: list[Part], labels: Array, kept: Array, why: str, notes: list[str]
+) -> tuple[list[Part], Array]:
+    if kept.all():
+        return parts, labels
+    masks = np.split(kept, np.cumsum([len(part) for part in parts])[:-1])
+    first = next(
+        part.place(int(mask.argmin())) for part, mask in zip(parts, masks, strict=True) if not mask.all()
+    )
+    notes.append(f"Left out {counted(int((~kept).sum()), 'row')} with {why}, first at {first}.")
+    return [part.keeping(mask) for part, mask in zip(parts, masks, strict=True)], labels[kept]
+
+
+def _request(settings: DataSettings) -> Request:
+    declared = settings.features or Features()
+    texts = [*declared.ordinal, *declared.one_hot, *declared.embedding]
+    texts += [settings.label] if settings.task in ("binary", "multiclass") else []
+    texts += [settings.split.group] if settings.split.group else []
+    options = ReadOptions(**{key: getattr(settings, key) for key in ReadOptions.model_fields})
+    return Request(
+        options, names=[settings.label, *declared.numeric, *declared.datetime, *texts], texts=texts
+    )
+
+
+def _check_apart(settings: DataSettings) -> None:
+    """A glob for the training files easily takes in the others."""
+    used = {}
+    for key in ROLES:
+        if isinstance(source := getattr(settings, key), tuple):
+            for path in find_files(source, ("data", key)):
+                if (first := used.setdefault(path.resolve(), key)) != key:
+                    raise SettingError(
+                        ("data", key),
+                        f"{path.name} is also in data.{first}, so scores on it would mean nothing.",
+                    )
+
+
+def _read_times(parts: list[Part], name: str, request: Request, notes: list[str]) -> Array:
+    key = ("data", "split", "time")
+    column = Column(named(parts[0], name, key), parts, request, "time column")
+    content = "nothing" if column.is_nested else infer_content(column, len(parts))
+    if content == "nothing":
+        raise SettingError(key, f"{quoted(name)} holds no dates or numbers.")
+    times = column.numbers(np.float64) if content == "numbers" else column.seconds(np.float64)
+    notes += column.notes
+    return times
+
+
+def _read_groups(parts: list[Part], name: str, request: Request) -> Array:
+    """A row that names no group is a group of its own."""
+    coded = Column(named(parts[0], name, ("data", "split", "group")), parts, request, "group column").texts()
+    return np.where(coded.is_missing(), len(coded.texts) + np.arange(len(coded)), coded.codes)
+
+
+def _hold_out(
+    roles: Array, settings: DataSettings, strata: Array, times: Array | None, groups: Array | None
+) -> None:
+    count = int(np.count_nonzero(roles == TRAIN))
+    if count < MIN_ROWS:
+        raise SettingError(
+            ("data", "train"), f"too few rows: {count} with a label, and a search needs at least {MIN_ROWS}."
+        )
+    shares = {
+        role: share for key, role in ROLES.items() if isinstance(share := getattr(settings, key), float)
+    }
+    if not shares:
+        return
+    if times is not None:
+        roles[:count] = splitting.split_by_time(times, shares)
+    elif groups is not None:
+        roles[:count] = splitting.split_by_group(groups[:count], shares, settings.seed)
+    else:
+        roles[:count] = splitting.split_at_random(strata[:count], shares, settings.seed)
+        _check_rare_classes(settings, strata[:count], shares)
+
+
+def _check_rare_classes(settings: DataSettings, strata: Array, shares: splitting.Shares) -> None:
+    if VALIDATION in shares and strata.any() and np.count_nonzero(np.bincount(strata) > 1) == 0:
+        raise SettingError(
+            ("data", "label"),
+            f"every class of {quoted(settings.label)} has one row, too rare to split. Is it the label?",
+        )
+
+
+def _check_roles(roles: Array, label: Label, labels: Array, weights: Array | None) -> list[str]:
+    name = quoted(label.column)
+    for key, role in ROLES.items():
+        if role != TEST and not (roles == role).any():
+            raise SettingError(("data", key), "no row with a label is left for it.")
+        if weights is not None and (roles == role).any() and not weights[roles == role].any():
+            raise SettingError(("data", "weight"), f"every weight of the {key} rows is 0.")
+    trained = labels[roles == TRAIN]
+    if trained.min() == trained.max():
+        found = (
+            f"value only, {trained[0]:g}"
+            if not label.classes
+            else f"class only, {quoted(label.classes[trained[0]])}"
+        )
+        raise SettingError(
+            ("data", "label"), f"in the training rows {name} has one {found}. There is nothing to learn."
+        )
+    if not label.classes:
+        return []
+
+    classes = np.array(label.classes, object)
+    counts = [np.bincount(labels[roles == role] + 1, minlength=len(classes) + 1) for role in ROLES.values()]
+    train, validation = counts[TRAIN][1:], counts[VALIDATION][1:]
+    notes = []
+    if rare := list(classes[(train == 1) & (validation == 0)]):
+        problem = f"too rare to split, with one row each: {listed(rare)}."
+        if len(classes) - len(rare) < 2:
+            raise SettingError(("data", "label"), f"{name} has classes {problem} Add more rows of them.")
+        notes.append(f"Classes {problem} They are trained on, and never validated.")
+    if absent := list(classes[(train > 1) & (validation == 0)]):
+        notes.append(f"The validation rows lack these classes: {listed(absent)}.")
+    if absent := list(classes[train == 0]):
+        notes.append(f"The training rows lack these classes: {listed(absent)}.")
+    if unknown := int(counts[TEST][0]):
+        notes.append(
+            f"The test rows include {unknown:,} of a class that no other row has. They count as misses."
+        )
+    return notes

@@ -1,0 +1,100 @@
+"""Decides which columns become features, as `data.features` and `data.drop` direct."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import get_args
+
+import polars as pl
+
+from hpsearch.data.coded import Values
+from hpsearch.data.column import Column
+from hpsearch.data.encoding import Feature, Kind, Reading
+from hpsearch.data.features import Fitted, LeftOut, fit_feature
+from hpsearch.data.labels import listed
+from hpsearch.data.readers.part import Part, quoted
+from hpsearch.data.rows import LabelledRows, named
+from hpsearch.errors import SettingError
+from hpsearch.metrics import Array
+from hpsearch.spec.data import DataSettings, Features
+
+
+@dataclass(frozen=True)
+class Selection:
+    features: tuple[Feature, ...]
+    columns: dict[str, Values]
+    left_out: dict[str, str]
+    reading: Reading
+    notes: list[str]
+
+
+def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array) -> Selection:
+    first = rows.parts[0]
+    kinds, left_out = _plan(settings, first)
+
+    def fit(name: str) -> tuple[Column, Fitted | LeftOut]:
+        # A column that turns out to be useless need not be in the other files.
+        having = [part for part in rows.parts if part.find(name) is not None]
+        if len(having) < len(rows.parts) and kinds[name] is None:
+            column = Column(name, [first], rows.request)
+            if isinstance(alone := fit_feature(column, None, fit_rows[fit_rows < len(first)], 1), LeftOut):
+                return column, alone
+        column = Column(name, rows.parts, rows.request)
+        return column, fit_feature(column, kinds[name], fit_rows, rows.parts_before_test)
+
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        results = list(threads.map(fit, kinds))
+    fitted = [result for _, result in results if isinstance(result, Fitted)]
+    useless = {column.name: result.reason for column, result in results if isinstance(result, LeftOut)}
+    notes = [note for column, result in results if isinstance(result, Fitted) for note in column.notes]
+    reasons = "; ".join(
+        f"{listed([name for name in useless if useless[name] == reason], 20)} ({reason})"
+        for reason in dict.fromkeys(useless.values())
+    )
+    if not fitted:
+        why = f" Left out: {reasons}. To use one, give it a kind under data.features." if useless else ""
+        why = why or (" If the file has more columns, set data.separator." if len(first.columns) == 1 else "")
+        raise SettingError(("data", "features"), f"{first.name} has no column left to learn from.{why}")
+    if useless:
+        notes.append(f"Left out: {reasons}. To use one, give it a kind under data.features.")
+    if settings.features is None or settings.features.rest == "infer":
+        for part in rows.parts[1:]:
+            if extra := [name for name in part.columns if first.find(name) is None]:
+                notes.append(f"{part.name}: left out {listed(extra)}, which {first.name} does not have.")
+
+    marks = [column.decimal for column in (*(column for column, _ in results), rows.label_column)]
+    has_floats = first.separator and any(cells.dtype.is_float() for cells in first.columns.values())
+    found = {"decimal": settings.decimal or next(filter(None, marks), "." if has_floats else None)}
+    reading = Reading(
+        options=rows.request.options.model_copy(
+            update=found | ({} if first.has_header else {"header": False})
+        ),
+        columns=() if first.has_header else tuple(first.columns),
+        weight=None if settings.weight is None else first.find(settings.weight),
+    )
+    columns = {each.feature.column: each.values for each in fitted}
+    return Selection(tuple(each.feature for each in fitted), columns, left_out | useless, reading, notes)
+
+
+def _plan(settings: DataSettings, part: Part) -> tuple[dict[str, Kind | None], dict[str, str]]:
+    """The columns to read, with their declared kinds; and the others, with the reason."""
+    declared = settings.features or Features(rest="infer")
+    uses = {named(part, settings.label, ("data", "label")): "data.label"}
+
+    def claim(name: str, *key: str) -> str:
+        own, setting = named(part, name, ("data", *key)), ".".join(("data", *key))
+        if uses.setdefault(own, setting) != setting:
+            raise SettingError(("data", *key), f"{quoted(name)} is also in {uses[own]}. Keep one of the two.")
+        return own
+
+    left_out = {claim(name, "drop"): "in data.drop" for name in settings.drop}
+    if settings.weight is not None and part.find(settings.weight) not in left_out:
+        left_out[claim(settings.weight, "weight")] = "the weight"
+    kinds: dict[str, Kind] = {
+        claim(name, "features", kind): kind for kind in get_args(Kind) for name in getattr(declared, kind)
+    }
+    group = None if settings.split.group is None else part.find(settings.split.group)
+    for name in part.columns:
+        if name not in uses and (name == group or declared.rest == "drop"):
+            left_out[name] = "the group" if name == group else "not in data.features"
+    used = [name for name in part.columns if name in kinds or not (name in uses or name in left_out)]
+    return {name: kinds.get(name) for name in used}, left_out
