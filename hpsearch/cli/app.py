@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from hpsearch.cli import tables
 from hpsearch.errors import HpsearchError, InputError
 
 app = typer.Typer(
@@ -14,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in ():
+for command in (tables.init, tables.check):
     app.command()(command)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import BOOLEAN_ALIASES, BOOLEANS, TRUTH, is_boolean
+from hpsearch.data.cells.spellings import BOOLEAN_ALIASES, BOOLEANS, TRUTH, is_boolean, is_no_value
 from hpsearch.data.coded import Coded, Values
 from hpsearch.data.column import Column
 from hpsearch.data.encoding import TICK_SECONDS, Feature, Kind
@@ -124,7 +124,7 @@ def _fit_text(column: Column, kind: Kind | None, rows: Array) -> Fitted | LeftOu
     feature = Feature(
         column=column.name,
         kind=kind,
-        vocabulary=tuple(vocabulary),
+        vocabulary=tuple(vocabulary) or ("",),  # a lookup layer needs an entry
         aliases=_aliases(aliases, list(vocabulary), values),
         flags_missing=kind == "ordinal" and bool(counts[~is_known].any()),
     )
@@ -138,9 +138,10 @@ def _why_useless(texts: pl.Series, counts: Array, least: int, rows: int) -> str 
         return "empty"
     if len(texts) == 1 and known == rows:
         return "constant"
-    if len(texts) > max(known / 10, 5) and np.median(counts) < max(least, 2):
+    if len(texts) > 5 and np.median(counts) < max(least, 2):
+        is_written = ~is_no_value(texts, ()).to_numpy()
         words = texts.head(1000).str.count_matches(r"\p{L}{2,}").to_numpy()
-        if words.mean() >= 5:
+        if len(texts) > counts[is_written].sum() / 10 and words.mean() >= 5:
             return "free text"
     if counts[counts >= max(least, 2)].sum() < known / 10 and known >= 5:
         return "an identifier"

@@ -98,7 +98,7 @@ def class_weights(setting: ClassWeight, label: Label, labels: Array, weights: Ar
     if setting == "balanced":
         totals = np.bincount(labels, weights, len(label.classes))
         share = totals.sum() / np.count_nonzero(totals)
-        return np.divide(share, totals, out=np.ones(len(totals)), where=totals > 0).astype(np.float32)
+        return np.asarray(share / np.where(totals > 0, totals, share), np.float32)
     result = np.ones(len(label.classes), np.float32)
     keys = [_class_key(name) for name in label.classes]
     for name, weight in setting.items():

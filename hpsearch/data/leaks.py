@@ -9,23 +9,28 @@ from hpsearch.metrics import Array
 
 _ROWS = 4000
 _LEAST_ROWS = 50
-_UNEXPLAINED = 0.05
+_SUSPICIOUS = 0.9
 
 
-def find_leaks(columns: Mapping[str, Values], labels: Array, rows: Array) -> list[str]:
-    """The columns from which a lookup table alone predicts the label, on rows that it was not built from."""
+def find_leaks(columns: Mapping[str, Values], labels: Array, rows: Array) -> dict[str, float]:
+    """Those columns, each with the share of a constant's error that a lookup table on it removes.
+
+    A number is judged by its rank, so that an outlier can neither hide a leak nor feign one.
+    """
     if len(rows) < _LEAST_ROWS:
-        return []
+        return {}
     rows = np.random.default_rng(0).choice(rows, min(len(rows), _ROWS), replace=False)
     labels = labels[rows]
     is_number = labels.dtype.kind == "f"
     targets = _ranks(labels) if is_number else labels
     unexplained = _squared_error if is_number else _misses
     baseline = unexplained(np.zeros(len(rows), int), targets)
-    if not is_number and baseline < 10:
-        return []
-    errors = {name: unexplained(_bins(values[rows]), targets) for name, values in columns.items()}
-    return [name for name, error in errors.items() if error < _UNEXPLAINED * baseline]
+    if baseline < 10:
+        return {}
+    shares = {
+        name: 1 - unexplained(_bins(values[rows]), targets) / baseline for name, values in columns.items()
+    }
+    return {name: share for name, share in shares.items() if share >= _SUSPICIOUS}
 
 
 def _ranks(values: Array) -> Array:

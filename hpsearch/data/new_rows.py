@@ -42,9 +42,9 @@ def read_examples(
     )
     parts = [_named_by_position(part, encoding) for part in read_source(rows, request)]
     notes = [note for part in parts for note in part.notes]
-    if not any(map(len, parts)):
+    if labelled and not any(map(len, parts)):
         raise InputError(f"{parts[0].name}: has no rows.")
-    parts = [part for part in parts if len(part)]
+    parts = [part for part in parts if len(part)] or parts
 
     labels = weights = None
     if labelled:

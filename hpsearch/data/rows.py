@@ -1,6 +1,7 @@
 """Reads a data section's sources, keeps the rows that have a label, and gives each row its role."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -120,7 +121,7 @@ def _request(settings: DataSettings) -> Request:
 
 def _check_apart(settings: DataSettings) -> None:
     """A glob for the training files easily takes in the others."""
-    used = {}
+    used: dict[Path, str] = {}
     for key in ROLES:
         if isinstance(source := getattr(settings, key), tuple):
             for path in find_files(source, ("data", key)):

@@ -7,7 +7,7 @@ from typing import get_args
 import polars as pl
 
 from hpsearch.data.coded import Values
-from hpsearch.data.column import Column
+from hpsearch.data.column import Column, spread
 from hpsearch.data.encoding import Feature, Kind, Reading
 from hpsearch.data.features import Fitted, LeftOut, fit_feature
 from hpsearch.data.labels import listed
@@ -19,10 +19,17 @@ from hpsearch.spec.data import DataSettings, Features
 
 
 @dataclass(frozen=True)
+class Unused:
+    reason: str
+    sample: pl.Series
+    """Some of the column's cells, to show."""
+
+
+@dataclass(frozen=True)
 class Selection:
     features: tuple[Feature, ...]
     columns: dict[str, Values]
-    left_out: dict[str, str]
+    left_out: dict[str, Unused]
     reading: Reading
     notes: list[str]
 
@@ -72,7 +79,13 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         weight=None if settings.weight is None else first.find(settings.weight),
     )
     columns = {each.feature.column: each.values for each in fitted}
-    return Selection(tuple(each.feature for each in fitted), columns, left_out | useless, reading, notes)
+    unused = {}
+    for name, reason in (left_out | useless).items():
+        column = Column(name, [first], rows.request)
+        unused[name] = Unused(
+            reason, pl.Series(dtype=pl.String) if column.is_nested else spread(column.cells[0])
+        )
+    return Selection(tuple(each.feature for each in fitted), columns, unused, reading, notes)
 
 
 def _plan(settings: DataSettings, part: Part) -> tuple[dict[str, Kind | None], dict[str, str]]:

@@ -20,7 +20,7 @@ from hpsearch.data.leaks import find_leaks
 from hpsearch.data.readers.part import quoted
 from hpsearch.data.rows import ROLES, read_rows
 from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings
-from hpsearch.data.selection import select_features
+from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
 from hpsearch.data.transform import as_floats, category_blocks, measures, number_blocks
 from hpsearch.metrics import Array, Task
@@ -43,8 +43,7 @@ class Table:
     fit_rows: Array
     """The indices of the rows that statistics and vocabularies come from."""
     reading: Reading
-    left_out: dict[str, str]
-    """The reason, for each column that is not a feature."""
+    left_out: dict[str, Unused]
     notes: list[str]
 
     @property
@@ -142,8 +141,9 @@ def load_table(settings: DataSettings) -> Table:
         weights = None if rows.weights is None else rows.weights[fit_rows]
         balance = class_weights(settings.class_weight, label, labels, weights)
     leaks = [
-        f"{quoted(name)} all but gives the label away. If it is not known when you predict, list it under data.drop."
-        for name in find_leaks(selection.columns, rows.labels, fit_rows)
+        f"{quoted(name)} all but gives the label away: alone it explains {share:.0%}. "
+        "If it is not known when you predict, list it under data.drop."
+        for name, share in find_leaks(selection.columns, rows.labels, fit_rows).items()
     ]
     return Table(
         label=label,
@@ -166,7 +166,7 @@ def _write(path: Path, blocks: Iterable[Array], dtype: str, shape: tuple[int, in
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
         for block in blocks:
-            file.write(block)
+            file.write(block.ravel().data)
 
 
 def _unusual(values: Values) -> list[int]:

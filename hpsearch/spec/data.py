@@ -54,7 +54,7 @@ def _class_weight(given: Any) -> Literal["balanced"] | dict[str, float]:
 
 
 Name = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
-Names = Annotated[tuple[Name, ...], BeforeValidator(OneOrMany.func, json_schema_input_type=Name | list[Name])]
+Names = Annotated[tuple[Name, ...], OneOrMany]
 ClassWeight = Literal["balanced"] | dict[str, float]
 
 

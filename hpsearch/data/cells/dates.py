@@ -86,7 +86,7 @@ def seconds_from_numbers(numbers: pl.Series) -> pl.Series:
         .then((compact + "-01-01").str.to_date("%Y-%m-%d", strict=False).dt.epoch("s"))
     )
     for least, unit in ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3), (1e8, 1)):
-        seconds = seconds.when(number.abs().is_between(least, 1e20)).then(number / unit)  # type: ignore[assignment]
+        seconds = seconds.when(number.abs().is_between(least, 1e20)).then(number / unit)
     return numbers.to_frame().select(seconds.cast(pl.Float64).floor()).to_series().alias("")
 
 

@@ -30,7 +30,8 @@ def split_rows(text: str, separator: str, *, strict: bool = False) -> Any:
 def first_rows(text: str, separator: str, count: int = HEAD_ROWS) -> tuple[list[list[str]], list[int]]:
     """Rows, and the number of lines before each of them and after the last."""
     reader = split_rows(text, separator)
-    rows, lines = [], [0]
+    rows: list[list[str]] = []
+    lines = [0]
     with suppress(csv.Error):
         for row in islice(reader, count):
             rows.append([] if not rows and _DECLARED.match(text) else row)

@@ -1,0 +1,136 @@
+"""`init` and `check`: the commands that read a table and train nothing."""
+
+import json
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hpsearch.cli import options
+from hpsearch.errors import InputError
+
+if TYPE_CHECKING:
+    from hpsearch.data.summary import ColumnSummary
+    from hpsearch.data.table import Table
+    from hpsearch.spec.origins import Origins
+    from hpsearch.spec.settings import Settings
+
+
+def init(
+    data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Files or globs, or a database URL.")],
+    label: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    query: Annotated[
+        str | None, typer.Option(metavar="SQL", help="The SELECT to run on the database.")
+    ] = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="data.KEY=VALUE", help="Set a key under data. Repeatable."),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write, or - for stdout.")
+    ] = Path("space.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a commented space file for a table."""
+    from hpsearch.cli.starter import PASSWORD_VARIABLE, starter_text
+    from hpsearch.spec.loading import load_settings, override
+
+    to_stdout = str(output) == "-"
+    if not to_stdout and output.exists() and not force:
+        raise InputError(
+            f"{output}: already exists. Choose another name with -o, or replace it with --force."
+        )
+    if query is None and "://" in data[0]:
+        raise InputError('To read a database, add --query "SELECT ...". Files must be on this machine.')
+    if query is not None and len(data) > 1:
+        raise InputError("--query takes one database URL as DATA.")
+    for given in sets or ():
+        if not given.startswith("data."):
+            raise InputError(f"--set {given.partition('=')[0]}: init sets only the keys under data.")
+    train = data if query is None else {"url": data[0], "query": query}
+    arguments = [override("data.train", train, "DATA"), override("data.label", label, "--label")]
+    settings, table = _load(*load_settings([], [*arguments, *(sets or ())]))
+
+    text = starter_text(settings, table, Path.cwd() if to_stdout else output.absolute().parent)
+    for note in table.notes:
+        print(note, file=sys.stderr)
+    if PASSWORD_VARIABLE in text:
+        print(f"The password is not in the file. Put it in {PASSWORD_VARIABLE}.", file=sys.stderr)
+    if to_stdout:
+        print(text, end="")
+        return
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{output}: cannot be written: {error.strerror}.") from None
+    print(f"Wrote {output}. Next: hpsearch run {shlex.quote(str(output))}")
+
+
+def check(
+    spaces: options.SpaceFiles,
+    sets: options.Set = None,
+    trials: options.Trials = None,
+    timeout: options.Timeout = None,
+    workers: options.Workers = None,
+    storage: options.Storage = None,
+    output: options.Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Validate space files against their data, and show how each column is read."""
+    from hpsearch.data.summary import summarize
+
+    flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
+    settings, table = _load(*options.settings_from(spaces, sets, trials=trials, **flags))
+    columns = summarize(table)
+    if as_json:
+        report = {
+            "task": table.task,
+            "label": table.label.column,
+            "classes": table.label.classes,
+            "objective": settings.objective,
+            "rows": table.row_counts,
+            "columns": [asdict(column) for column in columns],
+            "notes": table.notes,
+            "fingerprint": table.fingerprint,
+        }
+        print(json.dumps(report, indent=2))
+        return
+    rows = ", ".join(f"{count:,} {role}" for role, count in table.row_counts.items() if count)
+    if folds := settings.data.folds:
+        rows = f"{len(table.folds):,} in {folds} folds, {table.row_counts['test']:,} test"
+    print(f"Task: {table.task}, ranked by {settings.objective}\nRows: {rows}\n")
+    _print_columns(columns)
+    if table.notes:
+        print("", *table.notes, sep="\n")
+
+
+def _load(settings: "Settings", origins: "Origins") -> "tuple[Settings, Table]":
+    from hpsearch.data.table import load_table
+    from hpsearch.spec.complete import complete
+
+    with origins.locating():
+        table = load_table(settings.data)
+        return complete(settings, table.task, table.row_counts["train"]), table
+
+
+def _print_columns(columns: "list[ColumnSummary]") -> None:
+    """With `print`, to which no text from the data is markup."""
+    from rich.cells import cell_len
+
+    from hpsearch.data.readers.part import printable
+
+    lines = [("column", "kind", "missing", "examples")]
+    for column in columns:
+        detail = column.reason or column.categories
+        missing = "<1%" if 0 < column.missing < 0.01 else f"{column.missing:.0%}"
+        examples = " | ".join(printable(example, 24) for example in column.examples)
+        kind = f"{column.kind} ({detail})" if detail else column.kind
+        lines.append((printable(column.name), kind, missing.rjust(len("missing")), examples))
+    widths = [max(cell_len(line[at]) for line in lines) for at in range(4)]
+    for line in lines:
+        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        print("  ".join(cells).rstrip())

@@ -1,0 +1,52 @@
+"""The JSON Schema of space files. To write it again after a change: `python -m hpsearch.spec.schema`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from hpsearch.spec.section import OneOrMany
+from hpsearch.spec.settings import Settings
+
+SCHEMA_PATH = Path(__file__).parent.parent / "space.schema.json"
+
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+
+
+class _AsWritten(GenerateJsonSchema):
+    """Describes what a file may hold, which is more than the validated settings show."""
+
+    def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
+        inner = super().function_before_schema(schema)
+        is_list_of_one = schema["function"]["function"] is OneOrMany.func and "items" in inner
+        return {"anyOf": [inner["items"], inner]} if is_list_of_one else inner
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def build_schema() -> dict[str, Any]:
+    schema = _with_standard_bounds(Settings.model_json_schema(schema_generator=_AsWritten))
+    # A file that is layered over another may leave out anything, and a section may be empty.
+    for section in (schema, schema["$defs"]["DataSettings"]):
+        del section["required"]
+    for key in schema["properties"].values():
+        if "$ref" in key:
+            key["anyOf"] = [{"$ref": key.pop("$ref")}, {"type": "null"}]
+    about = {"title": "hpsearch space file", "description": "A table, a search space, and how to search it."}
+    return {"$schema": _AsWritten.schema_dialect, **schema, **about}
+
+
+def _with_standard_bounds(schema: Any) -> Any:
+    """Pydantic keeps its own names for bounds that follow a validator."""
+    if isinstance(schema, list):
+        return [_with_standard_bounds(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {_BOUNDS.get(key, key): _with_standard_bounds(value) for key, value in schema.items()}
+
+
+if __name__ == "__main__":
+    SCHEMA_PATH.write_text(json.dumps(build_schema(), indent=1) + "\n", encoding="utf-8")
