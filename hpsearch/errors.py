@@ -18,6 +18,10 @@ class RunError(HpsearchError):
     """The input was right, but the run failed. Exit status 1."""
 
 
+class DataWarning(UserWarning):
+    """Something about the data that its owner should know, such as rows that were left out."""
+
+
 class SettingError(InputError, ValueError):
     """One setting is wrong. `spec.origins` adds the file and line that set it.
 

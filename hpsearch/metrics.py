@@ -144,6 +144,10 @@ def as_cost(name: str, value: float) -> float:
     return value if direction_of(name) == "minimize" else -value
 
 
+def default_objective(task: Task) -> str:
+    return "rmse" if task == "regression" else "log_loss"
+
+
 def metrics_for(task: Task) -> list[str]:
     return [name for name, metric in METRICS.items() if metric.for_classes == (task != "regression")]
 

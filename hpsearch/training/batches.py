@@ -1,0 +1,59 @@
+"""Rows as resident tensors, and the plan of which rows each step of an epoch takes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.metrics import Array
+
+Tensor = Any
+
+
+class Batches(NamedTuple):
+    """Both are [steps, batch size]."""
+
+    rows: Array
+    shares: Array
+    """Each row's share of its step's loss."""
+
+
+def plan_batches(rows: Array, batch_size: int, weights: Array | None = None) -> Batches:
+    """Deal the rows, in order, into batches of one shape. `weights` covers the whole data set.
+
+    The last batch is filled up with rows whose share is 0. So every row counts exactly once, the compiled
+    step has one shape, and no replica or batch normalization ever sees an empty batch.
+    """
+    size = min(batch_size, len(rows))
+    steps = math.ceil(len(rows) / size)
+    last = len(rows) - (steps - 1) * size
+    padded = np.resize(rows, (steps, size)).astype(np.int32, copy=False)
+    shares = np.full((steps, size), 1 / size, np.float32)
+    shares[-1, :last], shares[-1, last:] = 1 / last, 0
+    return Batches(padded, shares if weights is None else shares * weights[padded])
+
+
+@dataclass(frozen=True)
+class Resident:
+    """The rows of a data set, on the device that trains on them."""
+
+    inputs: dict[str, Tensor]
+    labels: Tensor
+
+    @classmethod
+    def of(cls, dataset: Dataset, scaling: str) -> "Resident":
+        arrays = {"numbers": dataset.numbers(scaling), "categories": dataset.categories()}
+        inputs = {name: _borrow(array) for name, array in arrays.items() if array.shape[1]}
+        return cls(inputs, _borrow(dataset.labels()))
+
+    def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), self.inputs)
+        return inputs, tf.gather(self.labels, rows)
+
+
+def _borrow(array: Array) -> Tensor:
+    """On a CPU the tensor uses the mapped file's own pages, which all workers share. A GPU gets a copy."""
+    return tf.identity(tf.experimental.dlpack.from_dlpack(np.ascontiguousarray(array).__dlpack__()))

@@ -1,0 +1,126 @@
+"""The epoch loop: every training step of an epoch, and the validation after it, as one compiled call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from hpsearch.metrics import Array
+from hpsearch.training.batches import Batches, Resident
+from hpsearch.training.losses import RowLoss
+
+Tensor = Any
+
+
+class EpochLoop:
+    """Trains a Keras model with a Keras optimizer, to the same weights as `model.fit`.
+
+    The trainable weights live in one flat variable, and the model is called statelessly on slices of it.
+    The optimizer then makes one update a step instead of one per variable, which on small networks is most
+    of both the tracing and the running time. The model's own trainable variables are left as they were.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        optimizer: keras.Optimizer,
+        loss: RowLoss,
+        to_predictions: Callable[[Tensor], Tensor],
+        data: Resident,
+    ) -> None:
+        self._model, self._optimizer, self._loss = model, optimizer, loss
+        self._to_predictions, self._data = to_predictions, data
+        self._shapes = [tuple(variable.shape) for variable in model.trainable_variables]
+        self._sizes = [int(np.prod(shape)) for shape in self._shapes]
+        start = np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables])
+        self._flat = keras.Variable(start, name="weights")
+        optimizer.build([self._flat])
+        # A step is a chain of small operations, which this executor runs with half the overhead. Each one
+        # still uses every thread. It cannot span devices.
+        self._executor = None if tf.config.list_logical_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
+        self._programs: dict[bool, Callable[..., Any]] = {}
+
+    def run(
+        self, training: Batches, rates: Array, validation: Batches, *, xla: bool = False
+    ) -> tuple[float, Array, Array]:
+        """Train one epoch. Gives its mean loss, and the loss and prediction of each validation row."""
+        arguments = (training.rows, training.shares, rates, validation.rows)
+        with tf.experimental.function_executor_type(self._executor):
+            if xla not in self._programs:
+                self._programs[xla] = self._compile(training, validation, xla)
+            loss, losses, predictions = self._programs[xla](*map(tf.convert_to_tensor, arguments))
+        return float(loss) / len(rates), losses.numpy(), predictions.numpy()
+
+    def weights(self) -> list[Array]:
+        """The model's current weights, as `model.set_weights` takes them."""
+        pieces = np.split(self._flat.numpy(), np.cumsum(self._sizes)[:-1])
+        trained = dict(zip(map(id, self._model.trainable_variables), pieces, strict=True))
+        return [
+            trained[id(weight)].reshape(weight.shape) if id(weight) in trained else weight.numpy()
+            for weight in self._model.weights
+        ]
+
+    def state(self) -> list[Array]:
+        """All that training changes, the optimizer's moments and the dropout seeds included."""
+        return [variable.numpy() for variable in self._variables()]
+
+    def restore(self, state: list[Array]) -> None:
+        for variable, value in zip(self._variables(), state, strict=True):
+            variable.assign(value)
+
+    def _variables(self) -> list[keras.Variable]:
+        return [self._flat, *self._model.non_trainable_variables, *self._optimizer.variables]
+
+    def _compile(self, training: Batches, validation: Batches, xla: bool) -> Any:
+        batches = (None, training.rows.shape[1])
+        return tf.function(self._epoch, autograph=False, jit_compile=xla).get_concrete_function(
+            tf.TensorSpec(batches, tf.int32),
+            tf.TensorSpec(batches, tf.float32),
+            tf.TensorSpec((None,), tf.float32),
+            tf.TensorSpec((None, validation.rows.shape[1]), tf.int32),
+        )
+
+    def _epoch(self, rows: Tensor, shares: Tensor, rates: Tensor, validation_rows: Tensor) -> Tensor:
+        def step(index: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+            self._optimizer.learning_rate.assign(tf.gather(rates, index))
+            return index + 1, total + self._step(tf.gather(rows, index), tf.gather(shares, index))
+
+        steps = tf.shape(rows)[0]
+        _, total = tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)
+        losses, predictions = tf.map_fn(
+            self._validate,
+            validation_rows,
+            fn_output_signature=(tf.float32, tf.float32),
+            parallel_iterations=1,
+        )
+        return total, losses, predictions
+
+    def _step(self, rows: Tensor, shares: Tensor) -> Tensor:
+        inputs, labels = self._data.take(rows)
+        weights = self._split()
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            outputs, updates, penalties = self._call(weights, inputs, training=True)
+            loss = tf.reduce_sum(self._loss.compute(labels, outputs) * shares)
+            minimised = tf.add_n([loss / self._loss.unit, *penalties])
+        gradients = tape.gradient(minimised, weights, unconnected_gradients="zero")
+        flat = tf.concat([tf.reshape(gradient, (-1,)) for gradient in gradients], axis=0)
+        self._optimizer.apply([flat], [self._flat])
+        for variable, value in zip(self._model.non_trainable_variables, updates, strict=True):
+            variable.assign(value)
+        return loss
+
+    def _validate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, labels = self._data.take(rows)
+        outputs, _, _ = self._call(self._split(), inputs, training=False)
+        return self._loss.compute(labels, outputs), self._to_predictions(outputs)
+
+    def _split(self) -> list[Tensor]:
+        pieces = tf.split(self._flat.value, self._sizes)
+        return [tf.reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+
+    def _call(self, weights: list[Tensor], inputs: Tensor, *, training: bool) -> Any:
+        fixed = [variable.value for variable in self._model.non_trainable_variables]
+        return self._model.stateless_call(weights, fixed, inputs, training=training, return_losses=True)

@@ -1,0 +1,146 @@
+"""One configuration being trained, epoch by epoch. The search and the retraining both drive this."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.metrics import LOSS, Array, score
+from hpsearch.spec.config import Config
+from hpsearch.training.batches import Batches, Resident, plan_batches
+from hpsearch.training.epoch import EpochLoop
+from hpsearch.training.losses import build_loss
+from hpsearch.training.network import build_network, to_predictions
+from hpsearch.training.optimizers import build_optimizer
+from hpsearch.training.schedules import first_settled_epoch, learning_rates
+
+_VALIDATION_BATCH = 4096
+_STEPS_THAT_REPAY_XLA = 30_000
+"""XLA takes a second or two to compile, and saves about 50 microseconds a step."""
+
+
+@dataclass(frozen=True)
+class Epoch:
+    training_loss: float
+    metrics: dict[str, float]
+    """On the validation rows of all folds together."""
+    predictions: Array
+    """For `dataset.validation_rows()`, in their order."""
+    is_finite: bool
+
+
+@dataclass
+class _Fold:
+    training: Array
+    validation: Array
+    validation_batches: Batches
+    state: list[Array] | None = None
+    weights: list[Array] | None = None
+
+
+class Fitting:
+    """With several folds, one network for each advances in step, so that every epoch has a pooled score.
+
+    `on_all_rows` trains one network on every row, and still scores the first fold's, to watch it by.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        dataset: Dataset,
+        seed: int,
+        metrics: Sequence[str],
+        *,
+        on_all_rows: bool = False,
+    ) -> None:
+        self._config, self._seed, self._metrics = config, seed, metrics
+        label = dataset.encoding.label
+        self.network = build_network(config, dataset, seed)
+        self._loop = EpochLoop(
+            self.network,
+            build_optimizer(config),
+            build_loss(config, label),
+            partial(to_predictions, label=label),
+            Resident.of(dataset, config.scaling),
+        )
+        self._labels, self._weights = dataset.labels(), dataset.weights()
+        self._training_weights = _training_weights(dataset)
+        self._folds = _folds(dataset, max(256, _VALIDATION_BATCH // config.heads), on_all_rows)
+        self._validation_rows = np.concatenate([fold.validation for fold in self._folds])
+        self._settled = first_settled_epoch(config)
+        if len(self._folds) > 1:
+            self.restore([self._loop.state()] * len(self._folds))
+
+    def run_epoch(self, epoch: int) -> Epoch:
+        """Epochs count from 1. The order of the rows depends only on the seed and the epoch."""
+        results = [self._run_fold(fold, epoch) for fold in self._folds]
+        training_loss = float(np.mean([loss for loss, _, _ in results]))
+        losses = np.concatenate([losses for _, losses, _ in results])
+        predictions = np.concatenate([predictions for _, _, predictions in results])
+        is_finite = math.isfinite(training_loss) and bool(np.isfinite(predictions).all())
+        if not is_finite:
+            return Epoch(training_loss, {}, predictions, is_finite)
+        weights = None if self._weights is None else self._weights[self._validation_rows]
+        names = [name for name in self._metrics if name != LOSS]
+        metrics = score(names, self._labels[self._validation_rows], predictions, weights)
+        if LOSS in self._metrics:
+            metrics[LOSS] = float(np.average(losses, weights=weights))
+        return Epoch(training_loss, metrics, predictions, all(map(math.isfinite, metrics.values())))
+
+    def weights(self) -> list[list[Array]]:
+        """Each fold's network weights, as of the last epoch."""
+        return [fold.weights or self._loop.weights() for fold in self._folds]
+
+    def state(self) -> list[list[Array]]:
+        return [fold.state or self._loop.state() for fold in self._folds]
+
+    def restore(self, states: list[list[Array]]) -> None:
+        if len(self._folds) == 1:
+            self._loop.restore(states[0])
+            return
+        for fold, state in zip(self._folds, states, strict=True):
+            fold.state = state
+
+    def _run_fold(self, fold: _Fold, epoch: int) -> tuple[float, Array, Array]:
+        order = np.random.default_rng([self._seed, epoch]).permutation(fold.training)
+        batches = plan_batches(order, self._batch_size(), self._training_weights)
+        rates = learning_rates(self._config, epoch, len(batches.rows))
+        # Counted in steps, not timed, so that the same trial always takes the same path.
+        certain_steps = len(rates) * len(self._folds) * max(epoch, self._settled)
+        if fold.state:
+            self._loop.restore(fold.state)
+        loss, losses, predictions = self._loop.run(
+            batches, rates, fold.validation_batches, xla=certain_steps >= _STEPS_THAT_REPAY_XLA
+        )
+        if fold.state:
+            fold.state, fold.weights = self._loop.state(), self._loop.weights()
+        count = len(fold.validation)
+        return loss, losses.ravel()[:count], predictions.reshape(-1, *predictions.shape[2:])[:count]
+
+    def _batch_size(self) -> int:
+        return min(self._config.batch_size, *(len(fold.training) for fold in self._folds))
+
+
+def _folds(dataset: Dataset, batch_size: int, on_all_rows: bool) -> list[_Fold]:
+    fold_of_row = dataset.folds()
+    everything = np.arange(len(fold_of_row), dtype=np.int32)
+    splits = [(everything[fold_of_row != k], everything[fold_of_row == k]) for k in range(dataset.fold_count)]
+    if on_all_rows:
+        splits = [(everything, splits[0][1])]
+    longest = max(len(validation) for _, validation in splits)
+    size = math.ceil(longest / math.ceil(longest / batch_size))
+    return [
+        _Fold(training, validation, plan_batches(np.resize(validation, longest), size))
+        for training, validation in splits
+    ]
+
+
+def _training_weights(dataset: Dataset) -> Array | None:
+    """Sample and class weights together, with a mean of 1 so that they do not change the learning rate."""
+    weights, of_class = dataset.weights(), dataset.class_weights()
+    if of_class is not None:
+        weights = of_class[dataset.labels()] * (1 if weights is None else weights)
+    return None if weights is None else (weights / weights.mean()).astype(np.float32)

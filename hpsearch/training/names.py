@@ -1,0 +1,32 @@
+"""Names for columns that Keras, SavedModel, LiteRT and ONNX all keep as they are."""
+
+import keyword
+import re
+import unicodedata
+
+from hpsearch.data.encoding import Encoding
+
+_RESERVED = {"prediction", "probabilities", "self", "network", *(word.lower() for word in keyword.kwlist)}
+_SAFE = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
+
+
+def input_names(encoding: Encoding) -> dict[str, str]:
+    """Column -> input name. A column keeps its own name where that is safe and unique in any letter case."""
+    columns = [feature.column for feature in encoding.features]
+    taken = set(_RESERVED)
+    names = {}
+    for column in sorted(columns, key=lambda column: not _SAFE.fullmatch(column)):
+        name = stem = column if _SAFE.fullmatch(column) else _simplified(column)
+        suffix = 1
+        while name.lower() in taken:
+            suffix += 1
+            name = f"{stem}_{suffix}"
+        taken.add(name.lower())
+        names[column] = name
+    return {column: names[column] for column in columns}
+
+
+def _simplified(column: str) -> str:
+    unaccented = unicodedata.normalize("NFKD", column).encode("ascii", "ignore").decode()
+    words = "_".join(re.findall(r"[A-Za-z0-9]+", unaccented))[:90]
+    return words if words[:1].isalpha() else f"column_{words}".rstrip("_")

@@ -1,0 +1,60 @@
+"""A network's size, known before it is built. No TensorFlow."""
+
+from dataclasses import replace
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.data.encoding import Encoding, Label
+from hpsearch.spec.config import Config
+
+MAX_PARAMETERS = 500_000_000
+
+EMBEDDING_DEFAULTS: dict[str, dict[str, float]] = {
+    "none": {},
+    "piecewise_linear": {"bins": 32, "size": 12},
+    "periodic": {"frequencies": 16, "sigma": 0.3, "size": 12},
+}
+
+
+def numeric_embedding_settings(config: Config) -> dict[str, float]:
+    return {**EMBEDDING_DEFAULTS[config.numeric_embedding.name], **config.numeric_embedding.settings}
+
+
+def output_count(label: Label) -> int:
+    return len(label.classes) if label.task == "multiclass" else 1
+
+
+def count_parameters(config: Config, encoding: Encoding) -> int:
+    """What `model.count_params()` will give."""
+    total, width = 0, encoding.number_count
+    if embedding := numeric_embedding_settings(config):
+        size, frequencies = int(embedding["size"]), int(embedding.get("frequencies", 0))
+        basis = int(embedding.get("bins", 2 * frequencies))
+        total += encoding.measure_count * (frequencies + (basis + 1) * size)
+        width += encoding.measure_count * (size - 1)
+    for feature in encoding.categorical:
+        if feature.kind == "embedding":
+            total += (len(feature.vocabulary) + 1) * config.category_embedding
+        width += config.category_embedding if feature.kind == "embedding" else len(feature.vocabulary)
+    if config.heads > 1:
+        total += config.heads * width
+    for index, (units, _) in enumerate(config.hidden_units):
+        total += (width + 1 + {"none": 0, "layer": 2, "batch": 4}[config.normalization]) * units
+        if config.residual and index and units != width:
+            total += width * units
+        width = units
+    return total + config.heads * (width + 1) * output_count(encoding.label)
+
+
+def within_work_limit(config: Config, dataset: Dataset) -> Config:
+    """The configuration with the epochs that `max_teraflops` pays for, and at least one.
+
+    Counted, not timed, so that a trial means the same on every machine.
+    """
+    if not config.max_teraflops:
+        return config
+    rows = len(dataset.fitted_rows()) * max(1, dataset.fold_count - 1)
+    looked_up = sum(len(f.vocabulary) for f in dataset.encoding.features if f.kind == "embedding")
+    multiplied = count_parameters(config, dataset.encoding) - looked_up * config.category_embedding
+    # A multiply and an add for each weight, once forwards and twice backwards.
+    affordable = int(config.max_teraflops * 1e12 / (6 * multiplied * config.heads * rows))
+    return replace(config, epochs=max(1, min(config.epochs, affordable)))

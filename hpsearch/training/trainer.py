@@ -1,0 +1,93 @@
+"""One trial: train, report every epoch, and stop when it diverges, stalls or is told to."""
+
+import math
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.errors import RunError
+from hpsearch.metrics import as_cost
+from hpsearch.spec.config import Config
+from hpsearch.spec.settings import Settings
+from hpsearch.training.fitting import Fitting
+from hpsearch.training.schedules import first_settled_epoch
+from hpsearch.training.size import MAX_PARAMETERS, count_parameters, within_work_limit
+from hpsearch.training.snapshot import Snapshot, pack, unpack
+from hpsearch.trial import EpochReport, Outcome, Report, Trial, TrialResult
+
+CHECKPOINT_SECONDS = 30.0
+
+
+class KerasTrainer:
+    def __init__(self, settings: Settings, dataset: Dataset) -> None:
+        self._settings, self._dataset = settings, dataset
+
+    def __call__(self, trial: Trial, report: Report) -> TrialResult:
+        return self.train(self._settings.space.configure(trial.params), trial.seed, report, trial.checkpoint)
+
+    def train(self, config: Config, seed: int, report: Report, checkpoint: Path | None = None) -> TrialResult:
+        objective, patience = self._settings.objective, self._settings.training.early_stopping_epochs
+        config = within_work_limit(config, self._dataset)
+        if (size := count_parameters(config, self._dataset.encoding)) > MAX_PARAMETERS:
+            raise RunError(f"The network would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}.")
+        fitting = Fitting(config, self._dataset, seed, self._settings.recorded_metrics)
+        settled = first_settled_epoch(config)
+        done, best = _resume(checkpoint, fitting)
+        saved_at = time.monotonic()
+
+        for epoch in range(done + 1, config.epochs + 1):
+            result = fitting.run_epoch(epoch)
+            if not result.is_finite:
+                report(EpochReport(epoch, math.nan))
+                return TrialResult(Outcome.DIVERGED, reason=f"the loss was not finite in epoch {epoch}")
+            value = result.metrics[objective]
+            if best is None or as_cost(objective, value) < as_cost(objective, best.metrics[objective]):
+                best = Snapshot(epoch, result.metrics, fitting.weights(), result.predictions)
+            metrics = result.metrics | {"training_loss": result.training_loss}
+            is_last = epoch == config.epochs
+            go_on = report(EpochReport(epoch, value, metrics, prunable=epoch >= settled and not is_last))
+            if is_last:
+                break
+            if not go_on:
+                return self._result(Outcome.PRUNED, best)
+            if patience and epoch >= settled and epoch - best.epoch >= patience:
+                return self._result(Outcome.EARLY_STOPPED, best)
+            if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+                _save(checkpoint, epoch, fitting, best)
+                saved_at = time.monotonic()
+        assert best is not None
+        return self._result(Outcome.COMPLETED, best)
+
+    def _result(self, outcome: Outcome, best: Snapshot) -> TrialResult:
+        value = best.metrics[self._settings.objective]
+        return TrialResult(outcome, value, best.epoch, best.metrics, snapshot=best.to_bytes())
+
+
+def _save(path: Path, epoch: int, fitting: Fitting, best: Snapshot) -> None:
+    content = pack({"epoch": epoch}, [[np.frombuffer(best.to_bytes(), np.uint8)], *fitting.state()])
+    partial = path.with_name(f"{path.name}.partial")
+    # A checkpoint only saves time, so a full disk must not fail the trial.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _resume(path: Path | None, fitting: Fitting) -> tuple[int, Snapshot | None]:
+    """The epochs already done and the best of them; or none, where there is no checkpoint that fits."""
+    if path is None:
+        return 0, None
+    try:
+        facts, (best, *states) = unpack(path.read_bytes())
+    except (OSError, ValueError):
+        return 0, None
+    if [[a.shape for a in state] for state in states] != [[a.shape for a in s] for s in fitting.state()]:
+        return 0, None
+    fitting.restore(states)
+    return facts["epoch"], Snapshot.from_bytes(best[0].tobytes())
