@@ -1,0 +1,90 @@
+"""A model folder on disk: replaced whole or not at all, and read with its format version checked."""
+
+import ctypes
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from hpsearch.data.encoding import Encoding
+from hpsearch.errors import InputError, RunError
+
+FORMAT_VERSION = 1
+INFO_FILE = "info.json"
+ENCODING_FILE = "assets/encoding.json"
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Gives an empty draft folder, which takes the place of `folder` if the block ends without an error."""
+    draft, previous = _beside(folder, "draft"), _beside(folder, "previous")
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(_beside(folder, "lock")):
+            if previous.exists() and not folder.exists():
+                previous.rename(folder)
+            try:
+                shutil.rmtree(draft, ignore_errors=True)
+                draft.mkdir()
+                yield draft
+                _flush(draft)
+                _swap_in(draft, folder, previous)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise RunError(f"{folder}: cannot be written: {error.strerror or error}.") from error
+
+
+def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
+    """The model's folder, info and encoding. A run's output folder stands for its `best/`."""
+    places = (folder, folder / "best", _beside(folder, "previous"), _beside(folder / "best", "previous"))
+    found = next((place for place in places if (place / INFO_FILE).is_file()), None)
+    if found is None:
+        raise InputError(f"{folder}: not a model folder, since it has no {INFO_FILE}. Try <output>/best.")
+    try:
+        info = json.loads((found / INFO_FILE).read_text("utf-8"))
+        if info["format_version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{found}: written in format {info['format_version']} by a newer hpsearch; "
+                f"this one reads up to format {FORMAT_VERSION}. Upgrade hpsearch."
+            )
+        return found, info, Encoding.model_validate_json((found / ENCODING_FILE).read_bytes())
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{found}: the model folder is damaged: {error}. Export it again.") from None
+
+
+def _beside(folder: Path, role: str) -> Path:
+    return folder.absolute().parent / f".{folder.name}.{role}"
+
+
+def _flush(folder: Path) -> None:
+    """Without this, a power cut could leave the new name on empty files."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+
+
+def _swap_in(draft: Path, folder: Path, previous: Path) -> None:
+    if not folder.exists():
+        draft.rename(folder)
+    elif not _exchange(draft, folder):
+        # Two steps. If we die between them, `previous` is found by readers and put back by the next export.
+        shutil.rmtree(previous, ignore_errors=True)
+        folder.rename(previous)
+        draft.rename(folder)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, where the system can. Python has no call for it."""
+    at_working_directory, exchange = -100, 2
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    arguments = (at_working_directory, bytes(first), at_working_directory, bytes(second), exchange)
+    return rename is not None and rename(*arguments) == 0

@@ -1,0 +1,75 @@
+"""An exported model, loaded to predict and evaluate."""
+
+import os
+import warnings
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hpsearch.data.examples import Examples
+from hpsearch.data.new_rows import read_examples
+from hpsearch.errors import DataWarning, InputError
+from hpsearch.export.folder import read_folder
+from hpsearch.metrics import Array, metrics_for, score
+
+
+class Model:
+    """`data` is paths or globs, or a pandas or Polars frame. It is read as the training rows were."""
+
+    path: Path
+    info: dict[str, Any]
+    """The folder's info.json."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self.info, self._encoding = read_folder(Path(path))
+
+    @cached_property
+    def keras(self) -> Any:
+        """The `keras.Model`. TensorFlow is imported on first use."""
+        import keras
+
+        try:
+            return keras.saving.load_model(self.path / "model.keras", safe_mode=True)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path / 'model.keras'}: cannot be loaded: {error}") from error
+
+    def predict(self, data: Any) -> pl.DataFrame:
+        """One row per input row, in order: `prediction`, and for classes `probability_<class>`."""
+        outputs = self._run(self._read(data, labelled=False))
+        classes = self._encoding.label.classes
+        if not classes:
+            return pl.DataFrame({"prediction": outputs["prediction"]})
+        columns = {f"probability_{name}": outputs["probabilities"][:, i] for i, name in enumerate(classes)}
+        return pl.DataFrame(
+            {"prediction": pl.Series(list(outputs["prediction"]), dtype=pl.String), **columns}
+        )
+
+    def evaluate(self, data: Any) -> dict[str, float]:
+        """Every metric that fits the task, on the rows that have a label."""
+        examples = self._read(data, labelled=True)
+        if examples.labels is None or not len(examples):
+            raise InputError(f'No row has a value for the label "{self._encoding.label.column}".')
+        outputs = self._run(examples)
+        predictions = outputs.get("probabilities", outputs["prediction"])
+        return score(metrics_for(self._encoding.label.task), examples.labels, predictions, examples.weights)
+
+    def _read(self, data: Any, *, labelled: bool) -> Examples:
+        examples = read_examples(data, self._encoding, labelled=labelled)
+        for note in examples.notes:
+            warnings.warn(note, DataWarning, stacklevel=3)
+        return examples
+
+    def _run(self, examples: Examples) -> dict[str, Array]:
+        if not len(examples):
+            classes = len(self._encoding.label.classes)
+            return {
+                "prediction": np.empty(0, np.float32),
+                "probabilities": np.empty((0, classes), np.float32),
+            }
+        from hpsearch.export.serving import predict
+
+        names = self.info["inputs"]
+        return predict(self.keras, {names[column]: values for column, values in examples.inputs.items()})

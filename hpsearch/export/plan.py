@@ -1,0 +1,31 @@
+"""What an export is made from. No TensorFlow, so that the parent process can put it together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.data.examples import Examples
+from hpsearch.metrics import Array
+from hpsearch.spec.config import Config
+
+
+@dataclass(frozen=True)
+class TrainedNetwork:
+    config: Config
+    weights: list[Array]
+    share: float
+
+
+@dataclass(frozen=True)
+class ExportPlan:
+    networks: Sequence[TrainedNetwork]
+    dataset: Dataset
+    formats: Sequence[str]
+    metrics: Sequence[str]
+    sample: Examples
+    """The rows that each format is verified on."""
+    test: Examples | None
+    info: Mapping[str, Any]
+    """What the search knows for info.json."""
+    history: Mapping[str, Any]

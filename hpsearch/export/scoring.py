@@ -1,0 +1,57 @@
+"""Test scores, with what is needed to judge them: an interval, and a constant predictor's score."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.data.examples import Examples
+from hpsearch.metrics import Array, score
+
+_RESAMPLED_ROWS = 3_000_000
+
+
+def score_test_rows(
+    names: Sequence[str], test: Examples, predictions: Array, dataset: Dataset
+) -> dict[str, Any]:
+    assert test.labels is not None
+    return {
+        "test": score(names, test.labels, predictions, test.weights),
+        "test_interval": bootstrap_intervals(names, test.labels, predictions, test.weights),
+        "test_constant": constant_scores(names, dataset, test.labels, test.weights),
+    }
+
+
+def bootstrap_intervals(
+    names: Sequence[str], labels: Array, predictions: Array, weights: Array | None
+) -> dict[str, list[float]]:
+    """The middle 95% of the scores of resampled rows: from 1,000 resamples, down to 100 on many rows."""
+    random, scores = np.random.default_rng(0), []
+    for _ in range(int(np.clip(_RESAMPLED_ROWS // len(labels), 100, 1000))):
+        counts = np.bincount(random.integers(len(labels), size=len(labels)), minlength=len(labels))
+        resampled = counts if weights is None else counts * weights
+        if resampled.any():
+            scores.append(score(names, labels, predictions, resampled))
+    return {name: np.quantile([each[name] for each in scores], [0.025, 0.975]).tolist() for name in names}
+
+
+def constant_scores(
+    names: Sequence[str], dataset: Dataset, labels: Array, weights: Array | None
+) -> dict[str, float]:
+    """Scores for always predicting the training rows' class shares, mean, or median for absolute errors."""
+    rows, all_weights = dataset.fitted_rows(), dataset.weights()
+    known = dataset.labels()[rows]
+    known_weights = np.ones(len(rows)) if all_weights is None else all_weights[rows].astype(np.float64)
+    scores: dict[str, float] = {}
+    for name in names:
+        constant: Any
+        if classes := dataset.encoding.label.classes:
+            constant = np.bincount(known, known_weights, len(classes)) / known_weights.sum()
+        elif name in ("mae", "mape"):
+            constant = np.quantile(known, 0.5, weights=known_weights, method="inverted_cdf")
+        else:
+            constant = np.average(known, weights=known_weights)
+        predictions = np.broadcast_to(constant, (len(labels), *np.shape(constant)))
+        scores |= score([name], labels, predictions, weights)
+    return scores

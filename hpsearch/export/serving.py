@@ -1,0 +1,88 @@
+"""The serving model: raw columns in, predictions out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers, ops
+
+from hpsearch.data.encoding import Encoding
+from hpsearch.export.encoding_layers import EncodedColumns, unused_token
+from hpsearch.metrics import Array
+from hpsearch.training.names import input_names
+from hpsearch.training.network import to_predictions
+
+Columns = Mapping[str, Array]
+
+_BATCH_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Network:
+    model: keras.Model
+    scaling: str
+    share: float
+    """Of the average. The shares add up to 1."""
+
+
+def build_serving_model(networks: Sequence[Network], encoding: Encoding) -> keras.Model:
+    names, label = input_names(encoding), encoding.label
+    columns = {
+        feature.column: keras.Input(
+            (), dtype="string" if feature.is_text else "float32", name=names[feature.column]
+        )
+        for feature in encoding.features
+    }
+    encoded = EncodedColumns(columns, encoding)
+    parts = [
+        ops.multiply(to_predictions(each.model(encoded.network_inputs(each.scaling)), label), each.share)
+        for each in networks
+    ]
+    average = reduce(ops.add, parts)
+    if label.task == "regression":
+        outputs = {"prediction": average}
+    else:
+        class_names = layers.StringLookup(
+            vocabulary=list(label.classes),
+            invert=True,
+            oov_token=unused_token(label.classes),
+            name="class-names",
+        )
+        index = ops.cast(ops.add(ops.argmax(average, axis=1), 1), "int64")
+        outputs = {"prediction": class_names(index), "probabilities": average}
+    return keras.Model(
+        {names[column]: tensor for column, tensor in columns.items()}, outputs, name="serving-model"
+    )
+
+
+def as_tensors(inputs: Columns) -> dict[str, Any]:
+    return {
+        name: tf.constant(values, tf.string if values.dtype == object else tf.float32)
+        for name, values in inputs.items()
+    }
+
+
+def predict(model: Callable[[dict[str, Any]], Mapping[str, Any]], inputs: Columns) -> dict[str, Array]:
+    """Run a serving model in batches. `inputs` is by input name."""
+    rows = len(next(iter(inputs.values())))
+    batches = [
+        model(as_tensors({name: values[start : start + _BATCH_ROWS] for name, values in inputs.items()}))
+        for start in range(0, rows, _BATCH_ROWS)
+    ]
+    return {name: as_numpy(np.concatenate([batch[name] for batch in batches])) for name in batches[0]}
+
+
+def as_numpy(output: Array) -> Array:
+    """Runtimes give class names as bytes."""
+    if output.dtype.kind == "f":
+        return output
+    return np.array([name.decode() if isinstance(name, bytes) else str(name) for name in output], object)
+
+
+def scored_output(outputs: Columns) -> Array:
+    """What the metrics take: the probabilities, or the predicted numbers."""
+    return outputs.get("probabilities", outputs["prediction"])

@@ -1,0 +1,92 @@
+"""Writes and verifies a model folder."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from hpsearch.data.encoding import Encoding
+from hpsearch.export.folder import ENCODING_FILE, FORMAT_VERSION, INFO_FILE
+from hpsearch.export.formats import FORMATS
+from hpsearch.export.plan import ExportPlan
+from hpsearch.export.scoring import score_test_rows
+from hpsearch.export.serving import Network, build_serving_model, predict, scored_output
+from hpsearch.export.verification import training_path_predictions, verify, with_awkward_rows
+from hpsearch.training.names import input_names
+from hpsearch.training.network import build_network
+
+
+def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
+    """Fill the empty folder, and return what went into info.json."""
+    encoding = plan.dataset.encoding
+    names = input_names(encoding)
+    networks = _networks(plan)
+    model = build_serving_model(networks, encoding)
+
+    sample = with_awkward_rows(plan.sample.inputs)
+    expected = training_path_predictions(networks, sample, encoding)
+    formats = [name for name in FORMATS if name == "keras" or name in plan.formats]
+    for name in formats:
+        path = folder / FORMATS[name].file_name
+        FORMATS[name].write(model, path)
+        outputs = FORMATS[name].run(path, {names[column]: values for column, values in sample.items()})
+        verify(name, outputs, expected, encoding.label)
+
+    scores: dict[str, Any] = {"test": {}}
+    if plan.test is not None:
+        outputs = predict(model, {names[column]: values for column, values in plan.test.inputs.items()})
+        scores = score_test_rows(plan.metrics, plan.test, scored_output(outputs), plan.dataset)
+    info = {
+        "format_version": FORMAT_VERSION,
+        **plan.info,
+        **scores,
+        "task": encoding.label.task,
+        "label": encoding.label.column,
+        "inputs": names,
+        "classes": list(encoding.label.classes),
+        "parameters": sum(network.model.count_params() for network in networks),
+        "formats": formats,
+        "versions": {name: version(name) for name in ("hpsearch", "keras", "tensorflow", "optuna", "numpy")},
+    }
+    _write_json(folder / INFO_FILE, info)
+    _write_json(folder / "history.json", plan.history)
+    (folder / "weights.txt").write_text(_describe_weights([network.model for network in networks]), "utf-8")
+    _write_assets(folder, encoding, names)
+    return info
+
+
+def _networks(plan: ExportPlan) -> list[Network]:
+    networks = []
+    for index, trained in enumerate(plan.networks):
+        # No input can be called this: see `training.names`.
+        name = "network" if index == 0 else f"network-{index}"
+        model = build_network(trained.config, plan.dataset, seed=0, name=name)
+        model.set_weights(trained.weights)
+        networks.append(Network(model, trained.config.scaling, trained.share))
+    return networks
+
+
+def _describe_weights(models: list[keras.Model]) -> str:
+    shapes = {
+        f"{model.name}/{layer.name}/{weight.name}": tuple(weight.shape)
+        for model in models
+        for layer in model.layers
+        for weight in layer.weights
+    }
+    width = max(map(len, shapes))
+    lines = [f"{name:<{width}}  {shape}" for name, shape in shapes.items()]
+    return "\n".join([*lines, f"total: {sum(model.count_params() for model in models):,}", ""])
+
+
+def _write_assets(folder: Path, encoding: Encoding, names: dict[str, str]) -> None:
+    (folder / "assets").mkdir()
+    (folder / ENCODING_FILE).write_text(encoding.model_dump_json(), "utf-8")
+    for feature in encoding.features:
+        if feature.is_text:
+            _write_json(folder / "assets" / f"{names[feature.column]}.vocabulary.json", feature.vocabulary)
+
+
+def _write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
