@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from hpsearch.cli import tables
+from hpsearch.cli import inspect, predicting, searching, tables
 from hpsearch.errors import HpsearchError, InputError
 
 app = typer.Typer(
@@ -15,7 +15,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (tables.init, tables.check):
+for command in (
+    tables.init,
+    tables.check,
+    searching.run,
+    searching.worker,
+    inspect.status,
+    inspect.trials,
+    inspect.dashboard,
+    searching.export,
+    searching.train,
+    predicting.predict,
+    predicting.evaluate,
+):
     app.command()(command)
 
 

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from hpsearch.spec.loading import Source
     from hpsearch.spec.origins import Origins
     from hpsearch.spec.settings import Settings
 
@@ -27,7 +30,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def settings_from(
-    spaces: list[Path],
+    spaces: "Sequence[Source]",
     sets: list[str] | None = None,
     *,
     trials: int | None = None,

@@ -1,7 +1,8 @@
 """The defaults and checks that have to wait until the data is known."""
 
 from hpsearch.errors import SettingError
-from hpsearch.metrics import LOSS, Task, metrics_for
+from hpsearch.metrics import LOSS, Task, default_objective, metrics_for
+from hpsearch.spec.builtin import with_builtin
 from hpsearch.spec.catalog import LOSSES_FOR
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import AUTOMATIC, Settings
@@ -10,15 +11,16 @@ from hpsearch.spec.space import Space
 
 def complete(settings: Settings, task: Task, rows: int) -> Settings:
     """Fill in the objective and the space for this task, and refuse what does not fit it."""
+    if settings.objective == AUTOMATIC:
+        settings = settings.model_copy(update={"objective": default_objective(task)})
+    if settings.space.preset:
+        settings = with_builtin(settings, task, rows)
     space = settings.space
     if "loss" not in space.model_fields_set:
         space = space.model_copy(update={"loss": fixed(LOSSES_FOR[task][0])})
     if space.epochs == fixed(0):
         space = space.model_copy(update={"epochs": fixed(settings.training.epochs)})
-    objective = settings.objective
-    if objective == AUTOMATIC:
-        objective = "rmse" if task == "regression" else "log_loss"
-    settings = settings.model_copy(update={"space": space, "objective": objective})
+    settings = settings.model_copy(update={"space": space})
     _check_space(space, task)
     _check_metrics(settings, task)
     return settings
@@ -53,3 +55,5 @@ def _check_metrics(settings: Settings, task: Task) -> None:
             "val_loss cannot rank trials when several losses compete, since their values are not comparable. "
             f"Use one of {', '.join(fitting)}.",
         )
+    if settings.objective == LOSS and settings.export.ensemble > 1:
+        raise SettingError(("export", "ensemble"), "an average cannot be chosen by val_loss. Name a metric.")

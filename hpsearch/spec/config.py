@@ -25,6 +25,7 @@ class Config:
     learning_rate: float
     batch_size: int
     epochs: int
+    max_teraflops: float
     scaling: str
     numeric_embedding: Part
     category_embedding: int

@@ -37,6 +37,8 @@ def load_settings(sources: Sequence[Source], overrides: Iterable[Override] = ())
         layer = _open(source)
         tree = _merge(tree, layer.value, (), origins)
         origins.places |= layer.places
+    # So that `--set space.dropout=0.1` changes the built-in space, and does not replace it.
+    tree["space"] = _spelt_out("auto") if tree.get("space") is None else tree["space"]
     for given in overrides:
         layer = _parse_override(given) if isinstance(given, str) else given
         tree = _merge(tree, layer.value, (), origins, path=next(iter(layer.places)))
@@ -69,6 +71,8 @@ def _parse_override(given: str) -> Document:
 def _merge(old: Any, new: Any, key: KeyPath, origins: Origins, path: KeyPath = ()) -> Any:
     """`path` leads to the one key that an override sets; the mappings on the way there always merge."""
     on_the_way = len(key) < len(path)
+    if key == ("space",) and isinstance(new, str):
+        old, new = None, _spelt_out(new)
     if on_the_way and key[:1] == ("space",) and len(key) == 2 and isinstance(old, str | list):
         old = _as_named_choices(old, new)
     if key in _NAMED and isinstance(old, str) and isinstance(new, dict):
@@ -83,6 +87,10 @@ def _merge(old: Any, new: Any, key: KeyPath, origins: Origins, path: KeyPath = (
 
 
 _NAMED = (("study", "sampler"), ("study", "pruner"))
+
+
+def _spelt_out(preset: str) -> dict[str, str]:
+    return {"preset": preset}
 
 
 def _as_named_choices(old: str | list[Any], new: dict[str, Any]) -> Any:

@@ -21,7 +21,7 @@ class Settings(Section):
     data: DataSettings
     objective: MetricName = AUTOMATIC
     """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes."""
-    space: Space = Field(default_factory=Space)
+    space: Space = Field(default_factory=lambda: Space(preset="auto"))
     """What to search. Left out: the built-in space for the task."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     study: StudySettings = Field(default_factory=StudySettings)

@@ -1,7 +1,7 @@
 """The `space` section: what may vary, and the walk that turns drawn parameters into a `Config`."""
 
 from dataclasses import fields
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -24,6 +24,8 @@ class Space(Section):
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
+    preset: Literal["auto", "light", "full"] | None = None
+    """A built-in space, which the other keys here then override."""
     hidden_units: Annotated[Shape | Networks, HiddenUnits()] = _default([64, 64])
     """{layers, units, activation}, one network such as [64, 32], or {values: [[64], [128, 64]]}."""
     optimizer: Annotated[Choice, catalog.OPTIMIZER] = _default("Adam")
@@ -33,6 +35,8 @@ class Space(Section):
     batch_size: Annotated[Dimension, Number(at_least=1, below=2**31, whole=True)] = _default(128)
     epochs: Annotated[Dimension, Number(at_least=0, below=2**31, whole=True)] = _default(0)
     """To search the length of training. 0 means `training.epochs`."""
+    max_teraflops: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
+    """A trial that would need more arithmetic gets fewer epochs. 0 means no limit."""
     scaling: Annotated[Choice, catalog.SCALING] = _default("robust")
     """How numeric columns are scaled."""
     numeric_embedding: Annotated[Choice, catalog.NUMERIC_EMBEDDING] = _default("none")
@@ -79,6 +83,12 @@ class Space(Section):
             for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
                 found |= {f"{name}.{value}.{key}": inner for key, inner in nested.items()}
         return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
+
+    def without_searched(self) -> tuple["Space", list[str]]:
+        """The space with every searched setting back at its plain default, and those settings' names."""
+        written = self.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
+        searched = [name for name in written if Space.model_validate({name: written[name]}).dimensions()]
+        return Space.model_validate({k: v for k, v in written.items() if k not in searched}), searched
 
     def _settings(self) -> dict[str, Dimension]:
         return {

@@ -129,6 +129,19 @@ def _name_or_storage(given: Any) -> Any:
     return {"storage" if "/" in given or given.endswith(".db") else "name": given}
 
 
+class Confirm(Section):
+    trials: Annotated[Whole, Field(ge=2)] = 3
+    """How many of the best trials to run again."""
+    seeds: Positive = 3
+    """How many new seeds each gets."""
+
+
+def _count_of_trials(given: Any) -> Any:
+    if isinstance(given, bool):
+        return {} if given else None
+    return {"trials": given} if isinstance(given, int) else given
+
+
 class StudySettings(Section):
     name: Annotated[str, Field(min_length=1, max_length=255)] = "study"
     """Default: the space file's stem."""
@@ -151,6 +164,10 @@ class StudySettings(Section):
     """Configurations to try first, by parameter name. What one leaves out is sampled."""
     warm_start_from: Annotated[WarmStart | None, BeforeValidator(_name_or_storage)] = None
     """An earlier study, by name, output folder or URL, whose best configurations are tried first."""
+    confirm: Annotated[
+        Confirm | None, BeforeValidator(_count_of_trials, json_schema_input_type=Confirm | int | bool | None)
+    ] = None
+    """Rerun the best few trials over new seeds before naming the winner: a count, or {trials, seeds}."""
     heartbeat_timeout: Annotated[Duration, Field(ge=1)] = 45
     """How long this command may stay silent before other workers take over its trials."""
     max_consecutive_failures: Positive = 5

@@ -28,3 +28,10 @@ class ExportSettings(Section):
     """model.keras is always written, since `predict` reads it."""
     retrain_on: Literal["all", "train"] = "all"
     """`all` adds the validation rows. `train` reproduces the trial."""
+    ensemble: Annotated[Whole, Field(ge=1, le=100)] = 1
+    """Export a weighted average of up to this many trials. Default: 1, or 6 with a built-in space."""
+
+    @property
+    def candidates(self) -> int:
+        """How many of the best trials an ensemble is chosen from. A weaker one often adds the most."""
+        return 1 if self.ensemble == 1 else 3 * self.ensemble

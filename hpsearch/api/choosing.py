@@ -1,0 +1,159 @@
+"""Which trials go into the export, judged on validation rows alone."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.api import jobs
+from hpsearch.api.shelf import Shelf
+from hpsearch.api.workspace import Workspace
+from hpsearch.errors import InputError
+from hpsearch.export.ensemble import choose_ensemble
+from hpsearch.listener import TrialRecord
+from hpsearch.metrics import LOSS, Array, as_cost, score
+from hpsearch.spec.config import Config
+from hpsearch.spec.settings import Settings
+from hpsearch.training.snapshot import Snapshot
+from hpsearch.trial import Outcome
+
+if TYPE_CHECKING:
+    from hpsearch.study import StudyView
+
+
+@dataclass(frozen=True)
+class Member:
+    record: TrialRecord
+    config: Config
+    snapshot: Snapshot | None
+    """The trial's checkpoint, where this machine has it."""
+    share: float = 1.0
+
+    @property
+    def epochs(self) -> int:
+        return self.record.best_epoch or self.config.epochs
+
+
+@dataclass(frozen=True)
+class Selection:
+    winner: Member
+    """The best single trial."""
+    members: Sequence[Member]
+    validation: dict[str, float]
+    """The scores of the members together."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """More for info.json."""
+
+    @classmethod
+    def of_one(cls, member: Member, metrics: Sequence[str]) -> "Selection":
+        recorded = member.record.metrics
+        return cls(member, [member], {name: recorded[name] for name in metrics if name in recorded})
+
+
+def named_trial(settings: Settings, study: "StudyView", number: int) -> Member:
+    config = study.config(number)
+    record = next((record for record in study.trials() if record.number == number), None)
+    if record is None or record.best_epoch is None or record.outcome in (Outcome.DIVERGED, None):
+        state = record.outcome if record and record.outcome else "unfinished"
+        raise InputError(f"Trial {number} has no result to export: it is recorded as {state}.")
+    return Member(record, config, Shelf(settings).load(record))
+
+
+def shortlist(settings: Settings, study: "StudyView") -> list[Member]:
+    """The best trials, as many as confirming and the ensemble can use."""
+    shelf, confirm = Shelf(settings), settings.study.confirm
+    ranked = sorted(
+        (record for record in study.trials() if record.outcome and record.outcome.is_complete),
+        key=lambda record: as_cost(settings.objective, record.value or 0),
+    )[: max(settings.export.candidates, confirm.trials if confirm else 1)]
+    return [Member(record, study.config(record.number), shelf.load(record)) for record in ranked]
+
+
+def choose(workspace: Workspace, top: list[Member]) -> Selection:
+    settings, confirm = workspace.settings, workspace.settings.study.confirm
+    if len(top) == 1:
+        return Selection.of_one(top[0], settings.recorded_metrics)
+    winner, facts = _confirm(workspace, top[: confirm.trials], confirm.seeds) if confirm else (top[0], {})
+    selection = replace(Selection.of_one(winner, settings.recorded_metrics), facts=facts)
+    return _with_ensemble(workspace, selection, top) if settings.export.ensemble > 1 else selection
+
+
+def _confirm(workspace: Workspace, top: list[Member], seeds: int) -> tuple[Member, dict[str, Any]]:
+    """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
+    settings = workspace.settings
+    workspace.notice(f"Confirming the best {len(top)} trials over {seeds} more seeds each.")
+    deadline = workspace.clock.training_deadline(settings.export.ensemble)
+    run = partial(jobs.train_once, settings, workspace.dataset)
+    results = workspace.executor.map(
+        [
+            partial(run, member.config, member.record.seed + repeat, deadline)
+            for repeat in range(1, seeds + 1)
+            for member in top
+        ]
+    )
+    rounds = [results[start : start + len(top)] for start in range(0, len(results), len(top))]
+    rounds = [each for each in rounds if all(result.outcome != Outcome.PRUNED for result in each)]
+    if len(rounds) < seeds:
+        workspace.notice(f"There was time to confirm over only {len(rounds)} of {seeds} seeds.")
+    if not rounds:
+        return top[0], {}
+    values = [[each[index].value for each in rounds] for index in range(len(top))]
+    costs = [
+        statistics.fmean(math.inf if value is None else as_cost(settings.objective, value) for value in own)
+        for own in values
+    ]
+    confirmed = [{"trial": m.record.number, "values": own} for m, own in zip(top, values, strict=True)]
+    return top[costs.index(min(costs))], {"confirmation": confirmed}
+
+
+def _with_ensemble(workspace: Workspace, single: Selection, top: list[Member]) -> Selection:
+    settings, dataset = workspace.settings, workspace.dataset
+    rows, all_weights = dataset.validation_rows(), dataset.weights()
+    labels, weights = dataset.labels()[rows], None if all_weights is None else all_weights[rows]
+
+    def cost(predictions: Array) -> float:
+        return as_cost(
+            settings.objective, score([settings.objective], labels, predictions, weights)[settings.objective]
+        )
+
+    candidates = {member.record.number: member for member in _with_snapshots(workspace, top)}
+    predictions = {number: m.snapshot.predictions for number, m in candidates.items() if m.snapshot}
+    if not predictions:
+        return single
+    shares = choose_ensemble(predictions, cost, settings.export.ensemble)
+    if len(shares) == 1:
+        workspace.notice(
+            "No average of trials beats the best one on the validation rows, so it is exported alone."
+        )
+        return single
+    average: Any = sum(share * predictions[number] for number, share in shares.items())
+    validation = score([name for name in settings.recorded_metrics if name != LOSS], labels, average, weights)
+    members = [replace(candidates[number], share=share) for number, share in shares.items()]
+    return replace(single, members=members, validation=validation)
+
+
+def _with_snapshots(workspace: Workspace, top: list[Member]) -> list[Member]:
+    """Trains again those of the very best that ran elsewhere, since their predictions are not stored."""
+    size = workspace.settings.export.ensemble
+    missing = [member for member in top[:size] if member.snapshot is None]
+    if missing:
+        workspace.notice(f"Reproducing {len(missing)} trials whose checkpoints are not on this machine.")
+    deadline = workspace.clock.training_deadline(size)
+    results = workspace.executor.map([retraining_job(workspace, m, False, deadline) for m in missing])
+    reproduced = [replace(m, snapshot=result.snapshot) for m, result in zip(missing, results, strict=True)]
+    return [member for member in [*top, *reproduced] if member.snapshot]
+
+
+def retraining_job(workspace: Workspace, member: Member, on_all_rows: bool, deadline: float | None) -> Any:
+    return partial(
+        jobs.retrain,
+        member.config,
+        workspace.dataset,
+        seed=member.record.seed,
+        epochs=member.epochs,
+        metrics=workspace.settings.recorded_metrics,
+        on_all_rows=on_all_rows,
+        deadline=deadline,
+    )

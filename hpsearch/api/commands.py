@@ -1,0 +1,147 @@
+"""Search, export and train, from settings to what is on disk."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.api import jobs
+from hpsearch.api.choosing import Member, Selection, choose, named_trial, shortlist
+from hpsearch.api.exporting import export_selection
+from hpsearch.api.reserve import Reserve
+from hpsearch.api.shelf import Shelf
+from hpsearch.api.workspace import Workspace, open_workspace
+from hpsearch.errors import InputError, RunError
+from hpsearch.export.folder import INFO_FILE, read_folder
+from hpsearch.listener import Listener, TrialRecord
+from hpsearch.spec.settings import Settings
+from hpsearch.training.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from hpsearch.study import SharedStudy
+
+
+@dataclass(frozen=True)
+class Finished:
+    settings: Settings
+    """With the defaults that depend on the data filled in."""
+    trials: Sequence[TrialRecord] = ()
+    best: TrialRecord | None = None
+    info: dict[str, Any] | None = None
+    """The info.json of `best/`, if this command exported it or found it up to date."""
+
+
+def run_search(settings: Settings, listeners: Sequence[Listener], *, export: bool) -> Finished:
+    """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
+    with open_workspace(settings, listeners) as workspace, _open_study(workspace) as study:
+        from hpsearch.executors.scheduler import search
+
+        settings, shelf, reserve = workspace.settings, Shelf(workspace.settings), Reserve(workspace)
+        shelf.drop_strays(study.trials)
+        search(
+            study,
+            workspace.executor,
+            partial(jobs.build_trainer, settings, workspace.dataset),
+            listeners=[shelf, reserve, *listeners],
+            seconds_left=reserve.seconds_left if export else workspace.clock.seconds_left,
+            wait_for_others=export,
+        )
+        info = _export_once(workspace, study) if export else None
+        return Finished(settings, study.trials(), study.best(), info)
+
+
+def export_study(settings: Settings, listeners: Sequence[Listener], trial: int | None) -> Finished:
+    """Retrain and export now, whether or not the search has ended."""
+    from hpsearch.study import read_study
+
+    with read_study(settings):  # So that a missing study is reported, and not created.
+        pass
+    with open_workspace(settings, listeners) as workspace, _open_study(workspace) as study:
+        if trial is None:
+            _require_result(study)
+            candidates = shortlist(workspace.settings, study)
+        else:
+            candidates = [named_trial(workspace.settings, study, trial)]
+        info = _export(workspace, study, candidates, source=None)
+        return Finished(workspace.settings, study.trials(), study.best(), info)
+
+
+def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
+    """Train one configuration, with no study, and export it. What is still searched takes its default."""
+    space, searched = settings.space.without_searched()
+    with open_workspace(settings.model_copy(update={"space": space}), listeners) as workspace:
+        settings = workspace.settings
+        if searched:
+            workspace.notice(f"No one value is given for {', '.join(searched)}, so the default is used.")
+        config, seed = settings.space.configure({}), settings.study.seed
+        workspace.notice(f"Training for up to {config.epochs} epochs.")
+        deadline = workspace.clock.training_deadline(1)
+        [result] = workspace.executor.map(
+            [partial(jobs.train_once, settings, workspace.dataset, config, seed, deadline)]
+        )
+        if result.snapshot is None:
+            raise RunError(f"Training diverged: {result.reason}. Try a lower learning_rate.")
+        record = TrialRecord(0, {}, seed, result.outcome, result.value, result.best_epoch, result.metrics)
+        selection = Selection.of_one(
+            Member(record, config, Snapshot.from_bytes(result.snapshot)), settings.recorded_metrics
+        )
+        params = settings.space.model_dump(mode="json", exclude_unset=True)
+        return Finished(
+            settings, info=export_selection(workspace, selection, {"trial": None, "params": params})
+        )
+
+
+def _open_study(workspace: Workspace) -> "SharedStudy":
+    from hpsearch.study import open_study
+
+    return open_study(workspace.settings, workspace.table.fingerprint, notice=workspace.notice)
+
+
+def _require_result(study: "SharedStudy") -> TrialRecord:
+    if (best := study.best()) is None:
+        reasons = [f"trial {record.number}: {record.reason}" for record in study.trials() if record.reason]
+        detail = f"The last was {reasons[-1]}" if reasons else "Run it for longer."
+        raise RunError(f"No trial has completed, so there is nothing to export. {detail}")
+    return best
+
+
+def _export_once(workspace: Workspace, study: "SharedStudy") -> dict[str, Any] | None:
+    """Of several commands that finish a study together, one exports. A repeated command does not."""
+    settings, source = workspace.settings, _source(workspace, _require_result(study), study.done())
+
+    def up_to_date() -> dict[str, Any] | None:
+        with suppress(InputError):
+            info = read_folder(settings.output / "best")[1]
+            return info if info.get("source") == source else None
+        return None
+
+    with study.claim_export(source, have_copy=up_to_date() is not None) as claim:
+        if claim.mine:
+            return _export(workspace, study, shortlist(settings, study), source)
+    workspace.notice(f"The model is already exported, in {claim.place}.")
+    return up_to_date()
+
+
+def _source(workspace: Workspace, best: TrialRecord, done: int) -> str:
+    """A digest of all that an export depends on."""
+    settings, test = workspace.settings, workspace.table.test
+    options = (settings.export, settings.study.confirm, settings.recorded_metrics)
+    digest = hashlib.sha256(
+        repr((best.number, best.value, done, options, workspace.table.fingerprint)).encode()
+    )
+    for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
+        if array is not None:
+            digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _export(
+    workspace: Workspace, study: "SharedStudy", candidates: list[Member], source: str | None
+) -> dict[str, Any]:
+    workspace = workspace.covering(member.config for member in candidates)
+    selection = choose(workspace, candidates)
+    info = export_selection(workspace, selection, {"study": study.name, "source": source})
+    study.attach(selection.winner.record.number, workspace.settings.output / "best" / INFO_FILE)
+    return info

@@ -1,0 +1,101 @@
+"""What every command that trains needs first: checked settings, encoded data and warm workers."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from hpsearch.api.clock import Clock
+from hpsearch.api.jobs import PRELOAD
+from hpsearch.data.dataset import Dataset
+from hpsearch.errors import RunError, SettingError
+from hpsearch.executors.base import Executor
+from hpsearch.executors.local import LocalExecutor, auto_workers
+from hpsearch.listener import Listener
+from hpsearch.spec.complete import complete
+from hpsearch.spec.config import Config
+from hpsearch.spec.settings import Settings
+
+if TYPE_CHECKING:
+    from hpsearch.data.table import Table
+
+_SCRATCH_PREFIX = "hpsearch-arrays-"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    settings: Settings
+    table: "Table"
+    dataset: Dataset
+    executor: Executor
+    workers: int
+    clock: Clock
+    listeners: Sequence[Listener]
+
+    def notice(self, text: str) -> None:
+        for listener in self.listeners:
+            listener.notice(text)
+
+    def covering(self, configs: Iterable[Config]) -> "Workspace":
+        """A workspace that can train these too. A trial of an earlier space may need another scaling."""
+        encoded = set(self.dataset.encoding.scalings)
+        needed = encoded | {config.scaling for config in configs}
+        if needed == encoded:
+            return self
+        return replace(
+            self, dataset=self.table.encode(Path(tempfile.mkdtemp(dir=self.dataset.folder)), needed)
+        )
+
+
+@contextmanager
+def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Workspace]:
+    clock = Clock(settings.study.timeout)
+    workers = auto_workers() if settings.study.workers == "auto" else settings.study.workers
+    workers = min(workers, settings.study.trials or workers)
+    with ExitStack() as stack:
+        # First, so that the workers import TensorFlow while we import Polars and read the data.
+        executor = stack.enter_context(LocalExecutor(workers, PRELOAD))
+        from hpsearch.data.table import load_table
+
+        table = load_table(settings.data)
+        as_written, settings = settings, complete(settings, table.task, table.row_counts["train"])
+        if settings.data.folds != as_written.data.folds:  # A built-in space's choice, for a small table.
+            table = load_table(settings.data)
+        _make_output_folder(settings.output)
+        try:
+            scratch = stack.enter_context(_scratch_folder())
+            dataset = table.encode(scratch, [str(name) for name in settings.space.scaling.values])
+        except OSError as error:
+            raise RunError(
+                f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
+            ) from error
+        workspace = Workspace(settings, table, dataset, executor, workers, clock, listeners)
+        for note in table.notes:
+            workspace.notice(note)
+        yield workspace
+
+
+def _make_output_folder(folder: Path) -> None:
+    """Found out now, and not after a night's search."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        problem = f"{folder} cannot be written: {error.strerror}. Choose another folder with --output."
+        raise SettingError(("output",), problem) from None
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """A temporary folder. One left by a killed process is no longer locked, and is removed here."""
+    for marker in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/locked"):
+        with suppress(Timeout, OSError), FileLock(marker.with_name("lock"), blocking=False):
+            shutil.rmtree(marker.parent)
+    with tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX) as name, FileLock(Path(name, "lock")):
+        Path(name, "locked").touch()
+        yield Path(name)

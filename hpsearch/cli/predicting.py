@@ -1,0 +1,69 @@
+"""The commands that use an exported model: predict and evaluate."""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpsearch.cli.options import Json
+from hpsearch.errors import DataWarning, InputError
+
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="An exported model: <output>/best.")]
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Tables, or globs that match them.")]
+
+
+def predict(
+    model_dir: ModelFolder,
+    data: Data,
+    out: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
+    ] = None,
+) -> None:
+    """Write one prediction for each input row, in order."""
+    from hpsearch.data.writing import write_csv
+    from hpsearch.export.model import Model
+
+    if out and any(out.resolve() == Path(path).resolve() for path in data):
+        raise InputError(f"{out}: this is the input, which the predictions would replace. Choose another -o.")
+    with _only_data_warnings():
+        predictions = Model(model_dir).predict(data)
+    write_csv({column.name: column.to_numpy() for column in predictions}, out)
+
+
+def evaluate(model_dir: ModelFolder, data: Data, as_json: Json = False) -> None:
+    """Score the model on labelled rows."""
+    from hpsearch.cli.display import number
+    from hpsearch.export.model import Model
+
+    with _only_data_warnings():
+        scores = Model(model_dir).evaluate(data)
+    print(
+        json.dumps(scores, indent=2)
+        if as_json
+        else "\n".join(f"{k:<9} {number(v)}" for k, v in scores.items())
+    )
+
+
+@contextmanager
+def _only_data_warnings() -> Iterator[None]:
+    """TensorFlow logs from native code, before any setting is read, so stderr itself has to be closed off."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    stderr = os.dup(2)
+    with warnings.catch_warnings(record=True) as caught, Path(os.devnull).open("w") as nowhere:
+        warnings.simplefilter("always", DataWarning)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    for warning in caught:
+        if warning.category is DataWarning:
+            print(warning.message, file=sys.stderr)

@@ -1,0 +1,63 @@
+"""What a command that trained prints at its end."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from hpsearch.api.commands import Finished
+from hpsearch.cli.display import number, pairs
+from hpsearch.trial import Outcome
+
+
+def print_summary(finished: Finished, as_json: bool) -> None:
+    facts = _facts(finished)
+    if as_json:
+        print(json.dumps(facts, indent=2))
+        return
+    rows = _rows(facts, finished.info or {})
+    width = max(len(name) for name, _ in rows)
+    print("\n".join(f"{name:<{width}}  {text}" for name, text in rows))
+
+
+def _facts(finished: Finished) -> dict[str, Any]:
+    settings, best, info = finished.settings, finished.best, finished.info
+    attempts = (None, Outcome.LOST, Outcome.INTERRUPTED)
+    outcomes = Counter(str(record.outcome) for record in finished.trials if record.outcome not in attempts)
+    return {
+        "study": settings.study.name if finished.trials else None,
+        "objective": settings.objective,
+        "trials": outcomes.total(),
+        "outcomes": dict(outcomes.most_common()),
+        "best": best and {"trial": best.number, "value": best.value, "params": dict(best.params)},
+        "output": str(settings.output),
+        "model": info and str(settings.output / "best"),
+        "info": info,
+    }
+
+
+def _rows(facts: dict[str, Any], info: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = []
+    if facts["study"]:
+        counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in facts["outcomes"].items())
+        rows.append(("Study", f"{facts['study']}: {facts['trials']} trials ({counts})"))
+    if best := facts["best"]:
+        rows.append(
+            ("Best trial", f"{best['trial']}, validation {facts['objective']} {number(best['value'])}")
+        )
+    if ensemble := info.get("ensemble"):
+        members = ", ".join(f"{each['trial']} ({each['share']:.0%})" for each in ensemble["members"])
+        rows.append(("Exported", f"an average of trials {members}"))
+    elif best and info and info["trial"] != best["trial"]:
+        rows.append(("Exported", f"trial {info['trial']}"))
+    if params := (info or best or {}).get("params"):
+        rows.append(("Settings", pairs(params)))
+    if info:
+        rows.append(
+            ("Validation", ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()))
+        )
+    for index, (name, value) in enumerate(info.get("test", {}).items()):
+        low, high = map(number, info["test_interval"][name])
+        context = f"95%: {low} to {high}; a constant gets {number(info['test_constant'][name])}"
+        rows.append(("" if index else "Test", f"{name} {number(value)} ({context})"))
+    rows.append(("Model", facts["model"]) if info else ("Output", facts["output"]))
+    return rows

@@ -1,0 +1,126 @@
+"""The built-in spaces, sized by the table and the time allowed, and the defaults that come with them."""
+
+from typing import Any, TypeVar
+
+from hpsearch.metrics import LOSS, Task
+from hpsearch.spec.section import Section
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.space import Space
+
+S = TypeVar("S", bound=Section)
+
+SMALL_TABLE_ROWS = 2_000
+_FOLDS = 5
+_ENSEMBLE = 6
+_SECONDS_WITHOUT_TIMEOUT = 600
+_TERAFLOPS_PER_SECOND = 0.005
+"""So that the longest trial takes about an eighth of the time on a core that does 40 GFLOP/s."""
+_TERAFLOPS_PER_ROW_FOR_HEADS = 2e-5
+"""Ten epochs of a small network with eight heads."""
+
+
+def with_builtin(settings: Settings, task: Task, rows: int) -> Settings:
+    """Whatever the user did write, in any section, stays as written."""
+    written = settings.space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
+    if "epochs" in settings.training.model_fields_set:
+        written.setdefault("epochs", settings.training.epochs)
+    data = settings.data
+    if rows < SMALL_TABLE_ROWS and not data.model_fields_set & {"validation", "split", "folds"}:
+        data = _defaults(data, folds=_FOLDS)
+
+    teraflops = round((settings.study.timeout or _SECONDS_WITHOUT_TIMEOUT) * _TERAFLOPS_PER_SECOND, 3)
+    preset = settings.space.preset
+    if preset not in ("light", "full"):
+        preset = "full" if teraflops >= rows * (data.folds or 1) * _TERAFLOPS_PER_ROW_FOR_HEADS else "light"
+    builtin = _space(preset, task, settings.objective, rows) | {"max_teraflops": teraflops}
+    space = Space.model_validate(builtin | written)
+
+    overridden = {*written, *(("layers", "width", "activation") if "hidden_units" in written else ())}
+    searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
+    starts = [{name: value for name, value in start.items() if name in searched} for start in _starts()]
+    starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
+    sampler = settings.study.sampler
+    if sampler.name == "tpe":
+        sampler = _defaults(sampler, n_startup_trials=len(starts))
+    first = [*settings.study.start_with, *(starts if sampler.name != "grid" else ())]
+    study = settings.study.model_copy(update={"sampler": sampler, "start_with": tuple(first)})
+    # An average's loss is not the average of losses, and an average would break limits set for one network.
+    one_network = settings.objective == LOSS
+    export = _defaults(settings.export, ensemble=1 if one_network else _ENSEMBLE)
+    return settings.model_copy(update={"data": data, "space": space, "study": study, "export": export})
+
+
+def _defaults(section: S, **values: Any) -> S:
+    return section.model_copy(update={k: v for k, v in values.items() if k not in section.model_fields_set})
+
+
+def _space(preset: str, task: Task, objective: str, rows: int) -> dict[str, Any]:
+    space: dict[str, Any] = {
+        "hidden_units": {
+            "layers": {"min": 2, "max": 4},
+            "width": {"min": 64, "max": 512, "log": True},
+            "activation": ["relu", "silu"],
+        },
+        "optimizer": {"AdamW": {"beta_2": 0.95}},
+        "learning_rate": {"min": 2e-3, "max": 2e-2, "log": True},
+        "weight_decay": {"min": 0.01, "max": 0.3, "log": True},
+        "schedule": "cosine",
+        "warmup": 0.05,
+        "batch_size": 64
+        if rows < SMALL_TABLE_ROWS
+        else 128
+        if rows < 8_000
+        else 256
+        if rows < 200_000
+        else 1024,
+        "epochs": {"min": 8, "max": 160, "log": True},
+        "scaling": ["robust", "quantile"],
+        "numeric_embedding": {
+            "none": {},
+            "piecewise_linear": {"bins": {"min": 8, "max": 128, "log": True}, "size": 12},
+            "periodic": {"sigma": {"min": 0.05, "max": 10, "log": True}},
+        },
+        "dropout": {"min": 0, "max": 0.4},
+        "normalization": ["none", "batch"],
+        "heads": [1, 4, 8] if preset == "full" else 1,
+    }
+    if task == "regression" and objective in ("mae", "mape"):
+        space["loss"] = "MeanAbsoluteError"
+    if objective in ("accuracy", "f1"):
+        space["label_smoothing"] = [0, 0.1]
+    return space
+
+
+_BINS = "numeric_embedding.piecewise_linear.bins"
+_SIGMA = "numeric_embedding.periodic.sigma"
+
+
+def _starts() -> list[dict[str, Any]]:
+    """One for each kind of table, and unlike each other, so that their average is better than any."""
+    usual = {
+        "layers": 3,
+        "width": 128,
+        "activation": "relu",
+        "normalization": "none",
+        "heads": 1,
+        "dropout": 0.1,
+        "scaling": "robust",
+        "learning_rate": 0.01,
+        "weight_decay": 0.03,
+        "label_smoothing": 0,
+    }
+    binned, plain = {"numeric_embedding": "piecewise_linear"}, {"numeric_embedding": "none"}
+    smooth = plain | {"activation": "silu", "normalization": "batch"}
+    starts: list[dict[str, Any]] = [
+        # Quick, so that there is a model early.
+        binned | {_BINS: 32, "layers": 2, "epochs": 16},
+        # Labels that are a smooth function of all the columns together.
+        smooth | {"width": 256, "epochs": 80},
+        # Labels that turn on thresholds, where trees do well.
+        binned | {_BINS: 32, "heads": 8, "epochs": 40},
+        # Noisy labels: short and well regularised.
+        binned | {_BINS: 96, "layers": 2, "heads": 8, "dropout": 0.25, "epochs": 12},
+        {"numeric_embedding": "periodic", _SIGMA: 1.0, "heads": 4, "weight_decay": 0.1, "epochs": 32},
+        smooth | {"width": 384, "dropout": 0.2, "scaling": "quantile", "epochs": 64},
+    ]
+    return [usual | start for start in starts]
