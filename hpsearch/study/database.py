@@ -1,5 +1,6 @@
 """Transactions that outlast a locked, restarted or unreachable database."""
 
+import math
 import sqlite3
 import time
 from collections.abc import Callable, Iterator
@@ -42,8 +43,9 @@ class Database:
         self.notice: Notice = notice or (lambda _: None)
         self.patience: Callable[[], float] = lambda: OUTAGE_PATIENCE
         """Asked between attempts: for how many seconds in all a transaction is tried."""
-        self.steady_since = time.monotonic()
-        """When the last outage or long wait ended."""
+        self.longest_gap = math.inf
+        """More seconds than this between two successful writes count as an outage."""
+        self._steady_since = self._last_write = time.monotonic()
         self._read_only = read_only
         self._connect()
 
@@ -56,16 +58,21 @@ class Database:
 
     def attempt(self, work: Callable[[Connection], T], *, writing: bool = False) -> T:
         """One transaction, tried once."""
-        started = time.monotonic()
         with self._engine.connect() as connection:
             if writing and self.address.file:
                 # SQLite has no row locks, and fails at once when a reader turns writer too late.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             result = work(connection)
             connection.commit()
-        if time.monotonic() - started > 1:
-            self.steady_since = time.monotonic()
+        if writing:
+            now = time.monotonic()
+            self._steady_since, self._last_write = now - self.seconds_steady(), now
         return result
+
+    def seconds_steady(self) -> float:
+        """For how long this process has been writing without an outage."""
+        now = time.monotonic()
+        return 0 if now - self._last_write > self.longest_gap else now - self._steady_since
 
     @contextmanager
     def hurrying(self) -> Iterator[None]:
@@ -105,7 +112,7 @@ class Database:
         # Optuna treats the URL as a format string.
         url = "sqlite:///study.db" if self.address.file else self.address.url.render_as_string()
         url = url.replace("{", "{{").replace("}", "}}")
-        options = self._options | {"pool_pre_ping": True}
+        options: dict[str, Any] = self._options | {"pool_pre_ping": True}
         if self.address.file:
             options["creator"] = partial(options["creator"], isolation_level="DEFERRED", timeout=60)
         return RDBStorage(url, engine_kwargs=options, skip_table_creation=True)
@@ -141,7 +148,6 @@ class Database:
 
         def before_sleep(state: tenacity.RetryCallState) -> None:
             nonlocal announced
-            self.steady_since = time.monotonic()
             if not announced and (state.seconds_since_start or 0) > 1 and state.outcome:
                 announced = True
                 self.notice(f"Waiting for the database {self.address}: {_cause(state.outcome.exception())}")
@@ -163,7 +169,6 @@ class Database:
             if _will_pass(error):
                 raise Unavailable(f"The database {self.address} does not answer: {_cause(error)}") from None
             raise RunError(f"Cannot use the database {self.address}: {_cause(error)}") from None
-        self.steady_since = time.monotonic()
         if announced:
             self.notice("The database is back.")
         return result

@@ -3,7 +3,6 @@
 import os
 import socket
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -57,8 +56,7 @@ def why_gone(owner: Owner, last_beat: datetime, now: datetime, database: Databas
         return f"{describe(owner)} died"
     silence = (now - last_beat).total_seconds()
     # After an outage every heartbeat is old, so the living get time to be heard again.
-    listened = time.monotonic() - database.steady_since
-    if silence > owner["timeout"] and listened > owner["timeout"] / 2:
+    if silence > owner["timeout"] and database.seconds_steady() > owner["timeout"] / 2:
         return f"{describe(owner)} was silent for {silence:.0f} s"
     return None
 
@@ -70,10 +68,8 @@ def beating(database: Database, timeout: float, beat: Callable[[Connection], Non
 
     def keep_beating() -> None:
         while not stop.wait(timeout / _BEATS_PER_TIMEOUT):
-            try:
+            with suppress(SQLAlchemyError, HpsearchError):
                 database.attempt(beat, writing=True)
-            except (SQLAlchemyError, HpsearchError):
-                database.steady_since = time.monotonic()
 
     thread = threading.Thread(target=keep_beating, name="hpsearch-heartbeat", daemon=True)
     thread.start()

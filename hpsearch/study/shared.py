@@ -101,6 +101,7 @@ class SharedStudy(StudyView):
         first: Sequence[Params],
     ) -> None:
         super().__init__(database, identity, spaces)
+        database.longest_gap = settings.study.heartbeat_timeout / 3
         self.settings = settings
         self.total = planned_trials(settings.study, settings.space)
         self.ledger = Ledger(

@@ -18,7 +18,7 @@ from optuna.distributions import BaseDistribution, distribution_to_json, json_to
 from optuna.storages._rdb import models
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
-from sqlalchemy import Connection, Table, bindparam, inspect, select, text
+from sqlalchemy import BindParameter, Connection, Table, bindparam, inspect, select, text
 
 from hpsearch.errors import InputError
 
@@ -29,7 +29,7 @@ TRIAL_USER, TRIAL_SYSTEM = _ALL["trial_user_attributes"], _ALL["trial_system_att
 PARAMS, VALUES, CURVES = _ALL["trial_params"], _ALL["trial_values"], _ALL["trial_intermediate_values"]
 HEARTBEATS, _VERSION = _ALL["trial_heartbeats"], _ALL["version_info"]
 
-_IDS = bindparam("ids", expanding=True)
+_IDS: BindParameter[Any] = bindparam("ids", expanding=True)
 _BY_TRIAL = {
     table: select(table).where(table.c.trial_id.in_(_IDS)).order_by(*table.primary_key)
     for table in (TRIALS, PARAMS, VALUES, CURVES, TRIAL_USER, TRIAL_SYSTEM, HEARTBEATS)

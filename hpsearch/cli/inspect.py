@@ -1,0 +1,182 @@
+"""The commands that look at a study: `status`, `trials` and `dashboard`. None of them reads the data."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, settings_from
+from hpsearch.errors import InputError
+from hpsearch.listener import TrialRecord
+
+if TYPE_CHECKING:
+    from hpsearch.study import StudyView
+
+
+def status(
+    spaces: SpaceFiles,
+    sets: Set = None,
+    storage: Storage = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Show a study's progress and its best trial."""
+    from hpsearch.metrics import direction_of
+
+    with _reading(spaces, sets, storage, output) as study:
+        outcomes = Counter(_outcome(trial) for trial in study.trials())
+        done, running, best = study.done(), study.workers(), study.best()
+    direction = direction_of(study.objective)
+    if as_json:
+        summary = {
+            "study": study.name,
+            "storage": str(study.database.address),
+            "objective": {"name": study.objective, "direction": direction},
+            "done": done,
+            "total": study.total,
+            "outcomes": outcomes,
+            "running": [{"number": number, "worker": worker} for number, worker in running.items()],
+            "best": _as_json(best) if best else None,
+        }
+        print(json.dumps(summary, indent=2))
+        return
+    counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in outcomes.most_common())
+    of_total = f" of {max(study.total, done)}" if study.total else ""
+    print(f"Study      {study.name}, in {study.database.address}")
+    print(f"Objective  {study.objective} on the validation rows ({direction})")
+    print(f"Trials     {done}{of_total} done" + (f": {counts}" if counts else ""))
+    for number, worker in running.items():
+        print(f"Running    trial {number}, in {worker}")
+    if best is None:
+        print("Best       no trial has completed")
+        return
+    print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)} at epoch {best.best_epoch}")
+    for name, value in best.params.items():
+        print(f"             {name}: {_cell(value)}")
+
+
+def trials(
+    spaces: SpaceFiles,
+    sets: Set = None,
+    storage: Storage = None,
+    output: Output = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only the N best complete trials, best first.")
+    ] = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the result as CSV.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List a study's trials, as a table, CSV or JSON."""
+    from hpsearch.metrics import as_cost
+
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, not both.")
+    with _reading(spaces, sets, storage, output) as study:
+        records = study.trials()
+    if top:
+        complete = [trial for trial in records if trial.outcome and trial.outcome.is_complete]
+        records = sorted(complete, key=lambda trial: as_cost(study.objective, trial.value or 0))[:top]
+    if as_json:
+        print(json.dumps([_as_json(trial) for trial in records], indent=2))
+    elif as_csv:
+        from hpsearch.data.writing import write_csv
+
+        write_csv(_columns(records), None)
+    else:
+        _print_table(records, study.objective)
+
+
+def dashboard(
+    spaces: SpaceFiles,
+    sets: Set = None,
+    storage: Storage = None,
+    output: Output = None,
+    host: Annotated[str, typer.Option(help="The address to listen on. There is no login.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="Default: 8080, or a free port if that is taken.")
+    ] = None,
+    browser: Annotated[bool, typer.Option(help="Open a browser, when run from a desktop's terminal.")] = True,
+) -> None:
+    """Serve Optuna Dashboard on a study, also while it is being searched."""
+    import webbrowser
+
+    from hpsearch.study.dashboard import Dashboard
+
+    with _reading(spaces, sets, storage, output) as study, Dashboard(study, host, port) as server:
+        if not server.is_private:
+            print("Warning: whoever can reach this port can read and delete the studies.", file=sys.stderr)
+        print(server.url, flush=True)
+        print("Press Ctrl-C to stop.", file=sys.stderr)
+        on_desktop = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+        if browser and on_desktop and sys.stdout.isatty():
+            webbrowser.open(server.url)
+        with suppress(KeyboardInterrupt):
+            server.serve_forever()
+
+
+@contextmanager
+def _reading(
+    spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
+) -> "Iterator[StudyView]":
+    settings, origins = settings_from(spaces, sets, storage=storage, output=output)
+    from hpsearch.study import read_study
+
+    with origins.locating(), read_study(settings) as study:
+        yield study
+
+
+def _outcome(trial: TrialRecord) -> str:
+    return str(trial.outcome or "running")
+
+
+def _as_json(trial: TrialRecord) -> dict[str, Any]:
+    return asdict(trial) | {"outcome": _outcome(trial)}
+
+
+def _columns(records: Sequence[TrialRecord]) -> dict[str, list[Any]]:
+    rows = [_as_json(trial) for trial in records]
+    plain = ("number", "outcome", "value", "best_epoch", "epochs", "seconds", "seed", "retry_of", "reason")
+    columns = {name: [row[name] for row in rows] for name in plain}
+    for group in ("metrics", "params"):
+        for name in _in_order([list(row[group]) for row in rows]):
+            columns[f"{group}.{name}"] = [row[group].get(name) for row in rows]
+    return columns
+
+
+def _in_order(lists: list[list[str]]) -> list[str]:
+    """Every name once. A conditional parameter follows the one that it followed in its trial."""
+    merged: list[str] = []
+    for names in lists:
+        for index, name in enumerate(names):
+            if name not in merged:
+                merged.insert(merged.index(names[index - 1]) + 1 if index else 0, name)
+    return merged
+
+
+def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
+    columns = _columns(records)
+    shown = [("trial", columns["number"]), ("outcome", columns["outcome"]), (objective, columns["value"])]
+    shown += [(name, columns[name]) for name in ("best_epoch", "seconds")]
+    shown += [
+        (name.partition(".")[2], cells) for name, cells in columns.items() if name.startswith("params.")
+    ]
+    texts = [[header, *map(_cell, cells)] for header, cells in shown]
+    widths = [max(map(len, column)) for column in texts]
+    for row in zip(*texts, strict=True):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    troubled = [trial for trial in records if trial.reason and trial.value is None]
+    if troubled:
+        print()
+    for trial in troubled:
+        print(f"Trial {trial.number}, {_outcome(trial).replace('_', ' ')}: {trial.reason}")
+
+
+def _cell(value: Any) -> str:
+    return "" if value is None else f"{value:.5g}" if isinstance(value, float) else str(value)
