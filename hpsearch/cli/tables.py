@@ -109,12 +109,10 @@ def check(
 
 
 def _load(settings: "Settings", origins: "Origins") -> "tuple[Settings, Table]":
-    from hpsearch.data.table import load_table
-    from hpsearch.spec.complete import complete
+    from hpsearch.api.preparing import prepare
 
     with origins.locating():
-        table = load_table(settings.data)
-        return complete(settings, table.task, table.row_counts["train"]), table
+        return prepare(settings)[:2]
 
 
 def _print_columns(columns: "list[ColumnSummary]") -> None:

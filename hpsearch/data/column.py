@@ -88,8 +88,11 @@ class Column:
                     self._refuse(part, cells, wrong, "a number")
                 numbers = numbers.scatter(wrong, words.replace_strict(TRUTH, return_dtype=pl.Float64))
         numbers = self._without_sentinels(numbers)
-        if len(huge := (numbers.is_finite() & (numbers.abs() > _LARGEST)).arg_true()):
-            self._refuse(part, cells, huge, "a number that 32 bits can hold")
+        extremes = pl.Series([numbers.min(), numbers.max()], dtype=pl.Float64)
+        if (extremes.abs() > _LARGEST).any():
+            huge = (numbers.is_finite() & (numbers.abs() > _LARGEST)).arg_true()
+            if len(huge):
+                self._refuse(part, cells, huge, "a number that 32 bits can hold")
         return numbers
 
     def _without_sentinels(self, numbers: pl.Series) -> pl.Series:

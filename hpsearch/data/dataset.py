@@ -18,6 +18,13 @@ class Dataset:
 
     folder: Path
     encoding: Encoding
+    earlier: Encoding | None = None
+    """When fine-tuning, the encoding of the model at `earlier_model`."""
+
+    @property
+    def earlier_model(self) -> Path:
+        """Kept with the arrays, so that it goes wherever they go."""
+        return self.folder / "earlier.keras"
 
     def numbers(self, scaling: str) -> Array:
         """float32 [rows, encoding.number_count]"""

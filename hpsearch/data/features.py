@@ -104,6 +104,15 @@ def _fit_text(column: Column, kind: Kind | None, rows: Array) -> Fitted | LeftOu
     ):
         return LeftOut(reason)
 
+    if len(seen) <= MAX_ONE_HOT and not is_flag:
+        alike = seen.filter(seen.str.to_lowercase().is_duplicated()).sort(descending=True).to_list()
+        if alike:
+            pair = [text for text in alike if text.lower() == alike[0].lower()]
+            column.notes.append(
+                f"{quoted(column.name)} has categories that differ in letter case only, such as "
+                f"{' and '.join(map(quoted, pair[:2]))}. They are kept apart."
+            )
+
     if kind == "ordinal" or (kind is None and is_flag):
         kind = "ordinal"
         vocabulary = (

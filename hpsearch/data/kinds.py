@@ -5,7 +5,7 @@ from typing import Literal
 
 import polars as pl
 
-from hpsearch.data.cells.dates import Dates, seconds_from_numbers
+from hpsearch.data.cells.dates import DATE_LIKE, Dates, seconds_from_numbers
 from hpsearch.data.cells.numbers import parse_numbers
 from hpsearch.data.cells.spellings import as_text, is_boolean, is_no_value
 from hpsearch.data.column import Column, spread
@@ -33,9 +33,9 @@ _TIME_WORDS = {
 
 def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Content:
     """Judged on the column's first `parts` parts, which leaves out a test file."""
-    pieces = [cells.drop_nulls() for cells in column.cells[:parts]]
+    pieces = column.cells[:parts]
     if all(cells.dtype == pl.Datetime for cells in pieces):
-        return "dates" if any(map(len, pieces)) else "nothing"
+        return "dates" if any(cells.count() for cells in pieces) else "nothing"
     known = _sample(pieces, column)
     if known.is_empty():
         return "nothing"
@@ -52,7 +52,7 @@ def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Cont
         if any(map(_has_leading_zeros, pieces)):
             return "text"
         return "text" if not is_label and _are_codes(column.name, numbers.drop_nulls()) else "numbers"
-    might_be_dates = known.str.contains(r"[0-9][-/.:年]|[0-9]{4}|[0-9] [A-Za-z]{3}")
+    might_be_dates = known.str.contains(DATE_LIKE)
     if might_be_dates.sum() > len(known) / 2 and _mostly(known, Dates.parse(known).best().is_not_null()):
         return "dates"
     if numbers.null_count() < len(known) / 2:
@@ -95,7 +95,10 @@ def _mostly(texts: pl.Series, is_read: pl.Series) -> bool:
 def _has_leading_zeros(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return False
-    return bool(cells.str.contains(r'^\s*(?:=")?0[0-9]+"?\s*$').any())
+    suspects = cells.filter(
+        (cells < "1") & (cells != "0") | cells.str.starts_with("=")
+    )  # quicker than the pattern
+    return bool(suspects.str.contains(r'^ *(?:=")?0[0-9]+"? *$').any())
 
 
 def _are_dates(name: str, numbers: pl.Series) -> bool:

@@ -11,7 +11,7 @@ from hpsearch.data.column import Column, spread
 from hpsearch.data.encoding import Feature, Kind, Reading
 from hpsearch.data.features import Fitted, LeftOut, fit_feature
 from hpsearch.data.labels import listed
-from hpsearch.data.readers.part import Part, quoted
+from hpsearch.data.readers.part import Part, name_key, natural_key, quoted
 from hpsearch.data.rows import LabelledRows, named
 from hpsearch.errors import SettingError
 from hpsearch.metrics import Array
@@ -85,7 +85,9 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         unused[name] = Unused(
             reason, pl.Series(dtype=pl.String) if column.is_nested else spread(column.cells[0])
         )
-    return Selection(tuple(each.feature for each in fitted), columns, unused, reading, notes)
+    # By name, so that the order of a file's columns does not change the model.
+    features = sorted((each.feature for each in fitted), key=lambda each: natural_key(name_key(each.column)))
+    return Selection(tuple(features), columns, unused, reading, notes)
 
 
 def _plan(settings: DataSettings, part: Part) -> tuple[dict[str, Kind | None], dict[str, str]]:

@@ -32,7 +32,10 @@ def summarize(table: Table) -> list[ColumnSummary]:
         summaries = [ColumnSummary(label.column, "label", 0, _examples(labelled), len(label.classes))]
     else:
         summaries = [ColumnSummary(label.column, "label", 0, _examples(labels))]
-    summaries += [_of_feature(each, table.columns[each.column][table.fit_rows]) for each in table.features]
+    features = {feature.column: feature for feature in table.features}
+    summaries += [
+        _of_feature(features[name], values[table.fit_rows]) for name, values in table.columns.items()
+    ]
     for name, unused in table.left_out.items():
         known = as_text(unused.sample)
         known = known.filter(~is_no_value(known, ())).str.strip_chars()

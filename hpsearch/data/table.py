@@ -2,10 +2,10 @@
 
 import hashlib
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,10 @@ from hpsearch.data.coded import Coded, Values, as_input, is_missing
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding, Feature, Label, Reading
 from hpsearch.data.examples import Examples
+from hpsearch.data.inheriting import inherit
 from hpsearch.data.labels import class_weights
 from hpsearch.data.leaks import find_leaks
-from hpsearch.data.readers.part import quoted
+from hpsearch.data.readers.part import name_key, quoted
 from hpsearch.data.rows import ROLES, read_rows
 from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings
 from hpsearch.data.selection import Unused, select_features
@@ -25,6 +26,8 @@ from hpsearch.data.splitting import TEST, TRAIN
 from hpsearch.data.transform import as_floats, category_blocks, measures, number_blocks
 from hpsearch.metrics import Array, Task
 from hpsearch.spec.data import DataSettings
+
+_STRETCH_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Table:
     label: Label
     features: tuple[Feature, ...]
     columns: dict[str, Values]
+    """The features' values, in the order of the first file's columns."""
     labels: Array
     weights: Array | None
     class_weights: Array | None
@@ -58,12 +62,13 @@ class Table:
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for trials to be comparable."""
         pool = self._pool
-        contents = [self.labels, *self.columns.values(), *([] if self.weights is None else [self.weights])]
+        contents = [self.labels, *(self.columns[feature.column] for feature in self.features)]
+        contents += [] if self.weights is None else [self.weights]
         weighted = "" if self.class_weights is None else f", class weights {_digest([self.class_weights])}"
-        kinds = [f"{feature.column.casefold()}\0{feature.kind}".encode() for feature in self.features]
+        kinds = [f"{name_key(feature.column)}\0{feature.kind}".encode() for feature in self.features]
         return {
             "data": f"{len(self.folds)} rows, {_digest(_content(values[pool]) for values in contents)}",
-            "label": f"{self.label.column.casefold()} ({self.task}{weighted})",
+            "label": f"{name_key(self.label.column)} ({self.task}{weighted})",
             "split": _digest([self.folds]),
             "columns": f"{len(kinds)} columns, {_digest(kinds)}",
         }
@@ -83,7 +88,7 @@ class Table:
         even = np.linspace(0, len(others) - 1, min(count - len(chosen), len(others))).astype(int)
         return self._examples(rows[np.sort(np.array([*chosen, *others[even]], int))])
 
-    def encode(self, folder: Path, scalings: Collection[str]) -> Dataset:
+    def encode(self, folder: Path, scalings: Collection[str], earlier: Encoding | None = None) -> Dataset:
         """Fit the scalings, and write the training and validation rows into `folder`."""
 
         def fit(feature: Feature) -> list[Fits]:
@@ -99,13 +104,13 @@ class Table:
                 label=self.label,
                 reading=self.reading,
             )
-        pool, rows = self._pool, len(self.folds)
-        columns = {name: values[pool] for name, values in self.columns.items()}
-        for name in scalings:
-            blocks = number_blocks(columns, encoding, name)
-            _write(folder / f"numbers-{name}.npy", blocks, "<f4", (rows, encoding.number_count))
-        blocks = category_blocks(columns, encoding)
-        _write(folder / "categories.npy", blocks, "<i4", (rows, len(encoding.categorical)))
+            encoding = inherit(encoding, earlier) if earlier else encoding
+            pool = self._pool
+            columns = {name: values[pool] for name, values in self.columns.items()}
+            for name in scalings:
+                encode = partial(number_blocks, encoding=encoding, scaling=name)
+                _write(folder / f"numbers-{name}.npy", encode, columns, threads)
+            _write(folder / "categories.npy", partial(category_blocks, encoding=encoding), columns, threads)
         for name, array in {
             "labels": self.labels[pool],
             "folds": self.folds,
@@ -115,7 +120,7 @@ class Table:
             (folder / f"{name}.npy").unlink(missing_ok=True)
             if array is not None:
                 np.save(folder / name, array)
-        return Dataset(folder, encoding)
+        return Dataset(folder, encoding, earlier)
 
     @property
     def _pool(self) -> Array | slice:
@@ -161,12 +166,30 @@ def load_table(settings: DataSettings) -> Table:
     )
 
 
-def _write(path: Path, blocks: Iterable[Array], dtype: str, shape: tuple[int, int]) -> None:
+def _write(
+    path: Path,
+    encode: Callable[[dict[str, Values]], Iterator[Array]],
+    columns: dict[str, Values],
+    threads: ThreadPoolExecutor,
+) -> None:
+    """An .npy file, a stretch of rows per task, so that the whole matrix is never in memory."""
+
+    def blocks(start: int, stop: int) -> Iterator[Array]:
+        return encode({name: values[start:stop] for name, values in columns.items()})
+
+    def write_stretch(start: int) -> None:
+        with path.open("r+b") as file:
+            file.seek(header_size + start * first.nbytes)
+            for block in blocks(start, start + _STRETCH_ROWS):
+                file.write(block.ravel().data)
+
+    rows, first = len(next(iter(columns.values()))), next(blocks(0, 1))
     path.unlink(missing_ok=True)  # a process that has mapped the old file keeps it
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
-        for block in blocks:
-            file.write(block.ravel().data)
+        header = {"descr": first.dtype.str, "fortran_order": False, "shape": (rows, first.shape[1])}
+        np.lib.format.write_array_header_1_0(file, header)
+        header_size = file.tell()
+    list(threads.map(write_stretch, range(0, rows, _STRETCH_ROWS)))
 
 
 def _unusual(values: Values) -> list[int]:
@@ -181,7 +204,7 @@ def _content(values: Values) -> Array:
     """The same bytes for the same values, whatever the order of the codes or the bits of a NaN."""
     if isinstance(values, Coded):
         return np.array([zlib.crc32(text.encode()) for text in values.texts], np.uint32).take(values.codes)
-    return np.where(np.isfinite(values), values + 0, np.inf) if values.dtype.kind == "f" else values
+    return np.fmin(values + 0, np.inf) if values.dtype.kind == "f" else values
 
 
 def _digest(pieces: Iterable[Array | bytes]) -> str:

@@ -2,10 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 import polars as pl
 
 from hpsearch.spec.data import DateOrder
+
+DATE_LIKE = r"[0-9][-/.:年T][0-9]|^[0-9]{8}|(?i-u:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*[0-9]{2}"
+"""A quick test that every date passes, and little else."""
 
 _ISO = {
     r"\d{4}-\d\d-\d\d": "%Y-%m-%d",
@@ -49,11 +53,15 @@ class Dates:
             return cls({"dmy": iso, "mdy": iso, "ymd": iso})
         rest = texts.filter(iso.is_null()).drop_nulls().unique()
         fields = _fields(rest)
-        readings: dict[DateOrder, pl.Series] = {}
-        for order in ("dmy", "mdy", "ymd"):
+
+        def read(order: DateOrder) -> pl.Series:
             seconds = fields.select(_seconds(order)).to_series()
-            readings[order] = iso.fill_null(texts.replace_strict(rest, seconds, default=None))
-        return cls(readings)
+            return iso.fill_null(texts.replace_strict(rest, seconds, default=None))
+
+        day_first = read("dmy")
+        if not fields["a"].str.contains("^[0-9][0-9]?$").any():
+            return cls({"dmy": day_first, "mdy": day_first, "ymd": day_first})
+        return cls({"dmy": day_first, "mdy": read("mdy"), "ymd": read("ymd")})
 
     @property
     def depends_on_order(self) -> pl.Series:
@@ -109,6 +117,7 @@ def _fields(texts: pl.Series) -> pl.DataFrame:
     return fields[0].hstack(fields[1]).with_columns(is_time=date == "")
 
 
+@cache
 def _seconds(order: DateOrder) -> pl.Expr:
     a, b, c = pl.col("a"), pl.col("b"), pl.col("c")
     a_name, b_name = (each.replace_strict(_MONTHS, default=None, return_dtype=pl.Int64) for each in (a, b))

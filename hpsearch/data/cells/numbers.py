@@ -5,6 +5,8 @@ import polars as pl
 from hpsearch.spec.data import DecimalMark
 
 _CURRENCY = r"[$€£¥₹]|^(?:USD|EUR|GBP|CHF|R\$)|(?:USD|EUR|GBP|CHF)$"
+_NUMBER_LIKE = r"^[^A-Za-z]*(?:USD|EUR|GBP|CHF|R|[eE]|[iI]nf|INF)?[^A-Za-z]*$"
+_DATE_LIKE = r"[0-9][-/:][0-9]"
 _EITHER = r"^[^0-9.,]*[1-9][0-9]{0,2}[.,][0-9]{3}[^0-9.,eE]*$"
 
 
@@ -20,7 +22,7 @@ def parse_numbers(texts: pl.Series, decimal: DecimalMark) -> pl.Series:
     rest = texts.gather(others).str.strip_chars()
     if decimal == "." and not (stripped := rest.cast(pl.Float64, strict=False)).has_nulls():
         return plain.scatter(others, stripped)
-    if not rest.str.contains(r"\d|(?i:inf)").any():
+    if not (rest.str.contains(_NUMBER_LIKE) & ~rest.str.contains(_DATE_LIKE)).any():
         return plain
     return plain.scatter(others, _parse_formatted(rest, decimal))
 
@@ -64,5 +66,4 @@ def _parse_formatted(texts: pl.Series, decimal: DecimalMark) -> pl.Series:
     signs = sign + end
     value = pl.when(signs.is_in(["", "+"])).then(size).when(signs.is_in(["-", "()"])).then(-size)
     numbers = plain.str.extract_groups(pattern).struct.unnest().select(value).to_series().alias("")
-    infinite = plain.str.contains(r"^[-+]?(?i:inf|infinity)$")
-    return numbers.scatter(infinite.arg_true(), float("inf"))
+    return numbers.scatter(plain.str.contains(r"^[-+]?(?:[iI]nf|INF)$").arg_true(), float("inf"))

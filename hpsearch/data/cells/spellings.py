@@ -69,21 +69,15 @@ def as_text(cells: pl.Series) -> pl.Series:
 
 
 def tidy(texts: pl.Series, missing: Collection[str]) -> pl.Series:
-    """Without stray spaces, a spreadsheet's `="007"`, or the `.0` that pandas adds. Missing is ""."""
-    plain = (
-        pl.first()
-        .str.strip_chars()
-        .str.normalize("NFC")
-        .str.replace_all("\r\n", "\n", literal=True)
-        .str.replace(r'^="(.*)"$|^(-?[0-9]+)[.,]0$', "${1}${2}")
-    )
-    gone = plain.is_in([*NO_CATEGORY, *missing]) | pl.first().str.strip_chars().is_in(list(missing) or [""])
-    return (
-        texts.to_frame()
-        .select(pl.when(gone).then(pl.lit("")).otherwise(plain).fill_null(""))
-        .to_series()
-        .alias("")
-    )
+    """Without stray spaces, a spreadsheet's `="007"` or `1,234,567`, or pandas' `.0`. Missing is ""."""
+    written = texts = texts.str.strip_chars()
+    texts = texts.str.normalize("NFC").str.replace_many(["\r\n", "\xa0", "\0"], ["\n", " ", ""])
+    texts = texts.str.replace(r'^="(.*)"$|^(-?[0-9]+)[.,]0$', "${1}${2}")
+    is_grouped = texts.str.contains(r"^[1-9][0-9]?[0-9]?(?:[,. '][0-9]{3}){2,}$")
+    if is_grouped.any():
+        texts = texts.str.replace_all("[^0-9]", "").zip_with(is_grouped, texts)
+    is_gone = texts.is_in([*NO_CATEGORY, *missing]) | written.is_in([*NO_CATEGORY, *missing])
+    return texts.set(is_gone, "").fill_null("") if is_gone.any() else texts.fill_null("")
 
 
 def is_no_value(texts: pl.Series, missing: Collection[str]) -> pl.Series:

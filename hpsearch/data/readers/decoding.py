@@ -24,6 +24,7 @@ _MARKS = {
 _WINDOWS = {
     0xDC00 + byte: bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(128, 256)
 }
+_CONTROLS = re.compile(rb"[\x02-\x08\x0e-\x1a]")
 _LONE_RETURN = re.compile(rb"\r(?!\n|\Z)")
 
 
@@ -66,8 +67,8 @@ def to_utf8(name: str, content: bytes, request: Request) -> tuple[bytes, list[st
                 notes.append(
                     "is not UTF-8, and was read as Windows-1252. If that is wrong, set data.encoding."
                 )
-    content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a\0")
-    if b"\0" in content:
+    content = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\x1a").replace(b"\0", b"")
+    if len(_CONTROLS.findall(content, 0, 10_000)) > min(len(content), 10_000) / 50:
         raise InputError(
             f"{name}: holds binary data, not a table. The formats are CSV, TSV, Parquet, JSON Lines and xlsx."
         )

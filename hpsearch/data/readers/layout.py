@@ -36,7 +36,11 @@ def looks_like_value(cell: str) -> bool:
 
 
 def count_names(row: Sequence[str], request: Request) -> int:
-    return len(request.keys & {name_key(cell) for cell in set(row) if len(cell) < 1000})
+    initials = request.initials
+    likely = (
+        cell for cell in set(row) if (first := cell.lstrip()[:1].lower()) in initials or not first.isascii()
+    )
+    return len(request.keys & {name_key(cell) for cell in likely if len(cell) < 1000})
 
 
 def find_layout(name: str, grid: Grid, request: Request) -> Layout:

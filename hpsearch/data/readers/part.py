@@ -15,6 +15,7 @@ from hpsearch.spec.data import ReadOptions
 
 MAX_COLUMNS = 10_000
 
+_WORD_BREAK = re.compile(r"(?<=\w)[ _-]+(?=\w)")
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
@@ -36,6 +37,10 @@ class Request:
     @cached_property
     def keys(self) -> frozenset[str]:
         return frozenset(map(name_key, self.names))
+
+    @cached_property
+    def initials(self) -> frozenset[str]:
+        return frozenset(key[:1] for key in self.keys)
 
 
 @dataclass(frozen=True)
@@ -115,13 +120,20 @@ def check_width(name: str, width: int) -> None:
 
 
 def clean_name(name: str) -> str:
-    visible = re.sub("[\ufeff\u200b]", "", name.encode(errors="replace").decode())
+    visible = name.encode(errors="replace").decode().replace("\ufeff", "").replace("\u200b", "")
     return " ".join(unicodedata.normalize("NFC", visible).split())
 
 
 def name_key(name: str) -> str:
     """The same for `Trip Miles` and `trip_miles`."""
-    return re.sub(r"(?<=\w)[ _-]+(?=\w)", "", clean_name(name).casefold())
+    if name.isascii() and name.replace(".", "").isalnum():  # most cells that are tried as names
+        return name.lower()
+    return _WORD_BREAK.sub("", unicodedata.normalize("NFKC", clean_name(name)).casefold())
+
+
+def natural_key(text: str) -> list[str]:
+    """Sorts `part-2` before `part-10`."""
+    return [piece.zfill(30) if piece.isdigit() else piece for piece in re.split(r"(\d+)", text)]
 
 
 def printable(text: str, limit: int = 60) -> str:

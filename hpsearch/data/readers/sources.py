@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hpsearch.data.readers.decoding import decompress, is_compressed, is_plain_utf8, to_utf8
 from hpsearch.data.readers.delimited import HEAD_BYTES, Delimited
-from hpsearch.data.readers.part import Part, Request
+from hpsearch.data.readers.part import Part, Request, natural_key
 from hpsearch.data.readers.records import read_frame, read_json, read_parquet
 from hpsearch.errors import InputError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.data import Format
@@ -33,7 +33,7 @@ def find_files(patterns: tuple[str, ...], key: KeyPath) -> list[Path]:
     for pattern in patterns:
         try:
             paths = _matches(Path(pattern))
-            for path in sorted(paths, key=_natural):
+            for path in sorted(paths, key=lambda path: natural_key(str(path))):
                 found.setdefault(path.resolve(), path)
         except (OSError, ValueError, RuntimeError) as error:
             raise SettingError(
@@ -57,10 +57,6 @@ def _matches(pattern: Path) -> list[Path]:
         matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
         paths = [root / match for match in matches]
     return [path for path in paths if path.is_file() and not path.name.startswith((".", "~$", "_SUCCESS"))]
-
-
-def _natural(path: Path) -> list[str]:
-    return [piece.zfill(30) if piece.isdigit() else piece for piece in re.split(r"(\d+)", str(path))]
 
 
 def _nearest(path: Path) -> str:
