@@ -65,7 +65,9 @@ def main() -> None:
     parser.add_argument("--set", dest="sets", action="append", default=[])
     arguments = parser.parse_args()
 
-    print("| data | metric | hpsearch, median | each seed | trees, median | longest run |\n" + "|---" * 6 + "|")
+    print(
+        "| data | metric | hpsearch, median | each seed | trees, median | longest run |\n" + "|---" * 6 + "|"
+    )
     for space in arguments.spaces:
         ours, seconds = zip(*(search(space, arguments.sets, seed) for seed in arguments.seeds), strict=True)
         theirs = [trees(space, arguments.sets, list(ours[0]), seed) for seed in arguments.seeds]

@@ -17,6 +17,9 @@ Direction = Literal["minimize", "maximize"]
 LOSS = "loss"
 """The trial's own loss on the validation rows. Only the epoch loop can compute it."""
 
+COSTS = ("parameters", "latency")
+"""What a network costs to ship: its number of weights, and milliseconds for one row. Lower is better."""
+
 _EPSILON = 1e-7  # Keras's, so that the values match its metrics
 
 
@@ -127,11 +130,11 @@ _SPELLINGS = {LOSS: LOSS} | {
 }
 
 
-def canonical_name(given: object) -> str:
+def canonical_name(given: object, also: Iterable[str] = ()) -> str:
     """Our name for a metric, from ours or Keras's, in any letter case, with or without `val_`."""
     if isinstance(given, str) and _fold(given) in _SPELLINGS:
         return _SPELLINGS[_fold(given)]
-    known = [*METRICS, *(name for metric in METRICS.values() for name in metric.keras_names)]
+    known = [*METRICS, *also, *(name for metric in METRICS.values() for name in metric.keras_names)]
     raise ValueError(f'"{given}" is not a metric. {did_you_mean(given, known)}')
 
 

@@ -14,12 +14,13 @@ Params = Mapping[str, Scalar]
 
 
 class Outcome(StrEnum):
-    """How a trial ended. A trainer returns the first four; the rest are decided for it."""
+    """How a trial ended. A trainer returns the first five; the rest are decided for it."""
 
     COMPLETED = "completed"
     EARLY_STOPPED = "early_stopped"
     PRUNED = "pruned"
     DIVERGED = "diverged"
+    RULED_OUT = "ruled_out"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
     LOST = "lost"

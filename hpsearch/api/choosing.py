@@ -153,7 +153,7 @@ def retraining_job(workspace: Workspace, member: Member, on_all_rows: bool, dead
         workspace.dataset,
         seed=member.record.seed,
         epochs=member.epochs,
-        metrics=workspace.settings.recorded_metrics,
+        settings=workspace.settings,
         on_all_rows=on_all_rows,
         deadline=deadline,
     )

@@ -96,7 +96,12 @@ def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
 def _open_study(workspace: Workspace) -> "SharedStudy":
     from hpsearch.study import open_study
 
-    return open_study(workspace.settings, workspace.table.fingerprint, notice=workspace.notice)
+    fingerprint = dict(workspace.table.fingerprint)
+    if workspace.dataset.earlier:
+        fingerprint["training.init_from"] = hashlib.sha256(
+            workspace.dataset.earlier_model.read_bytes()
+        ).hexdigest()[:12]
+    return open_study(workspace.settings, fingerprint, notice=workspace.notice)
 
 
 def _require_result(study: "SharedStudy") -> TrialRecord:

@@ -9,6 +9,7 @@ from hpsearch.api import jobs
 from hpsearch.api.choosing import Member, Selection, retraining_job
 from hpsearch.api.workspace import Workspace
 from hpsearch.errors import RunError
+from hpsearch.export.conversion import add_converted
 from hpsearch.export.folder import replacing
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.export.scoring import constant_scores
@@ -16,6 +17,7 @@ from hpsearch.metrics import LOSS, as_cost, default_objective, direction_of
 from hpsearch.training.snapshot import Retrained, Snapshot
 
 _VERIFIED_ROWS = 256
+_WEIGHED_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,18 @@ def export_selection(workspace: Workspace, selection: Selection, facts: Mapping[
         test=workspace.table.test,
         info={**_describe(settings.objective, selection, finals), **facts},
         history=_history(finals),
+        training_rows=None if workspace.table.test else workspace.table.sample(_WEIGHED_ROWS),
+        validation_predictions=_validation_predictions(selection.members),
     )
     workspace.notice("Exporting.")
     with replacing(settings.output / "best") as draft:
         [info] = workspace.executor.map([partial(jobs.write_export, plan, draft)])
-    return info
+        return add_converted(draft, info, plan.formats, plan.sample, workspace.executor.map)
+
+
+def _validation_predictions(members: Sequence[Member]) -> Any:
+    parts = [member.share * member.snapshot.predictions for member in members if member.snapshot]
+    return sum(parts) if len(parts) == len(members) else None
 
 
 def _retrain(workspace: Workspace, members: Sequence[Member]) -> list[_Final]:

@@ -17,7 +17,6 @@ from hpsearch.errors import RunError, SettingError
 from hpsearch.executors.base import Executor
 from hpsearch.executors.local import LocalExecutor, auto_workers
 from hpsearch.listener import Listener
-from hpsearch.spec.complete import complete
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 
@@ -47,9 +46,8 @@ class Workspace:
         needed = encoded | {config.scaling for config in configs}
         if needed == encoded:
             return self
-        return replace(
-            self, dataset=self.table.encode(Path(tempfile.mkdtemp(dir=self.dataset.folder)), needed)
-        )
+        # Into the same folder: a worker that has mapped the old files keeps them.
+        return replace(self, dataset=self.table.encode(self.dataset.folder, needed, self.dataset.earlier))
 
 
 @contextmanager
@@ -60,16 +58,16 @@ def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterato
     with ExitStack() as stack:
         # First, so that the workers import TensorFlow while we import Polars and read the data.
         executor = stack.enter_context(LocalExecutor(workers, PRELOAD))
-        from hpsearch.data.table import load_table
+        from hpsearch.api.preparing import prepare
 
-        table = load_table(settings.data)
-        as_written, settings = settings, complete(settings, table.task, table.row_counts["train"])
-        if settings.data.folds != as_written.data.folds:  # A built-in space's choice, for a small table.
-            table = load_table(settings.data)
+        settings, table, earlier = prepare(settings)
         _make_output_folder(settings.output)
         try:
             scratch = stack.enter_context(_scratch_folder())
-            dataset = table.encode(scratch, [str(name) for name in settings.space.scaling.values])
+            scalings = [str(name) for name in settings.space.scaling.values]
+            dataset = table.encode(scratch, scalings, earlier.encoding if earlier else None)
+            if earlier:
+                shutil.copyfile(earlier.file, dataset.earlier_model)
         except OSError as error:
             raise RunError(
                 f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."

@@ -14,9 +14,6 @@ from hpsearch.errors import InputError
 
 if TYPE_CHECKING:
     from hpsearch.data.summary import ColumnSummary
-    from hpsearch.data.table import Table
-    from hpsearch.spec.origins import Origins
-    from hpsearch.spec.settings import Settings
 
 
 def init(
@@ -36,6 +33,7 @@ def init(
 ) -> None:
     """Write a commented space file for a table."""
     from hpsearch.cli.starter import PASSWORD_VARIABLE, starter_text
+    from hpsearch.data.table import load_table
     from hpsearch.spec.loading import load_settings, override
 
     to_stdout = str(output) == "-"
@@ -52,7 +50,9 @@ def init(
             raise InputError(f"--set {given.partition('=')[0]}: init sets only the keys under data.")
     train = data if query is None else {"url": data[0], "query": query}
     arguments = [override("data.train", train, "DATA"), override("data.label", label, "--label")]
-    settings, table = _load(*load_settings([], [*arguments, *(sets or ())]))
+    settings, origins = load_settings([], [*arguments, *(sets or ())])
+    with origins.locating():
+        table = load_table(settings.data)
 
     text = starter_text(settings, table, Path.cwd() if to_stdout else output.absolute().parent)
     for note in table.notes:
@@ -81,10 +81,13 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Validate space files against their data, and show how each column is read."""
+    from hpsearch.api.preparing import prepare
     from hpsearch.data.summary import summarize
 
     flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
-    settings, table = _load(*options.settings_from(spaces, sets, trials=trials, **flags))
+    settings, origins = options.settings_from(spaces, sets, trials=trials, **flags)
+    with origins.locating():
+        settings, table, _ = prepare(settings)
     columns = summarize(table)
     if as_json:
         report = {
@@ -93,6 +96,7 @@ def check(
             "classes": table.label.classes,
             "objective": settings.objective,
             "rows": table.row_counts,
+            "folds": settings.data.folds,
             "columns": [asdict(column) for column in columns],
             "notes": table.notes,
             "fingerprint": table.fingerprint,
@@ -101,18 +105,12 @@ def check(
         return
     rows = ", ".join(f"{count:,} {role}" for role, count in table.row_counts.items() if count)
     if folds := settings.data.folds:
-        rows = f"{len(table.folds):,} in {folds} folds, {table.row_counts['test']:,} test"
+        held_out = f", {count:,} test" if (count := table.row_counts["test"]) else ""
+        rows = f"{len(table.folds):,} in {folds} folds{held_out}"
     print(f"Task: {table.task}, ranked by {settings.objective}\nRows: {rows}\n")
     _print_columns(columns)
     if table.notes:
         print("", *table.notes, sep="\n")
-
-
-def _load(settings: "Settings", origins: "Origins") -> "tuple[Settings, Table]":
-    from hpsearch.api.preparing import prepare
-
-    with origins.locating():
-        return prepare(settings)[:2]
 
 
 def _print_columns(columns: "list[ColumnSummary]") -> None:

@@ -44,8 +44,8 @@ def with_builtin(settings: Settings, task: Task, rows: int) -> Settings:
         sampler = _defaults(sampler, n_startup_trials=len(starts))
     first = [*settings.study.start_with, *(starts if sampler.name != "grid" else ())]
     study = settings.study.model_copy(update={"sampler": sampler, "start_with": tuple(first)})
-    # An average's loss is not the average of losses, and an average would break limits set for one network.
-    one_network = settings.objective == LOSS
+    # An average's loss is not the average of losses, and it would break limits on size or speed.
+    one_network = settings.objective == LOSS or settings.recorded_costs
     export = _defaults(settings.export, ensemble=1 if one_network else _ENSEMBLE)
     return settings.model_copy(update={"data": data, "space": space, "study": study, "export": export})
 

@@ -5,14 +5,15 @@ from hpsearch.metrics import LOSS, Task, default_objective, metrics_for
 from hpsearch.spec.builtin import with_builtin
 from hpsearch.spec.catalog import LOSSES_FOR
 from hpsearch.spec.dimensions import fixed
-from hpsearch.spec.settings import AUTOMATIC, Settings
+from hpsearch.spec.objectives import AUTOMATIC
+from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
 
 
 def complete(settings: Settings, task: Task, rows: int) -> Settings:
     """Fill in the objective and the space for this task, and refuse what does not fit it."""
     if settings.objective == AUTOMATIC:
-        settings = settings.model_copy(update={"objective": default_objective(task)})
+        settings = settings.model_copy(update={"objectives": (default_objective(task),)})
     if settings.space.preset:
         settings = with_builtin(settings, task, rows)
     space = settings.space
@@ -44,8 +45,11 @@ def _check_metrics(settings: Settings, task: Task) -> None:
     fitting = metrics_for(task)
     for name in settings.recorded_metrics:
         if name not in (*fitting, LOSS):
+            section = (
+                ("training", "metrics") if name in settings.training.metrics else ("study", "constraints")
+            )
             raise SettingError(
-                ("objective",) if name == settings.objective else ("training", "metrics"),
+                ("objective",) if name == settings.objective else section,
                 f'"{name}" does not fit a {task} label. Use one of {", ".join(fitting)}, or set data.task.',
             )
     searched = settings.space.dimensions()
@@ -57,3 +61,8 @@ def _check_metrics(settings: Settings, task: Task) -> None:
         )
     if settings.objective == LOSS and settings.export.ensemble > 1:
         raise SettingError(("export", "ensemble"), "an average cannot be chosen by val_loss. Name a metric.")
+    if settings.recorded_costs and settings.export.ensemble > 1:
+        costs = " and ".join(settings.recorded_costs)
+        raise SettingError(
+            ("export", "ensemble"), f"an average of trials would multiply the {costs} you limit."
+        )

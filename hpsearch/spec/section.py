@@ -23,6 +23,7 @@ class Section(BaseModel):
 
     model_config = ConfigDict(
         frozen=True,
+        serialize_by_alias=True,
         extra="forbid",
         use_attribute_docstrings=True,
         allow_inf_nan=False,
@@ -34,9 +35,10 @@ class Section(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         if given is None:
             return {}
+        known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in given if isinstance(given, dict) else ():
-            if key not in cls.model_fields:
-                hint = did_you_mean(key, cls.model_fields, otherwise="The keys here are")
+            if key not in known:
+                hint = did_you_mean(key, known, otherwise="The keys here are")
                 raise SettingError((str(key),), f"unknown key. {hint}")
         return given
 

@@ -6,26 +6,29 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
+from hpsearch.metrics import COSTS
 from hpsearch.spec.data import DataSettings
+from hpsearch.spec.objectives import AUTOMATIC, Objectives
 from hpsearch.spec.section import LocalPath, Section
 from hpsearch.spec.space import Space
 from hpsearch.spec.study import StudySettings
-from hpsearch.spec.training import ExportSettings, MetricName, TrainingSettings
-
-AUTOMATIC = "auto"
+from hpsearch.spec.tracking import TrackingSettings
+from hpsearch.spec.training import ExportSettings, TrainingSettings
 
 
 class Settings(Section):
     """What depends on the data, such as the default objective, is filled in by `spec.complete`."""
 
     data: DataSettings
-    objective: MetricName = AUTOMATIC
-    """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes."""
+    objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
+    """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
+    A list may add parameters or latency, to search for the trade-off."""
     space: Space = Field(default_factory=lambda: Space(preset="auto"))
     """What to search. Left out: the built-in space for the task."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     study: StudySettings = Field(default_factory=StudySettings)
     export: ExportSettings = Field(default_factory=ExportSettings)
+    tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     output: LocalPath = Field(default_factory=lambda done: Path("runs", done["study"].name).resolve())
     """The folder for the results. Default: runs/<study name>, in the working directory."""
 
@@ -39,5 +42,15 @@ class Settings(Section):
         return self.study.storage or os.environ.get("HPSEARCH_STORAGE") or f"sqlite:///{self.output}/study.db"
 
     @property
+    def objective(self) -> str:
+        """The metric among the objectives."""
+        return self.objectives[0]
+
+    @property
     def recorded_metrics(self) -> list[str]:
-        return list(dict.fromkeys([self.objective, *self.training.metrics]))
+        names = [self.objective, *self.training.metrics, *self.study.constraints]
+        return [name for name in dict.fromkeys(names) if name not in COSTS]
+
+    @property
+    def recorded_costs(self) -> list[str]:
+        return [name for name in COSTS if name in self.objectives or name in self.study.constraints]

@@ -14,6 +14,7 @@ from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema
 
 from hpsearch.errors import SettingError, did_you_mean
+from hpsearch.spec.objectives import Constraints
 from hpsearch.spec.section import Duration, Location, Section, Whole
 
 DEFAULT_TRIALS = 50
@@ -122,6 +123,12 @@ class WarmStart(_Abbreviated):
     trials: Positive = 5
     """How many of its best configurations to try first."""
 
+    @model_validator(mode="after")
+    def _check_source(self) -> Self:
+        if not self.name and not self.storage:
+            raise ValueError("give the earlier study's name or a storage.")
+        return self
+
 
 def _name_or_storage(given: Any) -> Any:
     if not isinstance(given, str):
@@ -164,6 +171,8 @@ class StudySettings(Section):
     """Configurations to try first, by parameter name. What one leaves out is sampled."""
     warm_start_from: Annotated[WarmStart | None, BeforeValidator(_name_or_storage)] = None
     """An earlier study, by name, output folder or URL, whose best configurations are tried first."""
+    constraints: Constraints = Field(default_factory=dict)
+    """Limits that rule a trial out, on parameters, latency or a metric: {parameters: {max: 50000}}."""
     confirm: Annotated[
         Confirm | None, BeforeValidator(_count_of_trials, json_schema_input_type=Confirm | int | bool | None)
     ] = None

@@ -1,16 +1,17 @@
 """The `training` and `export` sections."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from hpsearch.errors import SettingError
 from hpsearch.metrics import METRICS, canonical_name
-from hpsearch.spec.section import OneOrMany, Section, Whole
+from hpsearch.spec.section import LocalPath, OneOrMany, Section, Whole
 
 MetricName = Annotated[
     str, BeforeValidator(canonical_name), WithJsonSchema({"type": "string", "examples": list(METRICS)})
 ]
-Format = Literal["keras", "saved_model"]
+Format = Literal["keras", "saved_model", "litert", "onnx"]
 
 
 class TrainingSettings(Section):
@@ -21,6 +22,18 @@ class TrainingSettings(Section):
     metrics: Annotated[tuple[MetricName, ...], OneOrMany] = ()
     """Recorded beside the objective."""
     distribute_strategy: Literal["single"] = "single"
+    init_from: LocalPath | None = None
+    """An earlier export's folder, whose weights every trial starts from."""
+    freeze: Annotated[tuple[str, ...], OneOrMany] = ()
+    """Layers of `init_from` to hold still, by their names in its weights.txt, or by patterns: hidden_*."""
+
+    @model_validator(mode="after")
+    def _check_freeze(self) -> Self:
+        if self.freeze and not self.init_from:
+            raise SettingError(
+                ("freeze",), "only layers that training.init_from gives weights can be frozen."
+            )
+        return self
 
 
 class ExportSettings(Section):

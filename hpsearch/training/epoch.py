@@ -14,6 +14,12 @@ from hpsearch.training.losses import RowLoss
 Tensor = Any
 
 
+def low_overhead_executor() -> Any:
+    """A context that runs chains of small operations with half the overhead. Each still uses every thread."""
+    spans_devices = tf.config.list_logical_devices("GPU")
+    return tf.experimental.function_executor_type(None if spans_devices else "SINGLE_THREADED_EXECUTOR")
+
+
 class EpochLoop:
     """Trains a Keras model with a Keras optimizer, to the same weights as `model.fit`.
 
@@ -37,9 +43,6 @@ class EpochLoop:
         start = np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables])
         self._flat = keras.Variable(start, name="weights")
         optimizer.build([self._flat])
-        # A step is a chain of small operations, which this executor runs with half the overhead. Each one
-        # still uses every thread. It cannot span devices.
-        self._executor = None if tf.config.list_logical_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
         self._programs: dict[bool, Callable[..., Any]] = {}
 
     def run(
@@ -47,7 +50,7 @@ class EpochLoop:
     ) -> tuple[float, Array, Array]:
         """Train one epoch. Gives its mean loss, and the loss and prediction of each validation row."""
         arguments = (training.rows, training.shares, rates, validation.rows)
-        with tf.experimental.function_executor_type(self._executor):
+        with low_overhead_executor():
             if xla not in self._programs:
                 self._programs[xla] = self._compile(training, validation, xla)
             loss, losses, predictions = self._programs[xla](*map(tf.convert_to_tensor, arguments))

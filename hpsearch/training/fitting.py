@@ -1,7 +1,6 @@
 """One configuration being trained, epoch by epoch. The search and the retraining both drive this."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,8 +9,10 @@ import numpy as np
 from hpsearch.data.dataset import Dataset
 from hpsearch.metrics import LOSS, Array, score
 from hpsearch.spec.config import Config
+from hpsearch.spec.settings import Settings
 from hpsearch.training.batches import Batches, Resident, plan_batches
 from hpsearch.training.epoch import EpochLoop
+from hpsearch.training.fine_tuning import start_from_earlier
 from hpsearch.training.losses import build_loss
 from hpsearch.training.network import build_network, to_predictions
 from hpsearch.training.optimizers import build_optimizer
@@ -52,19 +53,22 @@ class Fitting:
         config: Config,
         dataset: Dataset,
         seed: int,
-        metrics: Sequence[str],
+        settings: Settings,
         *,
         on_all_rows: bool = False,
     ) -> None:
-        self._config, self._seed, self._metrics = config, seed, metrics
+        self._config, self._seed, self._metrics = config, seed, settings.recorded_metrics
         label = dataset.encoding.label
         self.network = build_network(config, dataset, seed)
+        if dataset.earlier:
+            start_from_earlier(self.network, config, dataset, settings.training.freeze)
+        self.data = Resident.of(dataset, config.scaling)
         self._loop = EpochLoop(
             self.network,
             build_optimizer(config),
             build_loss(config, label),
             partial(to_predictions, label=label),
-            Resident.of(dataset, config.scaling),
+            self.data,
         )
         self._labels, self._weights = dataset.labels(), dataset.weights()
         self._training_weights = _training_weights(dataset)

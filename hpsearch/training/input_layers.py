@@ -18,6 +18,8 @@ from hpsearch.training.size import numeric_embedding_settings
 Tensor = Any
 
 _ROWS_FOR_BINS = 100_000
+_NARROWEST_BIN = 1 / 1024
+"""A narrower one would magnify the rounding errors on which runtimes disagree."""
 
 
 def embed_inputs(inputs: dict[str, Tensor], config: Config, dataset: Dataset, seeds: Iterator[int]) -> Tensor:
@@ -53,7 +55,7 @@ def bin_edges(dataset: Dataset, scaling: str, bins: int) -> Array:
     edges = []
     for column in sample.T[: dataset.encoding.measure_count]:
         # A value that many rows share would swallow most quantiles, so each counts for one bin at most.
-        values, counts = np.unique(column, return_counts=True)
+        values, counts = np.unique(np.round(column / _NARROWEST_BIN) * _NARROWEST_BIN, return_counts=True)
         share = np.cumsum(np.minimum(counts, max(1, len(column) // bins)))
         distinct = np.unique(values[np.searchsorted(share, np.linspace(0, share[-1], bins + 1))])
         edges.append(np.pad(distinct, (0, bins + 1 - len(distinct)), mode="edge"))
@@ -62,7 +64,7 @@ def bin_edges(dataset: Dataset, scaling: str, bins: int) -> Array:
 
 def _piecewise_linear(measures: Tensor, edges: Array, size: int, seed: int) -> Tensor:
     widths = np.diff(edges)
-    slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 1e-6)
+    slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
     filled = ops.clip(ops.multiply(ops.subtract(measures, edges[:, :-1]), slopes), 0.0, 1.0)
     layer = _per_measure(len(edges), size, "numeric_embedding", bias_axes="mo", kernel_initializer="zeros")
     vectors = layer(filled)

@@ -62,7 +62,8 @@ def _spread_over_heads(x: Tensor, config: Config, seed: int) -> Tensor:
     """
     width = x.shape[-1]
     # Keras has no layer for a bare variable. A Dense layer fed a single 1 gives its own kernel.
-    one = ops.add(ops.multiply(x[:1, :1], 0.0), 1.0)
+    # Not 0 * x + 1, which LiteRT's converter folds into a constant with no rows.
+    one = ops.cast(ops.greater_equal(ops.abs(x[:1, :1]), 0.0), x.dtype)
     initializer = keras.initializers.RandomNormal(stddev=1.0, seed=seed)
     scales = layers.Dense(config.heads * width, use_bias=False, kernel_initializer=initializer, name="heads")
     scaled = ops.multiply(ops.expand_dims(x, 1), ops.reshape(scales(one), (-1, config.heads, width)))

@@ -1,10 +1,10 @@
 """Trains a chosen trial again, for the epochs that it found best."""
 
 import time
-from collections.abc import Sequence
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.spec.config import Config
+from hpsearch.spec.settings import Settings
 from hpsearch.training.fitting import Fitting
 from hpsearch.training.size import within_work_limit
 from hpsearch.training.snapshot import Retrained, Snapshot
@@ -16,7 +16,7 @@ def retrain(
     *,
     seed: int,
     epochs: int,
-    metrics: Sequence[str],
+    settings: Settings,
     on_all_rows: bool,
     deadline: float | None = None,
 ) -> Retrained:
@@ -24,7 +24,7 @@ def retrain(
     out_of_time = "there was no time left to retrain it"
     if deadline is not None and time.time() >= deadline:
         return Retrained(None, {}, out_of_time)
-    fitting = Fitting(within_work_limit(config, dataset), dataset, seed, metrics, on_all_rows=on_all_rows)
+    fitting = Fitting(within_work_limit(config, dataset), dataset, seed, settings, on_all_rows=on_all_rows)
     # As in Keras: a name with no prefix was measured on rows that the model trains on.
     prefix = "" if on_all_rows else "val_"
     history: dict[str, list[float]] = {}

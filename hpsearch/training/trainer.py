@@ -11,8 +11,10 @@ from hpsearch.data.dataset import Dataset
 from hpsearch.errors import RunError
 from hpsearch.metrics import as_cost
 from hpsearch.spec.config import Config
+from hpsearch.spec.objectives import violation
 from hpsearch.spec.settings import Settings
 from hpsearch.training.fitting import Fitting
+from hpsearch.training.latency import measure_latency
 from hpsearch.training.schedules import first_settled_epoch
 from hpsearch.training.size import MAX_PARAMETERS, count_parameters, within_work_limit
 from hpsearch.training.snapshot import Snapshot, pack, unpack
@@ -29,11 +31,20 @@ class KerasTrainer:
         return self.train(self._settings.space.configure(trial.params), trial.seed, report, trial.checkpoint)
 
     def train(self, config: Config, seed: int, report: Report, checkpoint: Path | None = None) -> TrialResult:
-        objective, patience = self._settings.objective, self._settings.training.early_stopping_epochs
+        settings = self._settings
+        objective, patience = settings.objective, settings.training.early_stopping_epochs
         config = within_work_limit(config, self._dataset)
-        if (size := count_parameters(config, self._dataset.encoding)) > MAX_PARAMETERS:
+        size = count_parameters(config, self._dataset.encoding)
+        costs: dict[str, float] = {"parameters": size} if settings.recorded_costs else {}
+        if reason := violation(settings.study.constraints, costs):
+            return TrialResult(Outcome.RULED_OUT, metrics=costs, reason=reason)
+        if size > MAX_PARAMETERS:
             raise RunError(f"The network would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}.")
-        fitting = Fitting(config, self._dataset, seed, self._settings.recorded_metrics)
+        fitting = Fitting(config, self._dataset, seed, settings)
+        if "latency" in settings.recorded_costs:
+            costs["latency"] = measure_latency(fitting.network, fitting.data)
+        if reason := violation(settings.study.constraints, costs):
+            return TrialResult(Outcome.RULED_OUT, metrics=costs, reason=reason)
         settled = first_settled_epoch(config)
         done, best = _resume(checkpoint, fitting)
         saved_at = time.monotonic()
@@ -45,8 +56,8 @@ class KerasTrainer:
                 return TrialResult(Outcome.DIVERGED, reason=f"the loss was not finite in epoch {epoch}")
             value = result.metrics[objective]
             if best is None or as_cost(objective, value) < as_cost(objective, best.metrics[objective]):
-                best = Snapshot(epoch, result.metrics, fitting.weights(), result.predictions)
-            metrics = result.metrics | {"training_loss": result.training_loss}
+                best = Snapshot(epoch, result.metrics | costs, fitting.weights(), result.predictions)
+            metrics = result.metrics | costs | {"training_loss": result.training_loss}
             is_last = epoch == config.epochs
             go_on = report(EpochReport(epoch, value, metrics, prunable=epoch >= settled and not is_last))
             if is_last:
@@ -62,6 +73,8 @@ class KerasTrainer:
         return self._result(Outcome.COMPLETED, best)
 
     def _result(self, outcome: Outcome, best: Snapshot) -> TrialResult:
+        if reason := violation(self._settings.study.constraints, best.metrics):
+            return TrialResult(Outcome.RULED_OUT, None, best.epoch, best.metrics, reason)
         value = best.metrics[self._settings.objective]
         return TrialResult(outcome, value, best.epoch, best.metrics, snapshot=best.to_bytes())
 

@@ -1,0 +1,29 @@
+"""Exports made in the test's own process, which spares starting workers."""
+
+from contextlib import contextmanager, nullcontext
+from unittest import mock
+
+from hpsearch.api import commands, workspace
+from hpsearch.spec.loading import load_settings
+from tests.small_tables import space_file
+
+
+class InProcess:
+    def map(self, jobs):
+        return [job() for job in jobs]
+
+
+@contextmanager
+def jobs_in_process():
+    with mock.patch.object(workspace, "LocalExecutor", lambda *_: nullcontext(InProcess())):
+        yield
+
+
+def exported(folder, *layers, task="regression", frame=None, listeners=()):
+    """The `best/` folder of one small trained model."""
+    settings, _ = load_settings(
+        [space_file(folder, task, frame), {"export": {"formats": ["keras"]}}, *layers]
+    )
+    with jobs_in_process():
+        commands.train_fixed(settings, listeners)
+    return settings.output / "best"

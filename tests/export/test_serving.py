@@ -1,0 +1,104 @@
+"""An export works from raw columns in a process that has no hpsearch."""
+
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+
+from hpsearch.errors import RunError
+from hpsearch.export import formats
+from hpsearch.export.model import Model
+from tests.export.exports import exported
+from tests.small_tables import LABELS, RICH_SPACES, table
+
+NAMES = {"size": "my col.1", "age": "class", "colour": "Größe", "shop": "1st/店"}
+SPACES = dict(zip(LABELS, RICH_SPACES.values(), strict=True))
+STRANGER = """
+import json, sys
+sys.modules["hpsearch"] = None
+import keras, numpy as np, tensorflow as tf
+
+results = []
+for folder, columns in json.load(sys.stdin):
+    names = json.load(open(folder + "/info.json", encoding="utf-8"))["inputs"]
+    inputs = {names[column]: tf.constant(values) for column, values in columns.items()}
+    loaded = tf.saved_model.load(folder + "/saved_model")
+    for outputs in (
+        keras.saving.load_model(folder + "/model.keras", safe_mode=True).predict(inputs, verbose=0),
+        loaded.signatures["serving_default"](**inputs),
+    ):
+        results.append({name: np.asarray(values).tolist() for name, values in outputs.items()})
+print(json.dumps(results, default=bytes.decode))
+"""
+
+
+def awkward(frame):
+    start = datetime(2024, 1, 1, tzinfo=UTC)
+    when = [start + timedelta(hours=31 * row) for row in range(len(frame))]
+    tier = [("a", "b", None)[row % 3] for row in range(len(frame))]
+    return frame.rename(NAMES).with_columns(Class=pl.Series(tier), prediction=pl.Series(when))
+
+
+def test_both_formats_match_predict_for_every_task(tmp_path):
+    features = {
+        "numeric": ["my col.1", "class"],
+        "one_hot": ["Größe"],
+        "embedding": ["1st/店"],
+        "ordinal": ["Class"],
+        "datetime": ["prediction"],
+    }
+    rows = awkward(table(12, seed=3, colours=["青", "néw", "[UNK]"]))
+    rows[1, "Größe"], rows[2, "1st/店"], rows[3, "my col.1"], rows[4, "Class"] = None, "?!", 1e20, "z"
+    rows[5, "prediction"] = None
+    raw = rows.select(
+        pl.col("my col.1", "class").fill_null(np.nan),
+        pl.col("Größe", "1st/店", "Class").fill_null(""),
+        pl.col("prediction").dt.epoch("s").cast(pl.Float64).fill_null(np.nan),
+    ).to_dict(as_series=False)
+    folders = [
+        exported(
+            tmp_path / task,
+            {"data": {"features": features}, "space": space, "export": {"formats": ["saved_model"]}},
+            task=task,
+            frame=awkward(table()),
+        )
+        for task, space in SPACES.items()
+    ]
+
+    request = json.dumps([(str(folder), raw) for folder in folders])
+    done = subprocess.run([sys.executable, "-c", STRANGER], input=request, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    results = json.loads(done.stdout)
+    assert len(results) == 6
+    for index, outputs in enumerate(results):
+        expected = Model(folders[index // 2]).predict(rows)
+        if "probabilities" in outputs:
+            assert outputs["prediction"] == expected["prediction"].to_list()
+            np.testing.assert_allclose(outputs["probabilities"], expected.drop("prediction"), atol=1e-5)
+        else:
+            assert np.isfinite(outputs["prediction"]).all()
+            np.testing.assert_allclose(outputs["prediction"], expected["prediction"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("features", [{"numeric": ["size"]}, {"one_hot": ["colour"]}], ids=str)
+def test_one_column_is_enough(tmp_path, features):
+    nothing = {"numeric": [], "one_hot": [], "embedding": []}
+    model = Model(exported(tmp_path, {"data": {"features": nothing | features}}))
+    assert model.predict(table(50))["prediction"].n_unique() > 1
+    assert model.predict(table(50).head(0)).shape == (0, 1)
+
+
+def test_an_export_that_predicts_otherwise_is_not_published(tmp_path, monkeypatch):
+    right = formats.FORMATS["keras"]
+
+    def run(path, inputs):
+        return {"prediction": right.run(path, inputs)["prediction"] * 1.01}
+
+    monkeypatch.setitem(formats.FORMATS, "keras", formats.Format(right.file_name, right.write, run))
+    with pytest.raises(RunError, match="differ from the trained model's"):
+        exported(tmp_path)
+    assert not (tmp_path / "out" / "best").exists()

@@ -1,0 +1,69 @@
+import pytest
+
+from hpsearch.spec.complete import complete
+from hpsearch.spec.dimensions import Range, fixed
+from hpsearch.spec.loading import load_settings
+from hpsearch.spec.space import Space
+from hpsearch.study import check_study
+
+DATA = {"data": {"train": "a.csv", "label": "y"}}
+SPACE = {
+    "hidden_units": {"layers": {"min": 1, "max": 3}, "units": [16, 32]},
+    "optimizer": {"Adam": {"beta_2": [0.95, 0.999]}, "SGD": {"momentum": {"min": 0, "max": 0.9}}},
+}
+
+
+def builtin(*layers, sets=(), task="regression", rows=10_000):
+    settings = complete(load_settings([DATA, *layers], sets)[0], task, rows)
+    check_study(settings)
+    return settings
+
+
+def test_only_active_searched_parameters_are_drawn():
+    answers = {"layers": 2, "units_0": 16, "units_1": 32, "optimizer": "SGD", "optimizer.SGD.momentum": 0.5}
+    space = Space.model_validate(SPACE)
+    assert space.sample(lambda name, _: answers[name]) == answers
+    config = space.configure(answers)
+    assert (config.hidden_units, config.optimizer.settings) == (
+        ((16, "relu"), (32, "relu")),
+        {"momentum": 0.5},
+    )
+
+
+def test_two_whole_ends_make_an_integer_range():
+    space = Space.model_validate({"l1": {"min": 0, "max": 2}, "l2": {"min": 0, "max": 2, "step": 0.5}})
+    assert (space.l1.is_integer, space.l2.is_integer) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "written", [SPACE, {"hidden_units": {"values": [[64], [[8, "elu"], 4], []]}}], ids=str
+)
+def test_a_space_survives_being_stored(written):
+    space = Space.model_validate(written)
+    assert Space.model_validate(space.model_dump(mode="json")).model_dump() == space.model_dump()
+
+
+def test_the_order_of_choices_does_not_matter():
+    assert Space(optimizer=["SGD", "adam"]) == Space(optimizer=["Adam", "SGD"])
+
+
+def test_the_builtin_space_follows_the_rows_and_the_time():
+    usual, small = builtin(), builtin(rows=500)
+    hurried = builtin({"study": {"timeout": "1m"}}, rows=1_000_000)
+    assert (usual.data.folds, small.data.folds) == (None, 5)
+    assert (usual.space.heads.values, hurried.space.heads) == ((1, 4, 8), fixed(1))
+    assert (usual.export.ensemble, len(usual.study.start_with)) == (6, 6)
+    assert builtin({"data": {"validation": 0.3}}, rows=500).data.folds is None
+    assert "label_smoothing" in builtin({"objective": "f1"}, task="binary").space.dimensions()
+
+
+def test_the_builtin_space_can_be_named_and_overridden():
+    named = builtin({"space": {"preset": "light", "hidden_units": [32], "dropout": {"min": 0.5, "max": 0.6}}})
+    assert (named.space.heads, named.space.dropout) == (fixed(1), Range(0.5, 0.6))
+    assert builtin({"space": "light"}, {"training": {"epochs": 3}}).space.epochs == fixed(3)
+    assert builtin(sets=["space.dropout=0"]).space.schedule == fixed("cosine")
+
+
+def test_a_written_space_means_what_it_says():
+    settings = builtin({"space": {"dropout": 0.1}})
+    assert (settings.space.dimensions(), settings.export.ensemble, settings.study.start_with) == ({}, 1, ())

@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+from sklearn import metrics as reference
+
+from hpsearch.export.scoring import bootstrap_intervals
+from hpsearch.metrics import canonical_name, metrics_for, score
+
+RANDOM = np.random.default_rng(0)
+WEIGHTS = RANDOM.uniform(0.1, 3, 500)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+def test_regression_matches_scikit_learn(weights):
+    labels, predicted = np.random.default_rng(1).normal(5, 1, (2, 500))
+    arguments, options = (labels, predicted), {"sample_weight": weights}
+    assert score(metrics_for("regression"), labels, predicted, weights) == pytest.approx(
+        {
+            "rmse": reference.root_mean_squared_error(*arguments, **options),
+            "mse": reference.mean_squared_error(*arguments, **options),
+            "mae": reference.mean_absolute_error(*arguments, **options),
+            "mape": 100 * reference.mean_absolute_percentage_error(*arguments, **options),
+            "r2": reference.r2_score(*arguments, **options),
+        }
+    )
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_classes_match_scikit_learn_ties_included(classes):
+    random = np.random.default_rng(2)
+    labels, counts = random.integers(classes, size=500), random.integers(1, 5, (500, classes))
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    chosen, options = shares.argmax(axis=1), {"sample_weight": WEIGHTS}
+    ranked, average = (shares[:, 1], "binary") if classes == 2 else (shares, "macro")
+    assert score(metrics_for("multiclass"), labels, shares, WEIGHTS) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(labels, chosen, **options),
+            "log_loss": reference.log_loss(labels, shares, **options),
+            "auc": reference.roc_auc_score(labels, ranked, multi_class="ovr", **options),
+            "f1": reference.f1_score(labels, chosen, average=average, **options),
+        }
+    )
+
+
+def test_an_unknown_class_is_a_miss():
+    scores = score(["accuracy", "log_loss"], np.array([-1]), np.array([[0.0, 1.0]]))
+    assert scores == pytest.approx({"accuracy": 0, "log_loss": -np.log(1e-7)})
+
+
+@pytest.mark.parametrize(
+    "spelling", ["RMSE", "val_rmse", "RootMeanSquaredError", "val_root_mean_squared_error"]
+)
+def test_spellings(spelling):
+    assert canonical_name(spelling) == "rmse"
+
+
+def test_bootstrap_interval_matches_the_standard_error():
+    errors = np.random.default_rng(3).uniform(0, 1, 400)
+    low, high = bootstrap_intervals(["mae"], np.zeros(400), errors, None)["mae"]
+    assert low < errors.mean() < high
+    assert high - low == pytest.approx(2 * 1.96 * errors.std() / 20, rel=0.15)

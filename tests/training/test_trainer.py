@@ -1,0 +1,123 @@
+import math
+
+import numpy as np
+import polars as pl
+import pytest
+
+from hpsearch.errors import RunError
+from hpsearch.metrics import score
+from hpsearch.training import fitting, trainer
+from hpsearch.training.network import build_network, to_predictions
+from hpsearch.training.retraining import retrain
+from hpsearch.training.size import count_parameters
+from hpsearch.training.snapshot import Snapshot
+from hpsearch.training.trainer import KerasTrainer
+from hpsearch.trial import Outcome, Trial
+from tests.small_tables import RICH_SPACES, prepared, table
+
+
+def run(settings, dataset, stop_at=None, checkpoint=None):
+    reports = []
+
+    def report(epoch):
+        reports.append(epoch)
+        return epoch.epoch != stop_at
+
+    return KerasTrainer(settings, dataset)(Trial(0, {}, 7, checkpoint), report), reports
+
+
+def test_value_and_weights_are_the_best_epochs(tmp_path):
+    layer = {"space": {"learning_rate": 0.2}, "training": {"epochs": 60, "early_stopping_epochs": 2}}
+    settings, config, dataset = prepared(tmp_path, layer)
+    result, reports = run(settings, dataset)
+
+    assert result.outcome == Outcome.EARLY_STOPPED
+    assert result.value == min(report.value for report in reports) == reports[result.best_epoch - 1].value
+    assert len(reports) == result.best_epoch + 2
+    network, rows = build_network(config, dataset, 0), dataset.validation_rows()
+    network.set_weights(Snapshot.from_bytes(result.snapshot).weights[0])
+    outputs = network({"numbers": dataset.numbers("robust")[rows], "categories": dataset.categories()[rows]})
+    predictions = to_predictions(outputs, dataset.encoding.label).numpy()
+    assert score(["rmse"], dataset.labels()[rows], predictions)["rmse"] == pytest.approx(result.value, 1e-5)
+
+    again = retrain(config, dataset, seed=7, epochs=result.best_epoch, settings=settings, on_all_rows=False)
+    assert again.history["val_rmse"][-1] == result.value
+
+
+@pytest.mark.parametrize("name", RICH_SPACES)
+def test_every_kind_of_network_learns_and_is_counted_right(tmp_path, name):
+    layer = {"space": RICH_SPACES[name], "training": {"epochs": 25}, "objective": "accuracy"}
+    settings, config, dataset = prepared(tmp_path, layer, task="multiclass")
+    assert count_parameters(config, dataset.encoding) == build_network(config, dataset, 0).count_params()
+    assert run(settings, dataset)[0].value > 0.7
+
+
+def test_outliers_and_huge_labels_do_no_harm(tmp_path):
+    frame = table().with_columns(pl.col("price") * 1e4)
+    frame[3, "size"], frame[4, "size"] = 1e12, -1e30
+    layer = {"space": {"optimizer": "SGD"}, "training": {"epochs": 30}, "objective": "mae"}
+    settings, _, dataset = prepared(tmp_path, layer, frame=frame)
+    assert run(settings, dataset)[0].value < frame["price"].std() / 3
+
+
+def test_divergence_ends_the_trial_at_once(tmp_path):
+    settings, _, dataset = prepared(tmp_path, {"space": {"optimizer": "SGD", "learning_rate": 1e9}})
+    result, reports = run(settings, dataset)
+    assert (result.outcome, result.value) == (Outcome.DIVERGED, None)
+    assert [math.isnan(report.value) for report in reports] == [True]
+
+
+def test_a_schedule_is_judged_only_after_its_decay(tmp_path):
+    layer = {"space": {"schedule": "cosine", "learning_rate": 0.5}, "training": {"early_stopping_epochs": 1}}
+    settings, _, dataset = prepared(tmp_path, layer, {"training": {"epochs": 20}})
+    reports = run(settings, dataset)[1]
+    assert next(report.epoch for report in reports if report.prunable) == 18
+
+
+def test_folds_are_pooled_and_resume_exactly_from_a_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    settings, _, dataset = prepared(tmp_path, {"data": {"folds": 3}, "space": {"dropout": 0.3}})
+    whole, all_reports = run(settings, dataset)
+    snapshot = Snapshot.from_bytes(whole.snapshot)
+    assert (len(snapshot.weights), len(snapshot.predictions)) == (3, 300)
+    assert not np.allclose(snapshot.weights[0][-1], snapshot.weights[1][-1])
+
+    assert run(settings, dataset, stop_at=3, checkpoint=tmp_path / "saved")[0].outcome == Outcome.PRUNED
+    resumed, reports = run(settings, dataset, checkpoint=tmp_path / "saved")
+    assert (reports, resumed.value) == (all_reports[2:], whole.value)
+
+    (tmp_path / "saved").write_bytes(b"cut short")
+    assert run(settings, dataset, stop_at=1, checkpoint=tmp_path / "saved")[1] == all_reports[:1]
+
+
+def test_moving_to_xla_midway_keeps_the_answer(tmp_path, monkeypatch):
+    settings, _, dataset = prepared(tmp_path)
+    plain = run(settings, dataset)[0].value
+    monkeypatch.setattr(fitting, "_STEPS_THAT_REPAY_XLA", 20)
+    assert run(settings, dataset)[0].value == pytest.approx(plain, rel=1e-4)
+
+
+def test_constraints_rule_out_before_training_where_they_can(tmp_path):
+    settings, _, dataset = prepared(tmp_path, {"study": {"constraints": {"parameters": {"max": 10}}}})
+    result, reports = run(settings, dataset)
+    assert (result.outcome, reports) == (Outcome.RULED_OUT, [])
+    assert "above the limit of 10" in result.reason
+
+    layer = {"objective": ["latency", "rmse"], "study": {"constraints": {"R2": {"min": 0.9999}}}}
+    settings, _, dataset = prepared(tmp_path, layer)
+    result, reports = run(settings, dataset)
+    assert (result.outcome, result.value, len(reports)) == (Outcome.RULED_OUT, None, 4)
+    assert result.metrics["latency"] > 0
+
+
+def test_work_limit_cuts_the_epochs(tmp_path):
+    settings, config, dataset = prepared(tmp_path)
+    two_epochs = 2.1 * 6 * 240 * (count_parameters(config, dataset.encoding) - 6 * 8) / 1e12
+    settings, _, dataset = prepared(tmp_path, {"space": {"max_teraflops": two_epochs}})
+    assert len(run(settings, dataset)[1]) == 2
+
+
+def test_a_huge_network_is_refused_before_it_is_built(tmp_path):
+    settings, _, dataset = prepared(tmp_path, {"space": {"hidden_units": [60_000, 60_000]}})
+    with pytest.raises(RunError, match="the limit is 500,000,000"):
+        run(settings, dataset)
