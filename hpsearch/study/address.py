@@ -42,7 +42,7 @@ class Address:
 def parse_address(written: str) -> Address:
     """Errors never quote `written`, which may hold a password in an unexpected place."""
     scheme, separator, rest = written.partition("://")
-    if not separator:
+    if not separator or not re.fullmatch(r"[\w+]+", scheme):
         if "@" in written and ":" in written:
             raise SettingError(_KEY, "a database URL starts with postgresql:// or mysql://.")
         return _sqlite(written)

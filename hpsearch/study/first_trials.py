@@ -34,13 +34,19 @@ def _as_params(written: Mapping[str, Any], space: Space) -> Params:
             problem = f"{given[name]!r} is outside the space, which has {dimensions[name].as_written()}."
             raise SettingError((name,), problem)
         params[name] = value
-    # A nested setting asks for the choice that it belongs to.
+    # A nested setting asks for the choice that it belongs to, and a width for its layer.
     for name in [name for name in params if "." in name]:
         parent, choice, _ = name.split(".", 2)
         if parent in dimensions:
             params.setdefault(parent, choice)
-    widest = space.sample(lambda name, dimension: params.get(name, points.at_quantile(dimension, 0.999)))
-    reached = points.spell_out(space.configure(widest))
+    depth = 1 + max((int(name[6:]) for name in params if name.startswith("units_")), default=-1)
+    if depth and "layers" in dimensions and "layers" not in params:
+        depths = [
+            points.nth(dimensions["layers"], at) for at in range(points.size_of(dimensions["layers"]) or 0)
+        ]
+        params["layers"] = min(int(each) for each in depths if int(each) >= depth)
+    deepest = space.sample(lambda name, dimension: params.get(name, points.at_quantile(dimension, 0.999)))
+    reached = points.spell_out(space.configure(deepest))
     for name in written:
         if name not in reached and name in dimensions:
             raise SettingError((name,), "it does not apply beside the other values of this entry.")

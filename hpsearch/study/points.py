@@ -39,8 +39,10 @@ def nth(dimension: Dimension, index: int) -> Scalar:
     if isinstance(dimension, Choice):
         return dimension.values[index]
     value = dimension.min + index * (dimension.step or 1)
-    # Without the rounding, three steps of 0.1 would not be 0.3.
-    return int(value) if dimension.is_integer else min(float(f"{value:.12g}"), float(dimension.max))
+    if dimension.is_integer:
+        return int(value)
+    rounded = float(f"{value:.12g}")  # Otherwise three steps of 0.1 would not be 0.3.
+    return float(min(max(rounded, dimension.min), dimension.max))
 
 
 def at_quantile(dimension: Dimension, quantile: float) -> Scalar:

@@ -1,0 +1,71 @@
+"""Our pruners give the answers of Optuna's."""
+
+import numpy as np
+import optuna
+import pytest
+from optuna.pruners import HyperbandPruner, MedianPruner, PercentilePruner, SuccessiveHalvingPruner
+from optuna.trial import TrialState
+
+from hpsearch.spec.study import PrunerSettings
+from hpsearch.study import open_study
+from hpsearch.study.pruning import make_pruner
+from hpsearch.trial import EpochReport
+from tests.study.searching import FINGERPRINT, outcomes, run, settings_for
+
+EPOCHS, SEED = 20, 7
+PAIRS = {
+    "median": ("median", lambda: MedianPruner(5, 3)),
+    "percentile": (
+        {"name": "median", "percentile": 30, "n_startup_trials": 0, "n_warmup_steps": 0, "n_min_trials": 3},
+        lambda: PercentilePruner(30, 0, 0, n_min_trials=3),
+    ),
+    "asha": ("asha", lambda: SuccessiveHalvingPruner(2, 3)),
+    "halving": (
+        {"name": "asha", "min_resource": 1, "reduction_factor": 2},
+        lambda: SuccessiveHalvingPruner(1, 2),
+    ),
+    "hyperband": ("hyperband", lambda: HyperbandPruner(2, EPOCHS, 3)),
+}
+
+
+@pytest.mark.parametrize("sign", [1, -1], ids=["minimize", "maximize"])
+@pytest.mark.parametrize("pair", PAIRS)
+def test_the_same_answers_as_optuna(pair, sign):
+    written, theirs = PAIRS[pair]
+    ours = make_pruner(PrunerSettings.model_validate(written), EPOCHS, SEED)
+    direction = "minimize" if sign == 1 else "maximize"
+    study = optuna.create_study(study_name=str(SEED), direction=direction, pruner=theirs())
+    random, pruned = np.random.default_rng(0), 0
+    for number in range(50):
+        trial, curve, level, stop = study.ask(), {}, random.integers(12), False
+        for epoch in range(1, random.integers(5, EPOCHS)):
+            curve[epoch] = cost = float(
+                level + random.integers(4) + 20 // epoch
+            )  # Whole numbers, to get ties.
+            trial.report(sign * cost, epoch)
+            stop = trial.should_prune()
+            assert ours.should_prune(number, epoch, cost, min(curve.values())) == stop
+            if stop:
+                break
+        pruned += stop
+        study.tell(trial, *((None, TrialState.PRUNED) if stop else (sign * min(curve.values()),)))
+        ours.learn(number, curve, complete=not stop)
+    assert 10 < pruned < 50
+
+
+@pytest.mark.parametrize("pruner", ["median", "asha", "hyperband"])
+def test_a_search_prunes_and_says_why(tmp_path, pruner):
+    _, trials = run(settings_for(tmp_path, trials=20, pruner=pruner))
+    assert outcomes(trials).keys() == {"completed", "pruned"}
+    for trial in trials:
+        if trial.outcome == "pruned":
+            assert trial.reason == f"The {pruner} pruner stopped it after epoch {trial.epochs}."
+
+
+@pytest.mark.parametrize(("objective", "bad"), [("rmse", 100), ("r2", -100)])
+def test_no_pruning_in_the_warm_up_or_when_asked_not_to_or_at_the_last_epoch(tmp_path, objective, bad):
+    run(settings_for(tmp_path, objective=objective, trials=5))
+    with open_study(settings_for(tmp_path, objective=objective, pruner="median"), FINGERPRINT) as study:
+        attempt = study.ledger.claim()
+        reports = [EpochReport(epoch, bad, prunable=epoch != 3) for epoch in range(1, 6)]
+        assert [study.ledger.report(attempt, each) for each in reports] == [True, True, True, False, True]
