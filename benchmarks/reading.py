@@ -123,7 +123,8 @@ def main():
         first = first or (rows, *ours)
     if rows != first[0]:
         print(
-            f"{rows / first[0]:g}x the rows: {ours[0] / first[1]:.1f}x the time, {ours[1] / first[2]:.1f}x the memory"
+            f"{rows / first[0]:g}x the rows: {ours[0] / first[1]:.1f}x the time, "
+            f"{ours[1] / first[2]:.1f}x the memory"
         )
 
 

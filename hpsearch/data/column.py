@@ -131,8 +131,8 @@ class Column:
             )
             return "."
         raise InputError(
-            f"{part.place(row)}: {quoted(example)} in {quoted(self.name)} is ambiguous: its mark could be for "
-            'decimals or for thousands. Set data.decimal to the decimal mark, "." or ",".'
+            f"{part.place(row)}: {quoted(example)} in {quoted(self.name)} is ambiguous: its mark could "
+            'be for decimals or for thousands. Set data.decimal to the decimal mark, "." or ",".'
         )
 
     def _seconds(self, part: Part, cells: pl.Series) -> pl.Series:
@@ -168,8 +168,8 @@ class Column:
             order = order or self._settle_order(part, cells, dates.is_ambiguous.arg_true()[0])
             if order not in (self.date_order, self.request.usual.date_order):
                 self.notes.append(
-                    f"{quoted(self.name)}: read dates like {quoted(cells[open_cells.arg_true()[0]])} with the "
-                    f"{_ORDERS[order]}. If that is wrong, set data.date_order."
+                    f"{quoted(self.name)}: read dates like {quoted(cells[open_cells.arg_true()[0]])} "
+                    f"with the {_ORDERS[order]}. If that is wrong, set data.date_order."
                 )
         self.date_order = order
         return dates.readings[order]
@@ -185,8 +185,8 @@ class Column:
         if cells[row].split()[0].count(".") == 2:  # nobody writes the month first with points
             return "dmy"
         raise InputError(
-            f"{part.place(row)}: {quoted(cells[row])} in {quoted(self.name)} is ambiguous: the day or the month "
-            "could come first. Set data.date_order to dmy or mdy, or write dates like 2024-01-31."
+            f"{part.place(row)}: {quoted(cells[row])} in {quoted(self.name)} is ambiguous: the day or the "
+            "month could come first. Set data.date_order to dmy or mdy, or write dates like 2024-01-31."
         )
 
     def _unread(self, cells: pl.Series, parsed: pl.Series) -> pl.Series:
@@ -197,15 +197,14 @@ class Column:
         return rows.filter(~is_no_value(cells.gather(rows), self.missing))
 
     def _refuse(self, part: Part, cells: pl.Series, rows: pl.Series, expected: str) -> NoReturn:
-        more = f" Nor is {counted(len(rows) - 1, 'later cell')}." if len(rows) == 2 else ""
-        more = f" Nor are {counted(len(rows) - 1, 'later cell')}." if len(rows) > 2 else more
+        more = f" The same goes for {counted(len(rows) - 1, 'later cell')}." if len(rows) > 1 else ""
         way_out = {
             "column": ", or give the column another kind under data.features",
             "label": ", or set data.task to multiclass",
         }.get(self.role, "")
         raise InputError(
-            f"{part.place(rows[0])}: {quoted(cells[rows[0]])} in {quoted(self.name)} is not {expected}.{more} "
-            f"Correct it, or list it under data.missing{way_out}."
+            f"{part.place(rows[0])}: {quoted(cells[rows[0]])} in {quoted(self.name)} is not {expected}."
+            f"{more} Correct it, or list it under data.missing{way_out}."
         )
 
 

@@ -15,7 +15,7 @@ Content = Literal["numbers", "dates", "text", "nothing"]
 
 _FEW = 12
 _FLOAT32_EXACT = 1 << 24
-_ID_WORDS = {"id", "uuid", "guid", "key", "index", "idx", "rownames", "rowid", "zip", "zipcode", "postcode"}
+_ID_WORDS = {"id", "uuid", "guid", "idx", "rownames", "rowid", "zip", "zipcode", "postcode"}
 _TIME_WORDS = {
     "time",
     "timestamp",
@@ -58,14 +58,15 @@ def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Cont
     if numbers.null_count() < len(known) / 2:
         column.notes.append(
             f"{quoted(column.name)} is read as text: most of its cells are numbers, but not those like "
-            f"{quoted(known.filter(numbers.is_null())[0])}. If such cells are missing, list them under data.missing."
+            f"{quoted(known.filter(numbers.is_null())[0])}. "
+            "If such cells are missing, list them under data.missing."
         )
     return "text"
 
 
 def is_named_like_an_id(name: str) -> bool:
     words = _words(name)
-    return (bool(words) and words[-1] in _ID_WORDS - {"index"}) or words == ["index"] or words[:1] == ["zip"]
+    return bool(_ID_WORDS & set(words[-1:])) or words == ["index"] or words[:1] == ["zip"]
 
 
 def _sample(pieces: list[pl.Series], column: Column) -> pl.Series:

@@ -1,9 +1,11 @@
 """Reads the label and the weights, and infers the task."""
 
+import re
+
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import NO_VALUE, TRUTH, is_boolean
+from hpsearch.data.cells.spellings import NO_VALUE, TRUTH, is_boolean, is_no_value
 from hpsearch.data.coded import Coded
 from hpsearch.data.column import Column
 from hpsearch.data.encoding import Label
@@ -70,14 +72,11 @@ def read_labels(column: Column, label: Label) -> tuple[Array, Array]:
         numbers = column.numbers()
         return numbers, np.isfinite(numbers)
     coded = column.texts()
-    are_words = not all(isinstance(_class_key(name), float) for name in label.classes)
     exact = {name: index for index, name in enumerate(label.classes)}
     by_key = {_class_key(name): index for name, index in exact.items()}
     by_key = by_key if len(by_key) == len(exact) else {}
     indices = np.array([exact.get(text, by_key.get(_class_key(text), -1)) for text in coded.texts], np.int32)
-    is_gone = np.array(
-        [not text or (not are_words and text.lower() in NO_VALUE) for text in coded.texts], bool
-    )
+    is_gone = (indices < 0) & is_no_value(coded.texts, ()).to_numpy()
     return indices[coded.codes], ~is_gone[coded.codes]
 
 
@@ -86,7 +85,8 @@ def read_weights(column: Column) -> Array:
     if len(wrong := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
         found = "missing" if np.isnan(weights[wrong[0]]) else f"{weights[wrong[0]]:g}"
         raise InputError(
-            f"{column.place(int(wrong[0]))}: the weight {quoted(column.name)} is {found}. It must be 0 or more."
+            f"{column.place(int(wrong[0]))}: the weight {quoted(column.name)} is {found}. "
+            "It must be 0 or more."
         )
     return weights
 
@@ -119,7 +119,7 @@ def _class_key(text: str) -> float | str:
     if text.lower() in TRUTH:
         return float(TRUTH[text.lower()])
     try:
-        number = float(text.replace(",", "."))
+        number = float(re.sub(r",(?!\d{3}$)", ".", text))
     except ValueError:
         return text
     return text if not np.isfinite(number) or (text[0] == "0" and text[1:2].isdigit()) else number
@@ -148,7 +148,8 @@ def _numbers_classes(column: Column, rows: int) -> bool:
 def _note_doubtful_classes(column: Column, classes: list[str]) -> None:
     if doubtful := [name for name in classes if name.lower() in NO_VALUE]:
         column.notes.append(
-            f"The label {listed(doubtful)} is read as a class. If it means no label, list it under data.missing."
+            f"The label {listed(doubtful)} is read as a class. "
+            "If it means no label, list it under data.missing."
         )
     folded = Coded.of(pl.Series([name.casefold() for name in classes], dtype=pl.String))
     if alike := [

@@ -23,7 +23,7 @@ from hpsearch.spec.sources import as_rows
 def read_examples(
     source: Any, encoding: Encoding, *, labelled: bool, options: ReadOptions | None = None
 ) -> Examples:
-    """Every row in order; or if `labelled`, those that have a label, with their weights if the column is there.
+    """Every row in order; or if `labelled`, those with a label, and their weights if there are any.
 
     `source` is anything that `data.train` takes. `options` override what is worked out from the files.
     """
@@ -102,9 +102,9 @@ def _named_by_position(part: Part, encoding: Encoding) -> Part:
     if part.has_header or not every:
         return part
     for names in (every, tuple(name for name in every if name != encoding.label.column)):
-        if len(names) == len(part.columns):
+        if part.filled_width() <= len(names) <= len(part.columns):
             return replace(
-                part, columns=dict(zip(names, part.columns.values(), strict=True)), has_header=True
+                part, columns=dict(zip(names, part.columns.values(), strict=False)), has_header=True
             )
     raise InputError(
         f"{part.name}: has no header and {counted(len(part.columns), 'column')}. "

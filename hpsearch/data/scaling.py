@@ -1,6 +1,7 @@
 """Fits the scalings of measures and of a regression label."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
 
@@ -43,6 +44,16 @@ def fit_label(labels: Array) -> tuple[float, float]:
     return _standard(np.clip(ordered, low, high) if high > low else labels)
 
 
+def some_of(values: Array) -> Array:
+    """All of them, or a seeded sample of very many."""
+    return values if len(values) <= _SAMPLE else values.take(_sample_indices(len(values)))
+
+
+@lru_cache(maxsize=2)
+def _sample_indices(count: int) -> Array:
+    return np.sort(np.random.default_rng(0).integers(count, size=_SAMPLE))
+
+
 def _standard(measure: Array) -> tuple[float, float]:
     known = measure[np.isfinite(measure)].astype(np.float64)
     return _usable(known.mean(), known.std()) if len(known) else (0.0, 1.0)
@@ -74,10 +85,8 @@ def _quantile(measure: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
 
 def _ordered_sample(measure: Array) -> Array:
     """The known values in order, or a seeded sample of very many. Never empty."""
-    if len(measure) > _SAMPLE:
-        sample = measure[np.random.default_rng(0).integers(len(measure), size=_SAMPLE)]
-        if np.isfinite(sample).sum() >= _SAMPLE // 10:
-            measure = sample
+    if np.isfinite(sample := some_of(measure)).sum() >= _SAMPLE // 10:
+        measure = sample
     known = np.sort(measure[np.isfinite(measure)]).astype(np.float64)
     return known if len(known) else np.zeros(1)
 

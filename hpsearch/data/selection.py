@@ -75,7 +75,7 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         options=rows.request.options.model_copy(
             update=found | ({} if first.has_header else {"header": False})
         ),
-        columns=() if first.has_header else tuple(first.columns),
+        columns=() if first.has_header else tuple(first.columns)[: first.filled_width()],
         weight=None if settings.weight is None else first.find(settings.weight),
     )
     columns = {each.feature.column: each.values for each in fitted}

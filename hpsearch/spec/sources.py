@@ -9,13 +9,19 @@ from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_
 
 from hpsearch.spec.section import Location, Section, Text
 
-_PASSWORD = re.compile(
-    r"(?<=://)([^:/]*:).*(?=@)|(?i:((?:password|passwd|pwd|secret|token)\w*(?:=|%3D))[^&]*)"
-)
+URL_PASSWORD = re.compile(r"(?<=://)(?P<user>[^:/]*:)(?!\d+/[^@]*\?[^@]*=)(?P<password>.*)(?=@)", re.DOTALL)
+"""Up to the last @, since people write that sign in a password without escaping it."""
+
+_SECRET_OPTION = re.compile(r"((?:password|passwd|pwd|secret|token)\w*(?:=|%3D))([^&]*)", re.IGNORECASE)
 
 
 def hide_password(url: str) -> str:
-    return _PASSWORD.sub(r"\1\2***", url)
+    def hidden(match: re.Match[str]) -> str:
+        return match[0] if re.fullmatch(r"\$\{\w+\}", match[2]) else f"{match[1]}***"
+
+    start = URL_PASSWORD.search(url)
+    user_end = url.index("@", start.end("user")) if start else 0
+    return URL_PASSWORD.sub(hidden, url[:user_end] + _SECRET_OPTION.sub(hidden, url[user_end:]))
 
 
 class Query(Section):

@@ -96,8 +96,9 @@ class Delimited:
                 continue
             if any(map(str.strip, row[width:])):
                 raise InputError(
-                    f"{self.name}: row {number} has {len(row)} cells, and the table has {counted(width, 'column')}. "
-                    f"Put quotes around a cell that contains {self.separator!r}, or set data.separator or data.header."
+                    f"{self.name}: row {number} has {len(row)} cells, and the table has "
+                    f"{counted(width, 'column')}. Put quotes around a cell that contains {self.separator!r}, "
+                    "or set data.separator or data.header."
                 )
             if len(row) < width:
                 short.append(number)
@@ -112,7 +113,8 @@ class Delimited:
             part = part.noting(f"left out {counted(len(comments), 'comment')}, first at row {comments[0]}.")
         if len(cut := np.intersect1d(short, part.rows).astype(int)):
             part = part.noting(
-                f"{counted(len(cut), 'row')} ended early, first row {cut[0]}. The last cells count as missing."
+                f"{counted(len(cut), 'row')} ended early, first row {cut[0]}. "
+                "The last cells count as missing."
             )
         return part
 

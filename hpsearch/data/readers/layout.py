@@ -155,8 +155,6 @@ def assemble(
     grid = _without_footer(_without_repeats(grid, header))
     columns = list(grid.columns.values())
     if layout.header is None:
-        while len(columns) > 1 and blank_rows(columns[-1:]).all() and not blanks:
-            columns.pop()
         header = [f"column_{at + 1}" for at in range(len(columns))]
     part = make_part(name, header, columns, grid.rows)
     return replace(part, notes=grid.notes + part.notes, has_header=layout.header is not None)

@@ -74,6 +74,11 @@ class Part:
     def noting(self, *notes: str) -> "Part":
         return replace(self, notes=(*self.notes, *(f"{self.name}: {note}" for note in notes)))
 
+    def filled_width(self) -> int:
+        """The number of columns, but for empty ones at the end."""
+        columns = list(self.columns.values())
+        return next((at for at in range(len(columns), 0, -1) if not is_blank(columns[at - 1])), 0)
+
     def find(self, name: str) -> str | None:
         """This part's spelling of a column's name."""
         if name in self.columns:
@@ -100,7 +105,7 @@ def make_part(name: str, header: Sequence[str], columns: Iterable[pl.Series], ro
     for own, given in zip(names, columns, strict=True):
         cells = given.alias("")  # Polars takes some names for patterns
         if _UNNAMED.fullmatch(own):
-            if _is_blank(cells):
+            if is_blank(cells):
                 continue
             if (own or not named) and _is_whole(cells):
                 notes.append("left out a saved index column.")
@@ -157,7 +162,7 @@ def _free_name(stem: str, number: int, taken: set[str]) -> str:
     return f"{stem}_{number}"
 
 
-def _is_blank(cells: pl.Series) -> bool:
+def is_blank(cells: pl.Series) -> bool:
     if cells.null_count() == len(cells):
         return True
     return cells.dtype == pl.String and bool((cells.str.strip_chars() == "").all())

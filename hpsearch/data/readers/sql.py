@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -11,8 +11,9 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from hpsearch.data.readers.part import Part, check_width, printable
 from hpsearch.data.readers.records import from_objects, typed_part
 from hpsearch.errors import InputError, missing_extra
-from hpsearch.spec.sources import Query, hide_password
+from hpsearch.spec.sources import URL_PASSWORD, Query, hide_password
 
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _DRIVERS = {
     "postgres": "postgresql+psycopg",
     "postgresql": "postgresql+psycopg",
@@ -53,18 +54,22 @@ def read_query(source: Query) -> Part:
 
 
 def _parse_url(name: str, written: str) -> sqlalchemy.URL:
-    def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise InputError(f"{name} needs the environment variable {match[1]}, which is not set.")
-        is_password = written[: match.start()].endswith(":") and written[match.end() :].startswith("@")
-        return quote(os.environ[match[1]], safe="") if is_password else os.environ[match[1]]
+    def expanded(text: str) -> str:
+        for variable in _VARIABLE.findall(text):
+            if variable not in os.environ:
+                raise InputError(f"{name} needs the environment variable {variable}, which is not set.")
+        return _VARIABLE.sub(lambda match: os.environ[match[1]], text)
 
+    def escaped(match: re.Match[str]) -> str:
+        given = match["password"]
+        password = expanded(given) if _VARIABLE.fullmatch(given) else unquote(given)
+        return match["user"] + quote(password, safe="")
+
+    whole = expanded(written) if _VARIABLE.fullmatch(written) else written
     try:
-        url = sqlalchemy.make_url(re.sub(r"\$\{(\w+)\}", variable, written))
+        url = sqlalchemy.make_url(expanded(URL_PASSWORD.sub(escaped, whole)))
     except (SQLAlchemyError, ValueError):
-        url = None
-    if url is None or "@" in (url.host or ""):  # the rest of such a password would be shown as the host
-        raise InputError(f"{name}: this is not a database URL. In a password, write @ as %40.")
+        raise InputError(f"{name}: this is not a database URL.") from None
     path = url.database or ""
     if url.get_backend_name() == "sqlite" and not path.startswith("file:") and not Path(path).is_file():
         raise InputError(f"{name}: there is no such database file.")
