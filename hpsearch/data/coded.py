@@ -18,8 +18,12 @@ class Coded:
     @classmethod
     def of(cls, cells: pl.Series) -> Self:
         cells = cells.fill_null("") if cells.has_nulls() else cells
-        texts = cells.unique(maintain_order=True)
-        return cls(texts, cells.cast(pl.Enum(texts)).to_physical().to_numpy())
+        texts = cells.head(50_000).unique(maintain_order=True)  # usually all of them, for far less work
+        codes = cells.cast(pl.Enum(texts), strict=False)
+        if codes.has_nulls():
+            texts = pl.concat([texts, cells.filter(codes.is_null()).unique(maintain_order=True)])
+            codes = cells.cast(pl.Enum(texts))
+        return cls(texts, codes.to_physical().to_numpy())
 
     def __len__(self) -> int:
         return len(self.codes)

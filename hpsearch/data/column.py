@@ -78,7 +78,7 @@ class Column:
 
     def _numbers(self, part: Part, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_numeric():
-            numbers = cells.cast(pl.Float64)
+            numbers = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
         else:
             cells = as_text(cells)
             numbers = parse_numbers(cells, self._decimal_mark(part, cells))
@@ -88,6 +88,8 @@ class Column:
                     self._refuse(part, cells, wrong, "a number")
                 numbers = numbers.scatter(wrong, words.replace_strict(TRUTH, return_dtype=pl.Float64))
         numbers = self._without_sentinels(numbers)
+        if numbers.dtype == pl.Float32:
+            return numbers
         extremes = pl.Series([numbers.min(), numbers.max()], dtype=pl.Float64)
         if (extremes.abs() > _LARGEST).any():
             huge = (numbers.is_finite() & (numbers.abs() > _LARGEST)).arg_true()
@@ -248,4 +250,6 @@ def _might_be_dates(cells: pl.Series) -> bool:
 
 def _joined(pieces: list[pl.Series], dtype: type[np.floating]) -> Array:
     kind = pl.Float32 if dtype is np.float32 else pl.Float64
-    return pl.concat([piece.cast(pl.Float64).cast(kind) for piece in pieces]).to_numpy()
+    # Through Float64, so that a number is rounded the same way whatever type its file gave it.
+    floats = [piece if piece.dtype == kind else piece.cast(pl.Float64).cast(kind) for piece in pieces]
+    return pl.concat(floats).to_numpy()

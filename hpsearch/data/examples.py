@@ -13,6 +13,8 @@ class Examples:
     """float32, or int32 class indices with -1 for a class that the model does not know."""
     weights: Array | None = None
     notes: tuple[str, ...] = ()
+    positions: Array | None = None
+    """Where each row stood in its source, if rows may have been left out."""
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))

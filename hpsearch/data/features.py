@@ -53,21 +53,20 @@ def fit_feature(column: Column, kind: Kind | None, rows: Array, parts: int) -> F
     if content == "text":
         return _fit_text(column, kind, rows)
     values = column.numbers() if content == "numbers" else column.seconds()
-    fitted = values.take(rows)
-    is_known = np.isfinite(fitted)
-    known = fitted if is_known.all() else fitted[is_known]
+    is_known = np.isfinite(values)
+    known = rows if is_known.all() else rows[is_known.take(rows)]
     if kind is None:
         if not len(known):
             return LeftOut("empty")
-        if len(known) == len(fitted) and known.min() == known.max():
+        if len(known) == len(rows) and all(_is_constant(values.take(some)) for some in (rows[:100], rows)):
             return LeftOut("constant")
         if content == "numbers" and _counts_rows(values[: sum(map(len, column.parts[:parts]))]):
             return LeftOut("a row number")
     feature = Feature(
         column=column.name,
         kind="numeric" if content == "numbers" else "datetime",
-        periods=() if content == "numbers" else _periods(known),
-        flags_missing=len(known) < len(fitted),
+        periods=() if content == "numbers" else _periods(values.take(known)),
+        flags_missing=len(known) < len(rows),
         date_order=column.date_order,
     )
     return Fitted(feature, values)
@@ -168,12 +167,15 @@ def _aliases(spellings: dict[str, str], vocabulary: list[str], values: Coded) ->
     return {alias: text for alias, text in spellings.items() if text in entries and alias not in entries}
 
 
+def _is_constant(values: Array) -> bool:
+    return bool(values.min() == values.max())
+
+
 def _counts_rows(values: Array) -> bool:
     """0, 1, 2, ... or 1, 2, 3, ..., but for the few rows that had no label."""
     if len(values) < 20 or values[0] not in (0, 1) or not values[-1] <= 1.2 * len(values):
         return False
-    steps = np.diff(values)
-    return bool((steps >= 1).all() and (steps % 1 == 0).all())
+    return bool((np.diff(values) >= 1).all() and not (values % 1).any())
 
 
 def _periods(seconds: Array) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import re
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from hpsearch.data.cells.dates import DATE_LIKE, Dates, seconds_from_numbers
@@ -36,6 +37,8 @@ def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Cont
     pieces = column.cells[:parts]
     if all(cells.dtype == pl.Datetime for cells in pieces):
         return "dates" if any(cells.count() for cells in pieces) else "nothing"
+    if all(cells.dtype.is_float() for cells in pieces) and _has_fractions(pieces[0].head(100)):
+        return "numbers"
     known = _sample(pieces, column)
     if known.is_empty():
         return "nothing"
@@ -45,7 +48,7 @@ def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Cont
             return "text"
         numbers = numbers.fill_null(parse_numbers(known, ","))
     if _mostly(known, numbers.is_not_null()):
-        if (numbers.drop_nulls() % 1 != 0).any():
+        if _has_fractions(numbers):
             return "numbers"
         if not is_label and not numbers.has_nulls() and _are_dates(column.name, numbers):
             return "dates"
@@ -91,6 +94,11 @@ def _mostly(texts: pl.Series, is_read: pl.Series) -> bool:
     if distinct <= _FEW:
         return len(wrong) <= len(texts) / 200
     return len(wrong) <= len(texts) / 10 or wrong.n_unique() <= min(distinct / 10, 3)
+
+
+def _has_fractions(numbers: pl.Series) -> bool:
+    values = numbers.to_numpy()
+    return bool((values[np.isfinite(values)] % 1).any())
 
 
 def _has_leading_zeros(cells: pl.Series) -> bool:

@@ -128,10 +128,9 @@ def _class_key(text: str) -> float | str:
 def _numbers_classes(column: Column, rows: int) -> bool:
     """Two values, or a few whole numbers that count up from 0 or 1 and all recur."""
     numbers = column.numbers()[:rows]
-    numbers = numbers[np.isfinite(numbers)]
-    if not len(numbers) or len(np.unique(numbers[:1000])) > _FEW_VALUES:
+    if len(np.unique(numbers[:1000])) > _FEW_VALUES + 3:  # the three that are not finite
         return False
-    values, counts = np.unique(numbers, return_counts=True)
+    values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
     if len(values) <= 2:
         return True
     if len(values) > _FEW_VALUES or (values % 1).any():

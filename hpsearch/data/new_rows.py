@@ -46,11 +46,12 @@ def read_examples(
         raise InputError(f"{parts[0].name}: has no rows.")
     parts = [part for part in parts if len(part)] or parts
 
-    labels = weights = None
+    labels = weights = positions = None
     if labelled:
         labels, is_labelled = read_labels(Column(label.column, parts, request, "label"), label)
         if not is_labelled.any():
             raise InputError(f"{parts[0].name}: the label {quoted(label.column)} is empty in every row.")
+        positions = np.flatnonzero(is_labelled)
         parts, labels = keep_rows(parts, labels, is_labelled, "no label", notes)
         if label.classes and (unknown := int(np.count_nonzero(labels < 0))):
             notes.append(
@@ -71,7 +72,7 @@ def read_examples(
         column = Column(feature.column, parts, replace(request, usual=usual))
         inputs[feature.column] = as_input(_read(column, feature))
         notes += column.notes
-    return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)))
+    return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)), positions)
 
 
 def _read(column: Column, feature: Feature) -> Values:

@@ -112,7 +112,7 @@ def _request(settings: DataSettings) -> Request:
     declared = settings.features or Features()
     texts = [*declared.ordinal, *declared.one_hot, *declared.embedding]
     texts += [settings.label] if settings.task in ("binary", "multiclass") else []
-    texts += [settings.split.group] if settings.split.group else []
+    texts += filter(None, (settings.split.group, settings.split.time))
     options = ReadOptions(**{key: getattr(settings, key) for key in ReadOptions.model_fields})
     return Request(
         options, names=[settings.label, *declared.numeric, *declared.datetime, *texts], texts=texts

@@ -1,7 +1,6 @@
 """Fits the scalings of measures and of a regression label."""
 
 from collections.abc import Callable, Collection
-from functools import lru_cache
 from statistics import NormalDist
 from typing import Any
 
@@ -35,7 +34,7 @@ def gather_scalings(fits: list[Fits], names: Collection[str]) -> dict[str, Affin
 
 def fit_label(labels: Array) -> tuple[float, float]:
     """The mean and deviation once the outer half percent at each end is pulled in."""
-    ordered = _ordered_sample(labels)
+    ordered = _ordered(some_of(labels))
     margin = max(len(ordered) // 200, 1) if len(ordered) >= 20 else 0
     low, high = ordered[margin], ordered[-1 - margin]
     first, third = np.quantile(ordered, [0.25, 0.75])
@@ -46,12 +45,15 @@ def fit_label(labels: Array) -> tuple[float, float]:
 
 def some_of(values: Array) -> Array:
     """All of them, or a seeded sample of very many."""
-    return values if len(values) <= _SAMPLE else values.take(_sample_indices(len(values)))
+    if len(values) <= _SAMPLE:
+        return values
+    return values.take(np.sort(np.random.default_rng(0).integers(len(values), size=_SAMPLE)))
 
 
-@lru_cache(maxsize=2)
-def _sample_indices(count: int) -> Array:
-    return np.sort(np.random.default_rng(0).integers(count, size=_SAMPLE))
+def is_sparse(sample: Array) -> bool:
+    """Whether so few values are known and unusual that a sample says little about them."""
+    known = sample[np.isfinite(sample)]
+    return not len(known) or bool(np.count_nonzero(known != np.median(known[:1001])) < 1000)
 
 
 def _standard(measure: Array) -> tuple[float, float]:
@@ -60,7 +62,7 @@ def _standard(measure: Array) -> tuple[float, float]:
 
 
 def _robust(measure: Array) -> tuple[float, float]:
-    ordered = _ordered_sample(measure)
+    ordered = _ordered(measure)
     first, median, third = (ordered[int(share * (len(ordered) - 1) + 0.5)] for share in (0.25, 0.5, 0.75))
     if third > first:
         return _usable(median, third - first)
@@ -70,7 +72,7 @@ def _robust(measure: Array) -> tuple[float, float]:
 
 
 def _quantile(measure: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    ordered = _ordered_sample(measure)
+    ordered = _ordered(measure)
     knots = np.unique(ordered)
     if len(knots) > MAX_KNOTS:
         knots = np.unique(ordered[np.linspace(0, len(ordered) - 1, MAX_KNOTS).round().astype(int)])
@@ -83,10 +85,8 @@ def _quantile(measure: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return tuple(knots.tolist()), tuple(levels)
 
 
-def _ordered_sample(measure: Array) -> Array:
-    """The known values in order, or a seeded sample of very many. Never empty."""
-    if np.isfinite(sample := some_of(measure)).sum() >= _SAMPLE // 10:
-        measure = sample
+def _ordered(measure: Array) -> Array:
+    """The known values in order. Never empty."""
     known = np.sort(measure[np.isfinite(measure)]).astype(np.float64)
     return known if len(known) else np.zeros(1)
 

@@ -20,7 +20,7 @@ from hpsearch.data.labels import class_weights
 from hpsearch.data.leaks import find_leaks
 from hpsearch.data.readers.part import name_key, quoted
 from hpsearch.data.rows import ROLES, read_rows
-from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings, some_of
+from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
 from hpsearch.data.transform import as_floats, category_blocks, measures, number_blocks
@@ -92,14 +92,14 @@ class Table:
         """Fit the scalings, and write the training and validation rows into `folder`."""
 
         def fit(feature: Feature) -> list[Fits]:
-            rows = self.fit_rows
-            if feature.periods and not feature.flags_missing:  # sines are dear, and no sparse value to miss
-                rows = some_of(rows)
-            floats = as_floats(feature, self.columns[feature.column][rows])
+            floats = as_floats(feature, self.columns[feature.column][sample])
+            if len(sample) < len(self.fit_rows) and is_sparse(floats):
+                floats = as_floats(feature, self.columns[feature.column][self.fit_rows])
             # Scales fitted to sines would magnify their last bits, on which runtimes disagree.
             waves = [np.linspace(-1, 1, 5)] * (feature.measure_count - 1)
             return [fit_measure(measure, scalings) for measure in [next(measures(feature, floats)), *waves]]
 
+        sample = some_of(self.fit_rows)
         folder.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
             fits = threads.map(fit, [feature for feature in self.features if feature.measure_count])

@@ -53,6 +53,13 @@ class Frame:
 
     frame: Any
 
+    def __reduce__(self) -> tuple[type["Frame"], tuple[None]]:
+        """Settings are sent to every worker, and workers have the encoded arrays already."""
+        return Frame, (None,)
+
+    def __deepcopy__(self, _: object) -> "Frame":
+        return self
+
     def __repr__(self) -> str:
         return "<frame in memory>"
 

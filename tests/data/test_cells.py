@@ -88,7 +88,7 @@ def test_more_spellings_of_missing(tmp_path):
 
 def test_a_number_too_large_for_the_model_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"row 13.*32 bits"):
-        load(tmp_path, with_label(mass=[*range(5, 16), "1e60"]))
+        load(tmp_path, with_label(mass=[1.5, *range(6, 16), "1e60"]))
 
 
 def test_an_ambiguous_mark_is_refused_until_something_settles_it(tmp_path):

@@ -78,7 +78,7 @@ def test_a_wild_label_barely_moves_its_scale():
 
 def test_rows_written_in_stretches_are_those_of_the_serving_path(tmp_path):
     random = np.random.default_rng(0)
-    frame = pl.DataFrame({"a": random.normal(size=210_000), "b": random.choice(list("uvw"), 210_000)})
+    frame = pl.DataFrame({"a": random.normal(size=210_000), "b": np.repeat(list("uvw"), 70_000)})
     dataset = load_table(DataSettings(train=frame.with_columns(y="a"), label="y")).encode(
         tmp_path, ["robust"]
     )

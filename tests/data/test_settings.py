@@ -1,6 +1,7 @@
 """The `data` section, SQL sources and the JSON Schema."""
 
 import json
+import pickle
 import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -55,6 +56,7 @@ def test_frames_dump_as_a_placeholder():
     settings = DataSettings(train=pl.DataFrame({"y": [1]}), test=pd.DataFrame({"y": [1]}), label="y")
     dumped = json.loads(settings.model_dump_json())
     assert dumped["train"] == dumped["test"] == "<frame in memory>"
+    assert pickle.loads(pickle.dumps(settings)).train.frame is None
 
 
 @pytest.fixture

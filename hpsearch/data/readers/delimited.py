@@ -18,7 +18,9 @@ from hpsearch.errors import InputError
 HEAD_BYTES = 1 << 20
 
 _PLAIN = re.compile(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", re.ASCII)
-_SURELY_DECIMAL = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))", re.ASCII)
+_SMALL_FRACTION = re.compile(r"(?!.*\.0*$)-?(0\.\d+|\d{1,5}\.(\d\d?|\d{4,}))", re.ASCII)
+"""Neither a code, nor a time, nor a number with a thousands mark."""
+
 _BATCH_ROWS = 50_000
 
 
@@ -67,11 +69,13 @@ class Delimited:
                 has_header=False,
                 separator=self.separator,
                 skip_lines=self.lines_above,
-                schema={f"c{at}": pl.Float64 if at in floats else pl.String for at in range(width)},
+                schema={f"c{at}": pl.Float32 if at in floats else pl.String for at in range(width)},
                 null_values={f"c{at}": word for at, word in floats.items() if word} or None,
                 glob=False,
             ).get_columns()
         except (pl.exceptions.PolarsError, OSError):
+            return None
+        if any(columns[at].is_infinite().any() for at in floats):  # perhaps too large, which must be reported
             return None
         if width > self.width and not blank_rows(columns[self.width :]).all():
             return None
@@ -129,7 +133,7 @@ class Delimited:
 
     def _float_columns(self) -> dict[int, str]:
         """The columns that are quicker to parse as floats at once, each with its word for missing."""
-        if self.request.options.decimal == ",":
+        if self.request.options.decimal == "," or self.request.options.missing or self.request.usual.missing:
             return {}
         texts = {name_key(name) for name in self.request.texts}
         header = self.layout.header or [f"column_{at + 1}" for at in range(self.width)]
@@ -138,7 +142,7 @@ class Delimited:
             cells = {row[at] for row in self.first_rows[:50] if at < len(row)}
             words = [cell for cell in cells if cell and not _PLAIN.fullmatch(cell)]
             is_float = len(words) <= 1 and all(word.lower() in NO_VALUE for word in words)
-            if is_float and name_key(name) not in texts and any(map(_SURELY_DECIMAL.fullmatch, cells)):
+            if is_float and name_key(name) not in texts and any(map(_SMALL_FRACTION.fullmatch, cells)):
                 floats[at] = "".join(words)
         return floats
 
