@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.api import jobs
 from hpsearch.api.choosing import Member, Selection, choose, named_trial, shortlist
 from hpsearch.api.exporting import export_selection
+from hpsearch.api.reporting import reporting
 from hpsearch.api.reserve import Reserve
 from hpsearch.api.shelf import Shelf
 from hpsearch.api.workspace import Workspace, open_workspace
@@ -35,7 +36,11 @@ class Finished:
 
 def run_search(settings: Settings, listeners: Sequence[Listener], *, export: bool) -> Finished:
     """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
-    with open_workspace(settings, listeners) as workspace, _open_study(workspace) as study:
+    with (
+        open_workspace(settings, listeners) as workspace,
+        _open_study(workspace) as study,
+        reporting(workspace, study, exports=export) as report,
+    ):
         from hpsearch.executors.scheduler import search
 
         settings, shelf, reserve = workspace.settings, Shelf(workspace.settings), Reserve(workspace)
@@ -44,11 +49,11 @@ def run_search(settings: Settings, listeners: Sequence[Listener], *, export: boo
             study,
             workspace.executor,
             partial(jobs.build_trainer, settings, workspace.dataset),
-            listeners=[shelf, reserve, *listeners],
+            listeners=[shelf, reserve, report.tracking, *listeners],
             seconds_left=reserve.seconds_left if export else workspace.clock.seconds_left,
             wait_for_others=export,
         )
-        info = _export_once(workspace, study) if export else None
+        report.info = info = _export_once(workspace, study) if export else None
         return Finished(settings, study.trials(), study.best(), info)
 
 
@@ -58,20 +63,27 @@ def export_study(settings: Settings, listeners: Sequence[Listener], trial: int |
 
     with read_study(settings):  # So that a missing study is reported, and not created.
         pass
-    with open_workspace(settings, listeners) as workspace, _open_study(workspace) as study:
+    with (
+        open_workspace(settings, listeners) as workspace,
+        _open_study(workspace) as study,
+        reporting(workspace, study) as report,
+    ):
         if trial is None:
             _require_result(study)
             candidates = shortlist(workspace.settings, study)
         else:
             candidates = [named_trial(workspace.settings, study, trial)]
-        info = _export(workspace, study, candidates, source=None)
+        report.info = info = _export(workspace, study, candidates, source=None)
         return Finished(workspace.settings, study.trials(), study.best(), info)
 
 
 def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
     """Train one configuration, with no study, and export it. What is still searched takes its default."""
     space, searched = settings.space.without_searched()
-    with open_workspace(settings.model_copy(update={"space": space}), listeners) as workspace:
+    with (
+        open_workspace(settings.model_copy(update={"space": space}), listeners) as workspace,
+        reporting(workspace, None) as report,
+    ):
         settings = workspace.settings
         if searched:
             workspace.notice(f"No one value is given for {', '.join(searched)}, so the default is used.")
@@ -88,9 +100,8 @@ def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
             Member(record, config, Snapshot.from_bytes(result.snapshot)), settings.recorded_metrics
         )
         params = settings.space.model_dump(mode="json", exclude_unset=True)
-        return Finished(
-            settings, info=export_selection(workspace, selection, {"trial": None, "params": params})
-        )
+        report.info = info = export_selection(workspace, selection, {"trial": None, "params": params})
+        return Finished(settings, info=info)
 
 
 def _open_study(workspace: Workspace) -> "SharedStudy":

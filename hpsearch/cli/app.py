@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from hpsearch.cli import inspect, predicting, searching, tables
+from hpsearch.cli import inspect, predicting, reporting, searching, tables
 from hpsearch.errors import HpsearchError, InputError
 
 app = typer.Typer(
@@ -23,10 +23,12 @@ for command in (
     inspect.status,
     inspect.trials,
     inspect.dashboard,
+    reporting.report,
     searching.export,
     searching.train,
     predicting.predict,
     predicting.evaluate,
+    reporting.relay,
 ):
     app.command()(command)
 

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from glob import glob
 from pathlib import Path
 from typing import Annotated
 
@@ -29,25 +30,38 @@ def predict(
     from hpsearch.data.writing import write_csv
     from hpsearch.export.model import Model
 
-    if out and any(out.resolve() == Path(path).resolve() for path in data):
-        raise InputError(f"{out}: this is the input, which the predictions would replace. Choose another -o.")
+    _refuse_replacing(data, out)
     with _only_data_warnings():
         predictions = Model(model_dir).predict(data)
     write_csv({column.name: column.to_numpy() for column in predictions}, out)
 
 
-def evaluate(model_dir: ModelFolder, data: Data, as_json: Json = False) -> None:
+def evaluate(
+    model_dir: ModelFolder,
+    data: Data,
+    losses: Annotated[
+        Path | None, typer.Option(metavar="OUT.csv", help="Also write each row's loss.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Score the model on labelled rows."""
-    from hpsearch.cli.display import number
     from hpsearch.export.model import Model
+    from hpsearch.reporting.terminal import number
 
+    _refuse_replacing(data, losses)
     with _only_data_warnings():
-        scores = Model(model_dir).evaluate(data)
+        scores = Model(model_dir).evaluate(data, losses=losses)
     print(
         json.dumps(scores, indent=2)
         if as_json
         else "\n".join(f"{k:<9} {number(v)}" for k, v in scores.items())
     )
+
+
+def _refuse_replacing(data: list[str], out: Path | None) -> None:
+    inputs = [*data, *(path for pattern in data for path in glob(pattern, recursive=True))]  # noqa: PTH207
+    if out and any(out.resolve() == Path(path).resolve() for path in inputs):
+        raise InputError(f"{out}: this is an input, which the output would replace. Choose another name.")
 
 
 @contextmanager

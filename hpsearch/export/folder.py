@@ -17,6 +17,7 @@ from hpsearch.errors import InputError, RunError
 
 FORMAT_VERSION = 1
 INFO_FILE = "info.json"
+DIAGNOSTICS_FILE = "diagnostics.json"
 ENCODING_FILE = "assets/encoding.json"
 
 
@@ -57,6 +58,10 @@ def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
         return found, info, Encoding.model_validate_json((found / ENCODING_FILE).read_bytes())
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{found}: the model folder is damaged: {error}. Export it again.") from None
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
 def _beside(folder: Path, role: str) -> Path:

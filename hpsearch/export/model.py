@@ -11,8 +11,10 @@ import polars as pl
 
 from hpsearch.data.examples import Examples
 from hpsearch.data.new_rows import read_examples
+from hpsearch.data.writing import write_csv
 from hpsearch.errors import DataWarning, InputError
 from hpsearch.export.folder import read_folder
+from hpsearch.export.row_losses import loss_table
 from hpsearch.metrics import Array, metrics_for, score
 
 
@@ -47,13 +49,19 @@ class Model:
             {"prediction": pl.Series(list(outputs["prediction"]), dtype=pl.String), **columns}
         )
 
-    def evaluate(self, data: Any) -> dict[str, float]:
-        """Every metric that fits the task, on the rows that have a label."""
+    def evaluate(self, data: Any, *, losses: str | os.PathLike[str] | None = None) -> dict[str, float]:
+        """Every metric that fits the task, on the rows that have a label.
+
+        `losses` names a CSV file to write each of those rows' loss to.
+        """
         examples = self._read(data, labelled=True)
         if examples.labels is None or not len(examples):
             raise InputError(f'No row has a value for the label "{self._encoding.label.column}".')
         outputs = self._run(examples)
         predictions = outputs.get("probabilities", outputs["prediction"])
+        if losses is not None:
+            objective, classes = self.info["objective"]["name"], self._encoding.label.classes
+            write_csv(loss_table(examples, predictions, objective, classes), Path(losses))
         return score(metrics_for(self._encoding.label.task), examples.labels, predictions, examples.weights)
 
     def _read(self, data: Any, *, labelled: bool) -> Examples:

@@ -29,3 +29,7 @@ class ExportPlan:
     info: Mapping[str, Any]
     """What the search knows for info.json."""
     history: Mapping[str, Any]
+    training_rows: Examples | None = None
+    """Where there are no test rows, the columns are weighed on these."""
+    validation_predictions: Array | None = None
+    """The trials' own, for `dataset.validation_rows()`."""

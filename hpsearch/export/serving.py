@@ -52,7 +52,9 @@ def build_serving_model(networks: Sequence[Network], encoding: Encoding) -> kera
             oov_token=unused_token(label.classes),
             name="class-names",
         )
-        index = ops.cast(ops.add(ops.argmax(average, axis=1), 1), "int64")
+        # Keras's argmax of floats looks at their bits, which neither LiteRT nor ONNX can do.
+        is_likeliest = ops.cast(ops.equal(average, ops.max(average, axis=1, keepdims=True)), "int32")
+        index = ops.cast(ops.add(ops.argmax(is_likeliest, axis=1), 1), "int64")
         outputs = {"prediction": class_names(index), "probabilities": average}
     return keras.Model(
         {names[column]: tensor for column, tensor in columns.items()}, outputs, name="serving-model"

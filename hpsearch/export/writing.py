@@ -1,19 +1,21 @@
 """Writes and verifies a model folder."""
 
-import json
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 
 from hpsearch.data.encoding import Encoding
-from hpsearch.export.folder import ENCODING_FILE, FORMAT_VERSION, INFO_FILE
+from hpsearch.export.diagnosis import diagnose
+from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
 from hpsearch.export.plan import ExportPlan
 from hpsearch.export.scoring import score_test_rows
-from hpsearch.export.serving import Network, build_serving_model, predict, scored_output
+from hpsearch.export.serving import Columns, Network, build_serving_model, predict, scored_output
 from hpsearch.export.verification import training_path_predictions, verify, with_awkward_rows
+from hpsearch.metrics import Array
 from hpsearch.training.names import input_names
 from hpsearch.training.network import build_network
 
@@ -34,10 +36,15 @@ def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
         outputs = FORMATS[name].run(path, {names[column]: values for column, values in sample.items()})
         verify(name, outputs, expected, encoding.label)
 
+    def predict_columns(inputs: Columns) -> Array:
+        return scored_output(predict(model, {names[column]: values for column, values in inputs.items()}))
+
     scores: dict[str, Any] = {"test": {}}
+    test_predictions = None
     if plan.test is not None:
-        outputs = predict(model, {names[column]: values for column, values in plan.test.inputs.items()})
-        scores = score_test_rows(plan.metrics, plan.test, scored_output(outputs), plan.dataset)
+        test_predictions = predict_columns(plan.test.inputs)
+        scores = score_test_rows(plan.metrics, plan.test, test_predictions, plan.dataset)
+    write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, predict_columns, test_predictions))
     info = {
         "format_version": FORMAT_VERSION,
         **plan.info,
@@ -50,10 +57,11 @@ def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
         "formats": formats,
         "versions": {name: version(name) for name in ("hpsearch", "keras", "tensorflow", "optuna", "numpy")},
     }
-    _write_json(folder / INFO_FILE, info)
-    _write_json(folder / "history.json", plan.history)
+    write_json(folder / INFO_FILE, info)
+    write_json(folder / "history.json", plan.history)
     (folder / "weights.txt").write_text(_describe_weights([network.model for network in networks]), "utf-8")
     _write_assets(folder, encoding, names)
+    _write_embeddings(folder, networks[0].model, names)
     return info
 
 
@@ -85,8 +93,12 @@ def _write_assets(folder: Path, encoding: Encoding, names: dict[str, str]) -> No
     (folder / ENCODING_FILE).write_text(encoding.model_dump_json(), "utf-8")
     for feature in encoding.features:
         if feature.is_text:
-            _write_json(folder / "assets" / f"{names[feature.column]}.vocabulary.json", feature.vocabulary)
+            write_json(folder / "assets" / f"{names[feature.column]}.vocabulary.json", feature.vocabulary)
 
 
-def _write_json(path: Path, content: Any) -> None:
-    path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
+def _write_embeddings(folder: Path, network: keras.Model, names: dict[str, str]) -> None:
+    """One vector for each word of a column's vocabulary, in its order."""
+    layers = {layer.name: layer for layer in network.layers}
+    for name in names.values():
+        if layer := layers.get(f"embedding_{name}"):
+            np.save(folder / "assets" / f"{name}.embedding.npy", layer.get_weights()[0][1:])

@@ -1,0 +1,87 @@
+"""Wires the trackers and the report to a command."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.api.workspace import Workspace
+from hpsearch.errors import HpsearchError, RunError
+from hpsearch.export.conversion import refuse_failed_formats, require_converters
+from hpsearch.export.folder import read_folder
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.space import Space
+
+if TYPE_CHECKING:
+    from hpsearch.reporting.tracking.session import Tracking
+    from hpsearch.reporting.tracking.tracker import Ending
+    from hpsearch.study import StudyView
+
+
+@dataclass
+class Reporting:
+    tracking: "Tracking"
+    """The listener to give to the search."""
+    info: Mapping[str, Any] | None = None
+    """Set this to the info.json of the command's export."""
+
+
+@contextmanager
+def reporting(
+    workspace: Workspace, study: "StudyView | None", *, exports: bool = True
+) -> Iterator[Reporting]:
+    """Refuses a missing extra at once. However the block ends, the report is written and trackers flushed."""
+    from hpsearch.reporting.tracking.session import Tracking, trackers_for
+
+    settings, best = workspace.settings, workspace.settings.output / "best"
+    require_converters(settings.export.formats if exports else ())
+    state = Reporting(Tracking(trackers_for(settings), settings, study, workspace.notice))
+    ending: Ending = "failed"
+    try:
+        yield state
+        ending = "finished"
+        if state.info:
+            state.tracking.exported(best, state.info)
+    except KeyboardInterrupt:
+        ending = "interrupted"
+        raise
+    finally:
+        try:
+            if study or state.info:
+                _leave_report(workspace, study)
+        finally:
+            state.tracking.close(ending)
+    refuse_failed_formats(state.info or {}, best)
+
+
+def _leave_report(workspace: Workspace, study: "StudyView | None") -> None:
+    from hpsearch.reporting.report.page import write_report
+
+    settings = workspace.settings
+    try:
+        with study.database.hurrying() if study else nullcontext():
+            write_report(settings.output, settings.study.name, study, settings.space)
+    except Exception as error:  # The search's results, or its own error, matter more.
+        workspace.notice(f"Warning: the report could not be written: {error}. `hpsearch report` tries again.")
+
+
+def report_study(settings: Settings) -> Path:
+    """Write the report from the study and the export as they are now. It needs no data."""
+    from hpsearch.reporting.report.page import write_report
+    from hpsearch.study import NoStudy, read_study
+
+    try:
+        try:
+            study = read_study(settings)
+        except NoStudy as error:
+            with suppress(HpsearchError):
+                if "study" not in read_folder(settings.output / "best")[1]:  # from `hpsearch train`
+                    return write_report(settings.output, settings.study.name, None, settings.space)
+            raise error from None
+        with study:
+            # A built-in space depends on the data, so it is taken as the search stored it.
+            space = Space.model_validate(study.optuna.user_attrs["settings"]["space"])
+            return write_report(settings.output, study.name, study, space)
+    except OSError as error:
+        raise RunError(f"{settings.output}: the report cannot be written: {error.strerror}.") from None

@@ -1,0 +1,1 @@
+"""What tells people about a search: the trackers, and the HTML report."""

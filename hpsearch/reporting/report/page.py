@@ -1,0 +1,160 @@
+"""Puts the report together from the study and the exported model. It reads no data and trains nothing."""
+
+import io
+import json
+import math
+import shlex
+import uuid
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from ruamel.yaml import YAML
+
+from hpsearch.errors import InputError
+from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
+from hpsearch.export.folder import DIAGNOSTICS_FILE, read_folder
+from hpsearch.listener import TrialRecord
+from hpsearch.metrics import COSTS, direction_of
+from hpsearch.reporting.report import bounds, figures, findings
+from hpsearch.spec.dimensions import Choice, Dimension, Range
+from hpsearch.spec.space import Space
+from hpsearch.study import StudyView
+from hpsearch.study.history import UNSPENT
+
+REPORT_FILE = "report.html"
+
+
+def write_report(output: Path, name: str, study: StudyView | None, space: Space) -> Path:
+    """Replaces `report.html` whole. With no study, it describes the model alone."""
+    from plotly.offline import get_plotlyjs
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": _number, "yaml": _yaml, "shell": shlex.quote, "python": repr}
+    page = environment.get_template("report.html").render(
+        name=name,
+        written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
+        figures=figures,
+        rules=findings,
+        direction_of=direction_of,
+        search=study and _search(study, space),
+        model=_model(output / "best", study),
+        plotly=get_plotlyjs(),
+    )
+    path, draft = output / REPORT_FILE, output / f".{REPORT_FILE}.{uuid.uuid4().hex}"
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        draft.write_text(page, "utf-8")
+        return draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _search(study: StudyView, space: Space) -> dict[str, Any]:
+    objective = study.objective
+    trials = [trial for trial in study.trials() if trial.outcome not in (None, *UNSPENT)]
+    ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
+    checked = bounds.check_bounds(ranked, dimensions, space)
+    return {
+        "objective": objective,
+        "trials": trials,
+        "outcomes": Counter(str(trial.outcome).replace("_", " ") for trial in trials).most_common(),
+        "reasons": Counter(trial.reason for trial in trials if trial.reason).most_common(3),
+        "ranked": ranked,
+        "best": ranked[0] if ranked else None,
+        "costs": [cost for cost in COSTS if ranked and cost in ranked[0].metrics],
+        "curves": {number: stored.curve for number, stored in study.history.trials.items()},
+        "dimensions": dimensions,
+        "progress": findings.judge_progress(trials, objective, _points(dimensions)),
+        "effects": findings.effects(trials, objective, dimensions),
+        "has_ranges": any(isinstance(dimension, Range) for dimension in dimensions.values()),
+        "bounds": checked,
+        "best_few": len(bounds.best_few(ranked)),
+        "next_space": bounds.next_space(space, checked),
+    }
+
+
+def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: Space) -> dict[str, Dimension]:
+    """Of the parameters that were drawn. Those that a user's model draws are known only to the study."""
+    drawn = {name for trial in trials for name in trial.params}
+    found = {name: dimension for name, dimension in space.dimensions().items() if name in drawn}
+    if trials and trials[-1].params.keys() - found.keys():
+        for trial in reversed(study.optuna.get_trials(deepcopy=False)):
+            for name, stored in trial.distributions.items():
+                if stored.single():
+                    continue
+                if isinstance(stored, CategoricalDistribution):
+                    found.setdefault(name, Choice(tuple(each for each in stored.choices if each is not None)))
+                elif isinstance(stored, IntDistribution):
+                    step = None if stored.step == 1 else stored.step
+                    found.setdefault(name, Range(stored.low, stored.high, stored.log, step))
+                elif isinstance(stored, FloatDistribution):
+                    found.setdefault(name, Range(stored.low, stored.high, stored.log, stored.step))
+    return found
+
+
+def _points(dimensions: Mapping[str, Dimension]) -> float:
+    """At least as many as the space has configurations."""
+
+    def size(dimension: Dimension) -> float:
+        if isinstance(dimension, Choice):
+            return len(dimension.values)
+        step = dimension.step or dimension.is_integer
+        return round((dimension.max - dimension.min) / step) + 1 if step else math.inf
+
+    return math.prod(map(size, dimensions.values())) if dimensions else math.inf
+
+
+def _model(folder: Path, study: StudyView | None) -> dict[str, Any] | None:
+    """None unless the folder holds a model of this study."""
+    try:
+        folder, info, encoding = read_folder(folder)
+    except InputError:
+        return None
+    if study and info.get("study") != study.name:
+        return None
+    diagnostics = _read(folder / DIAGNOSTICS_FILE)
+    is_known = diagnostics.get("format_version") == DIAGNOSTICS_VERSION
+    with suppress(ValueError):
+        folder = folder.absolute().relative_to(Path.cwd())
+    return {
+        "folder": folder.as_posix(),
+        "info": info,
+        "features": encoding.features,
+        "losses": _read(folder / "history.json").get("loss"),
+        "errors": diagnostics["errors"] if is_known else None,
+        "columns": diagnostics["columns"] if is_known else None,
+    }
+
+
+def _read(path: Path) -> Any:
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_text("utf-8"))
+    return {}
+
+
+def _number(value: object, digits: int = 4) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    return (
+        f"{value:,.0f}"
+        if isinstance(value, int) or 10**digits <= abs(value) < 1e12
+        else f"{value:.{digits}g}"
+    )
+
+
+def _yaml(tree: Any) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.default_flow_style, yaml.representer.sort_base_mapping_type_on_output = None, False
+    yaml.dump(tree, text)
+    return text.getvalue().strip()

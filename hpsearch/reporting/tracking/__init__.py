@@ -1,0 +1,1 @@
+"""MLflow, Pub/Sub and TensorBoard. Each tracker runs in a process of its own, behind `tracker.Tracker`."""

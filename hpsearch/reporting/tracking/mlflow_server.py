@@ -1,0 +1,83 @@
+"""Where MLflow is, and how its client is used. MLflow is imported on first use."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock
+
+from hpsearch.reporting.tracking.tracker import Refused
+from hpsearch.spec.settings import Settings
+
+_METRICS_PER_REQUEST, _PARAMS_PER_REQUEST = 800, 100
+_CLIENT_DEFAULTS = {
+    # We repeat requests ourselves. MLflow's own retries would hide a dead server for four minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+_FINAL_ANSWERS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "INVALID_STATE")
+
+
+@dataclass(frozen=True)
+class Server:
+    uri: str = field(repr=False)
+    folder: Path | None = None
+    """Set when there is no server, and the database and the artifacts are files in this folder."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        written = settings.tracking.mlflow and settings.tracking.mlflow.uri
+        if uri := written or os.environ.get("MLFLOW_TRACKING_URI"):
+            return cls(uri)
+        return cls(f"sqlite:///{settings.output}/mlflow.db", settings.output)
+
+    def client(self) -> Any:
+        for name, value in _CLIENT_DEFAULTS.items():
+            os.environ.setdefault(name, value)
+        import mlflow
+
+        mlflow.set_tracking_uri(self.uri)  # artifacts that the server proxies are found through this
+        if self.folder is None:
+            return mlflow.MlflowClient(self.uri)
+        with FileLock(self.folder / ".mlflow.lock"):  # workers would race to create the tables
+            return mlflow.MlflowClient(self.uri)
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Tells an answer that would be the same again from a failure that may pass."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code in _FINAL_ANSWERS:
+            raise Refused(error.message) from error
+        raise
+
+
+def log_metrics(client: Any, run_id: str, metrics: Sequence[Mapping[str, Any]]) -> None:
+    """Safe to repeat: MLflow keeps one copy of points that agree in key, value, timestamp and step."""
+    from mlflow.entities import Metric
+
+    for start in range(0, len(metrics), _METRICS_PER_REQUEST):
+        batch = [Metric(**each) for each in metrics[start : start + _METRICS_PER_REQUEST]]
+        client.log_batch(run_id, metrics=batch, synchronous=True)
+
+
+def log_params_and_tags(client: Any, run_id: str, params: Mapping[str, str], tags: Mapping[str, str]) -> None:
+    from mlflow.entities import Param, RunTag
+
+    entries = [Param(*pair) for pair in params.items()] + [RunTag(*pair) for pair in tags.items()]
+    for start in range(0, len(entries), _PARAMS_PER_REQUEST):
+        batch = entries[start : start + _PARAMS_PER_REQUEST]
+        client.log_batch(
+            run_id,
+            params=[each for each in batch if isinstance(each, Param)],
+            tags=[each for each in batch if isinstance(each, RunTag)],
+            synchronous=True,
+        )

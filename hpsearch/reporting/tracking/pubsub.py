@@ -1,0 +1,69 @@
+"""Metrics as Google Pub/Sub messages: {"run_id": ..., "metrics": [{"key", "value", "timestamp", "step"}]}."""
+
+import json
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hpsearch.reporting.tracking.tracker import cause_of
+
+_METRICS_PER_MESSAGE = 1000
+_PATIENCE = 30.0
+
+
+@dataclass(frozen=True)
+class Topic:
+    project: str
+    name: str
+
+    @property
+    def path(self) -> str:
+        return (
+            self.name if self.name.startswith("projects/") else f"projects/{self.project}/topics/{self.name}"
+        )
+
+
+class Publisher:
+    """It neither blocks nor raises, so that the runs in MLflow still get their parameters and statuses."""
+
+    def __init__(self, topic: Topic, warn: Callable[[str], None]) -> None:
+        self._topic, self._warn = topic, warn
+        self._client, self._unanswered, self._changed = None, 0, threading.Condition()
+        try:
+            from google.cloud import pubsub_v1
+
+            self._client = pubsub_v1.PublisherClient()
+        except Exception as error:
+            self._failed(error)
+
+    def publish(self, run_id: str, metrics: Sequence[Mapping[str, Any]]) -> None:
+        from google.api_core.retry import Retry
+
+        if self._client is None:
+            return
+        for start in range(0, len(metrics), _METRICS_PER_MESSAGE):
+            message = json.dumps({"run_id": run_id, "metrics": metrics[start : start + _METRICS_PER_MESSAGE]})
+            future = self._client.publish(
+                self._topic.path, message.encode(), retry=Retry(timeout=_PATIENCE), timeout=_PATIENCE
+            )
+            with self._changed:
+                self._unanswered += 1
+            future.add_done_callback(self._answered)
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unanswered)
+
+    def _answered(self, future: Any) -> None:
+        if error := future.exception():
+            self._failed(error)
+        with self._changed:
+            self._unanswered -= 1
+            self._changed.notify_all()
+
+    def _failed(self, error: BaseException) -> None:
+        self._warn(
+            f"Metrics cannot be published to {self._topic.path}: {cause_of(error)}. "
+            "The search is not affected."
+        )

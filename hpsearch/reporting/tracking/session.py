@@ -1,0 +1,112 @@
+"""The trackers that a space file asks for, as one listener."""
+
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from hpsearch.errors import SettingError, missing_extra
+from hpsearch.listener import Listener
+from hpsearch.reporting.tracking.courier import Courier
+from hpsearch.reporting.tracking.mlflow_runs import MlflowTracker
+from hpsearch.reporting.tracking.mlflow_server import Server
+from hpsearch.reporting.tracking.pubsub import Topic
+from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
+from hpsearch.reporting.tracking.tracker import (
+    Closed,
+    Ending,
+    EpochEnded,
+    Event,
+    Exported,
+    StudyFacts,
+    Tracker,
+    TrialEnded,
+    TrialStarted,
+)
+from hpsearch.spec.settings import Settings
+from hpsearch.study import StudyView
+from hpsearch.study.agreement import agree
+from hpsearch.trial import EpochReport, Trial, TrialResult
+
+_PACKAGES = {"mlflow": "mlflow", "pubsub": "google.cloud.pubsub_v1", "tensorboard": "tensorboard"}
+_INTERRUPTED_FLUSH_SECONDS = 10.0
+
+
+def require_trackers(settings: Settings) -> None:
+    for extra, package in _PACKAGES.items():
+        if getattr(settings.tracking, extra) and not _is_installed(package):
+            raise SettingError(("tracking", extra), str(missing_extra(package, extra, "it")))
+
+
+def trackers_for(settings: Settings) -> list[Tracker]:
+    """Raises for a missing package or setting. It contacts nothing."""
+    require_trackers(settings)
+    tracking = settings.tracking
+    trackers: list[Tracker] = []
+    if tracking.mlflow:
+        experiment = tracking.mlflow.experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+        topic = Topic(*tracking.pubsub.resolved()) if tracking.pubsub else None
+        trackers.append(MlflowTracker(Server.of(settings), experiment or settings.study.name, topic))
+    if tracking.tensorboard:
+        trackers.append(TensorboardTracker(tracking.tensorboard.folder or settings.output / "tensorboard"))
+    return trackers
+
+
+def _is_installed(package: str) -> bool:
+    try:
+        return find_spec(package) is not None
+    except ModuleNotFoundError:  # its parent package
+        return False
+
+
+class Tracking(Listener):
+    def __init__(
+        self,
+        trackers: Sequence[Tracker],
+        settings: Settings,
+        study: StudyView | None,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._objective, self._flush_seconds = settings.objective, settings.tracking.flush_timeout
+        facts = StudyFacts(settings.study.name, settings.objective, _fixed(settings))
+        answers: dict[str, Callable[..., Any]] = {
+            "agree": lambda key, proposal, old: agree(study, key, proposal, old) if study else proposal,
+            "standing": lambda: (study.trials(), study.best()) if study else ((), None),
+        }
+        self._couriers = [Courier(each, facts, self._flush_seconds, answers, notice) for each in trackers]
+
+    def trial_started(self, trial: Trial) -> None:
+        self._send(TrialStarted(trial, time.time()))
+
+    def epoch_ended(self, trial: Trial, report: EpochReport) -> None:
+        metrics = {self._objective: report.value, **report.metrics}
+        self._send(EpochEnded(trial.number, report.epoch, metrics, time.time()))
+
+    def trial_ended(self, trial: Trial, result: TrialResult) -> None:
+        self._send(TrialEnded(trial, replace(result, snapshot=None), time.time()))
+
+    def exported(self, folder: Path, info: Mapping[str, Any]) -> None:
+        self._send(Exported(folder, info, time.time()))
+
+    def close(self, ending: Ending) -> None:
+        """The one call that waits for the trackers, and for no longer than `tracking.flush_timeout`."""
+        self._send(Closed(ending, time.time()))
+        seconds = self._flush_seconds
+        deadline = time.monotonic() + (
+            min(seconds, _INTERRUPTED_FLUSH_SECONDS) if ending == "interrupted" else seconds
+        )
+        for courier in self._couriers:
+            courier.close(deadline)
+
+    def _send(self, event: Event) -> None:
+        for courier in self._couriers:
+            courier.send(event)
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    written = settings.space.model_dump(mode="json", exclude_unset=True)
+    fixed = {name: value for name, value in written.items() if not isinstance(value, dict | list)}
+    return {**fixed, "training": settings.training.model_dump(mode="json", exclude_none=True)}

@@ -1,0 +1,136 @@
+"""A study as TensorBoard logs: a run for each trial, and the exported model's category embeddings.
+
+TensorBoard's own writer imports TensorFlow, which would cost seconds and half a gigabyte for a few records.
+"""
+
+import json
+import math
+import os
+import re
+import shutil
+import socket
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hpsearch.reporting.tracking.tracker import (
+    Closed,
+    EpochEnded,
+    Exported,
+    Search,
+    StudyFacts,
+    TrialEnded,
+    TrialStarted,
+)
+from hpsearch.trial import Outcome
+
+_PROJECTED_WORDS = 10_000
+
+
+class TensorboardTracker:
+    name = "TensorBoard"
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def open(self, study: StudyFacts, search: Search) -> None:
+        self._objective = study.objective
+        self._prefix = re.sub(r"[^\w-]", "_", study.name)[:100]
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def trial_started(self, event: TrialStarted) -> None:
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        trial, folder = event.trial, self._run_folder(event.trial.number)
+        folder.mkdir(parents=True, exist_ok=True)
+        for stale in folder.glob("events.out.tfevents.*"):  # of a deleted study that had the same name
+            stale.unlink()
+        summary = hparams_pb({"seed": trial.seed, **trial.params}, folder.name, event.time)
+        self._write(
+            trial.number,
+            [
+                {"wall_time": event.time, "file_version": "brain.Event:2"},
+                {"wall_time": event.time, "summary": summary},
+            ],
+        )
+
+    def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
+        self._write(
+            events[0].number, [_scalars(each.metrics.items(), each.time, each.epoch) for each in events]
+        )
+
+    def trial_ended(self, event: TrialEnded) -> None:
+        from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
+
+        result = event.result
+        # The HParams view shows a metric's last point, but a trial is judged by its best epoch.
+        best = {
+            f"best_{name}": value for name, value in {self._objective: result.value, **result.metrics}.items()
+        }
+        went_well = result.outcome.is_complete or result.outcome == Outcome.PRUNED
+        status = api_pb2.STATUS_SUCCESS if went_well else api_pb2.STATUS_FAILURE
+        end = plugin_data_pb2.HParamsPluginData(
+            session_end_info={"status": status, "end_time_secs": event.time}
+        )
+        marker = {
+            "tag": metadata.SESSION_END_INFO_TAG,
+            "metadata": metadata.create_summary_metadata(end),
+            "tensor": metadata.NULL_TENSOR,
+        }
+        self._write(
+            event.trial.number,
+            [
+                _scalars(best.items(), event.time, result.best_epoch or 0),
+                {"wall_time": event.time, "summary": {"value": [marker]}},
+            ],
+        )
+
+    def exported(self, event: Exported) -> None:
+        import numpy as np
+        from google.protobuf import text_format
+        from tensorboard.plugins.projector import ProjectorConfig
+
+        # The projector looks in the log folder itself and in its runs, and a run needs an event file.
+        folder, config = self._folder / f"{self._prefix}-best", ProjectorConfig()
+        shutil.rmtree(folder, ignore_errors=True)
+        for column, name in event.info["inputs"].items():
+            if (source := event.folder / "assets" / f"{name}.embedding.npy").exists():
+                folder.mkdir(exist_ok=True)
+                words = json.loads(source.with_name(f"{name}.vocabulary.json").read_text("utf-8"))
+                labels = [" ".join(word.split()) or "(missing)" for word in words[:_PROJECTED_WORDS]]
+                np.savetxt(folder / f"{name}.vectors.tsv", np.load(source)[: len(labels)], "%.7g", "\t")
+                (folder / f"{name}.labels.tsv").write_text("\n".join(labels) + "\n", "utf-8")
+                config.embeddings.add(
+                    tensor_name=column, tensor_path=f"{name}.vectors.tsv", metadata_path=f"{name}.labels.tsv"
+                )
+        if config.embeddings:
+            (folder / "projector_config.pbtxt").write_text(text_format.MessageToString(config), "utf-8")
+            _append(folder, [{"wall_time": event.time, "file_version": "brain.Event:2"}])
+
+    def close(self, event: Closed) -> None:
+        """Every record is written by now."""
+
+    def _run_folder(self, number: int) -> Path:
+        return self._folder / f"{self._prefix}-trial-{number:04}"
+
+    def _write(self, number: int, events: list[dict[str, Any]]) -> None:
+        _append(self._run_folder(number), events)
+
+
+def _scalars(values: Iterable[tuple[str, float | None]], time: float, step: int) -> dict[str, Any]:
+    points = [
+        {"tag": tag, "simple_value": value}
+        for tag, value in values
+        if value is not None and math.isfinite(value)
+    ]
+    return {"wall_time": time, "step": step, "summary": {"value": points}}
+
+
+def _append(folder: Path, events: list[dict[str, Any]]) -> None:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    with (folder / f"events.out.tfevents.0.{socket.gethostname()}.{os.getpid()}").open("ab") as file:
+        writer = RecordWriter(file)
+        for event in events:
+            writer.write(Event(**event).SerializeToString())

@@ -1,0 +1,109 @@
+"""What a tracker implements, and what it is told.
+
+- It runs in a process of its own, so it may import anything, block, or crash.
+- Calls come in order, but maybe late: each event carries its own `time`, in seconds since 1970.
+- A call that raises is made again until it succeeds, so it must be safe to repeat. `Refused` skips it.
+- `open` comes first and `close` last. Every `trial_started` is followed by one `trial_ended`.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from hpsearch.listener import TrialRecord
+from hpsearch.trial import Trial, TrialResult
+
+Ending = Literal["finished", "failed", "interrupted"]
+
+
+class Refused(Exception):
+    """The service answered no, and would do so again."""
+
+
+@dataclass(frozen=True)
+class StudyFacts:
+    name: str
+    objective: str
+    fixed: Mapping[str, Any]
+    """The settings that all of this command's trials share, nested as in the space file."""
+
+
+@dataclass(frozen=True)
+class TrialStarted:
+    trial: Trial
+    time: float
+
+
+@dataclass(frozen=True)
+class EpochEnded:
+    number: int
+    epoch: int
+    metrics: Mapping[str, float]
+    time: float
+
+
+@dataclass(frozen=True)
+class TrialEnded:
+    trial: Trial
+    result: TrialResult
+    time: float
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    info: Mapping[str, Any]
+    time: float
+
+
+@dataclass(frozen=True)
+class Closed:
+    ending: Ending
+    time: float
+
+
+Event = TrialStarted | EpochEnded | TrialEnded | Exported | Closed
+
+
+class Search(Protocol):
+    """What a tracker may ask of the command that it follows."""
+
+    def warn(self, problem: str) -> None:
+        """Only a tracker's first warning is shown."""
+
+    def agree(self, key: str, proposal: str | None, instead_of: str | None) -> str | None:
+        """See `study.agreement`."""
+
+    def standing(self) -> tuple[Sequence[TrialRecord], TrialRecord | None]:
+        """Every trial of the study, and the best. For `close` only."""
+
+
+class Tracker(Protocol):
+    """Picklable until it is opened."""
+
+    @property
+    def name(self) -> str: ...
+
+    def open(self, study: StudyFacts, search: Search) -> None: ...
+
+    def trial_started(self, event: TrialStarted) -> None: ...
+
+    def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
+        """Some epochs of one trial."""
+
+    def trial_ended(self, event: TrialEnded) -> None: ...
+
+    def exported(self, event: Exported) -> None: ...
+
+    def close(self, event: Closed) -> None: ...
+
+
+def cause_of(error: BaseException) -> str:
+    """One short line, without the login that a URL may hold."""
+    root = error
+    while inner := root.__cause__ or root.__context__:
+        root = inner
+    text = str(root) if isinstance(root, OSError) else str(error)
+    return re.sub(r"://\S*@", "://", " ".join(text.split()))[:300].rstrip(".") or type(error).__name__
