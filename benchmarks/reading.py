@@ -56,11 +56,11 @@ def read_and_encode(path, folder):
 
 def timed(job, path, folder):
     before = psutil.Process().memory_info().rss
-    start = time.perf_counter()
+    start, processor_start = time.perf_counter(), time.process_time()
     result = job(path, folder)
-    seconds = time.perf_counter() - start
+    seconds, processor = time.perf_counter() - start, time.process_time() - processor_start
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return seconds, int(status["VmHWM"].split()[0]) * 1024 - before, result
+    return seconds, int(status["VmHWM"].split()[0]) * 1024 - before, processor, result
 
 
 def in_new_process(*arguments):
@@ -99,7 +99,8 @@ def main():
     arguments = parser.parse_args()
 
     print(
-        "rows        file MB  Polars s  hpsearch s  ratio  Polars MB  hpsearch MB  1 worker MB  2 workers MB"
+        "rows        file MB  Polars s  hpsearch s  ratio  CPU ratio  "
+        "Polars MB  hpsearch MB  1 worker MB  2 workers MB"
     )
     first = None
     for rows in arguments.rows:
@@ -111,12 +112,14 @@ def main():
                 for _ in range(arguments.repeats)
             ]
             bare, ours = (
-                [statistics.median(run[side][figure] for run in runs) for figure in (0, 1)] for side in (0, 1)
+                [statistics.median(run[side][figure] for run in runs) for figure in range(3)]
+                for side in (0, 1)
             )
-            one, two = (memory_of_workers(runs[-1][1][2], count) / MEGABYTE for count in (1, 2))
+            one, two = (memory_of_workers(runs[-1][1][3], count) / MEGABYTE for count in (1, 2))
             print(
                 f"{rows:<11,} {path.stat().st_size / MEGABYTE:7.0f}  {bare[0]:8.2f}  {ours[0]:10.2f}  "
-                f"{ours[0] / bare[0]:5.2f}  {bare[1] / MEGABYTE:9.0f}  {ours[1] / MEGABYTE:11.0f}  "
+                f"{ours[0] / bare[0]:5.2f}  {ours[2] / bare[2]:9.2f}  "
+                f"{bare[1] / MEGABYTE:9.0f}  {ours[1] / MEGABYTE:11.0f}  "
                 f"{one:11.0f}  {two:12.0f}",
                 flush=True,
             )

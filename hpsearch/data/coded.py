@@ -46,9 +46,7 @@ class Coded:
 
     def positions(self, positions: dict[str, int], default: int) -> Array:
         """int32: what `positions` holds for each distinct text."""
-        if not positions:
-            return np.full(len(self.texts), default, np.int32)
-        return self.texts.replace_strict(positions, default=default, return_dtype=pl.Int32).to_numpy()
+        return np.array([positions.get(text, default) for text in self.texts.to_list()], np.int32)
 
     def to_objects(self) -> Array:
         return np.asarray(self.texts.to_numpy()[self.codes], dtype=object)

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from hpsearch.data.cells.dates import Dates, seconds_from_numbers
-from hpsearch.data.cells.numbers import evident_mark, parse_numbers, reads_both_ways
+from hpsearch.data.cells.numbers import evident_mark, parse_numbers, parse_whole_numbers, reads_both_ways
 from hpsearch.data.cells.spellings import TRUTH, as_text, is_boolean, is_no_value, tidy
 from hpsearch.data.coded import Coded
 from hpsearch.data.readers.part import Part, Request, counted, printable, quoted
@@ -79,6 +79,8 @@ class Column:
     def _numbers(self, part: Part, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_numeric():
             numbers = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
+        elif cells.dtype == pl.String and (whole := parse_whole_numbers(cells)) is not None:
+            numbers = whole
         else:
             cells = as_text(cells)
             numbers = parse_numbers(cells, self._decimal_mark(part, cells))
@@ -88,7 +90,7 @@ class Column:
                     self._refuse(part, cells, wrong, "a number")
                 numbers = numbers.scatter(wrong, words.replace_strict(TRUTH, return_dtype=pl.Float64))
         numbers = self._without_sentinels(numbers)
-        if numbers.dtype == pl.Float32:
+        if numbers.dtype in (pl.Float32, pl.Int64):
             return numbers
         extremes = pl.Series([numbers.min(), numbers.max()], dtype=pl.Float64)
         if (extremes.abs() > _LARGEST).any():
@@ -140,8 +142,8 @@ class Column:
     def _seconds(self, part: Part, cells: pl.Series) -> pl.Series:
         if cells.dtype == pl.Datetime:
             return cells.dt.epoch("s")
-        numbers = cells.str.strip_chars().head(_SAMPLE) if cells.dtype == pl.String else cells
-        if cells.dtype != pl.String or numbers.cast(pl.Float64, strict=False).is_finite().mean():
+        first_cells = as_text(cells.head(_SAMPLE)).str.strip_chars()
+        if cells.dtype != pl.String or first_cells.cast(pl.Float64, strict=False).is_finite().any():
             cells = as_text(cells).str.strip_chars()
             seconds = seconds_from_numbers(cells.cast(pl.Float64, strict=False))
             if len(self._unread(cells, seconds)):

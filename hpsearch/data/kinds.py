@@ -104,9 +104,10 @@ def _has_fractions(numbers: pl.Series) -> bool:
 def _has_leading_zeros(cells: pl.Series) -> bool:
     if cells.dtype != pl.String:
         return False
-    suspects = cells.filter(
-        (cells < "1") & (cells != "0") | cells.str.starts_with("=")
-    )  # quicker than the pattern
+    # The pattern is too slow for every cell, so padded and quoted codes are looked for in a sample.
+    suspects = pl.concat(
+        [cells.filter(cells.str.starts_with("0") & (cells.str.len_bytes() > 1)), spread(cells)]
+    )
     return bool(suspects.str.contains(r'^ *(?:=")?0[0-9]+"? *$').any())
 
 

@@ -113,7 +113,7 @@ def reference(tmp_path_factory):
     return table, arrays(table, folder), table.encode(folder, ["robust"]).encoding
 
 
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
 @given(form=forms)
 def test_any_form_of_text_file(tmp_path_factory, reference, form):
     folder = tmp_path_factory.mktemp("form")

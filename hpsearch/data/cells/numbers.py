@@ -27,6 +27,15 @@ def parse_numbers(texts: pl.Series, decimal: DecimalMark) -> pl.Series:
     return plain.scatter(others, _parse_formatted(rest, decimal))
 
 
+def parse_whole_numbers(texts: pl.Series) -> pl.Series | None:
+    """The common case, in which no mark needs to be understood. None unless every text is plain digits."""
+    for some in (texts.head(100), texts):
+        whole = some.cast(pl.Int64, strict=False)
+        if whole.null_count() > some.null_count():
+            return None
+    return whole
+
+
 def evident_mark(texts: pl.Series) -> DecimalMark | None:
     """The decimal mark under which more of these texts are numbers."""
     marked = texts.filter(texts.str.contains_any([".", ","]))
