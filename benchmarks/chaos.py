@@ -29,7 +29,8 @@ from tests.study.servers import SERVERS
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=SERVERS, default="postgresql")
-    for name, default in {"seed": 0, "trials": 500, "workers": 8, "kills": 40, "restarts": 3}.items():
+    counts = {"seed": 0, "trials": 500, "workers": 8, "kills": 30, "child-kills": 10, "restarts": 3}
+    for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--outage", type=float, default=3, help="seconds that each restart takes")
     return parser.parse_args()
@@ -38,7 +39,7 @@ def parse_options() -> argparse.Namespace:
 def plan_faults(options: argparse.Namespace) -> list[tuple[int, str, int]]:
     """After how many results, what to strike, and in which worker."""
     chance = random.Random(options.seed)
-    targets = chance.choices(["worker", "child"], [3, 1], k=options.kills) + ["database"] * options.restarts
+    targets = ["worker"] * options.kills + ["child"] * options.child_kills + ["database"] * options.restarts
     last = int(options.trials * 0.9)
     return sorted(
         (chance.randrange(1, last), target, chance.randrange(options.workers)) for target in targets

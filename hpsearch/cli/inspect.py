@@ -6,7 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +14,7 @@ import typer
 from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, settings_from
 from hpsearch.errors import InputError
 from hpsearch.listener import TrialRecord
+from hpsearch.reporting.columns import outcome_name, trial_columns, trial_row
 
 if TYPE_CHECKING:
     from hpsearch.study import StudyView
@@ -31,7 +31,7 @@ def status(
     from hpsearch.metrics import direction_of
 
     with _reading(spaces, sets, storage, output) as study:
-        outcomes = Counter(_outcome(trial) for trial in study.trials())
+        outcomes = Counter(outcome_name(trial) for trial in study.trials())
         done, running, best = study.done(), study.workers(), study.best()
     direction = direction_of(study.objective)
     if as_json:
@@ -43,7 +43,7 @@ def status(
             "total": study.total,
             "outcomes": outcomes,
             "running": [{"number": number, "worker": worker} for number, worker in running.items()],
-            "best": _as_json(best) if best else None,
+            "best": trial_row(best) if best else None,
         }
         print(json.dumps(summary, indent=2))
         return
@@ -84,11 +84,11 @@ def trials(
         complete = [trial for trial in records if trial.outcome and trial.outcome.is_complete]
         records = sorted(complete, key=lambda trial: as_cost(study.objective, trial.value or 0))[:top]
     if as_json:
-        print(json.dumps([_as_json(trial) for trial in records], indent=2))
+        print(json.dumps([trial_row(trial) for trial in records], indent=2))
     elif as_csv:
         from hpsearch.data.writing import write_csv
 
-        write_csv(_columns(records), None)
+        write_csv(trial_columns(records), None)
     else:
         _print_table(records, study.objective)
 
@@ -105,6 +105,7 @@ def dashboard(
     browser: Annotated[bool, typer.Option(help="Open a browser, when run from a desktop's terminal.")] = True,
 ) -> None:
     """Serve Optuna Dashboard on a study, also while it is being searched."""
+    import warnings
     import webbrowser
 
     from hpsearch.study.dashboard import Dashboard
@@ -117,7 +118,8 @@ def dashboard(
         on_desktop = sys.platform == "darwin" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
         if browser and on_desktop and sys.stdout.isatty():
             webbrowser.open(server.url)
-        with suppress(KeyboardInterrupt):
+        # Optuna would warn, at every refresh, of importances that rest on few trials.
+        with suppress(KeyboardInterrupt), warnings.catch_warnings(action="ignore", category=UserWarning):
             server.serve_forever()
 
 
@@ -132,36 +134,8 @@ def _reading(
         yield study
 
 
-def _outcome(trial: TrialRecord) -> str:
-    return str(trial.outcome or "running")
-
-
-def _as_json(trial: TrialRecord) -> dict[str, Any]:
-    return asdict(trial) | {"outcome": _outcome(trial)}
-
-
-def _columns(records: Sequence[TrialRecord]) -> dict[str, list[Any]]:
-    rows = [_as_json(trial) for trial in records]
-    plain = ("number", "outcome", "value", "best_epoch", "epochs", "seconds", "seed", "retry_of", "reason")
-    columns = {name: [row[name] for row in rows] for name in plain}
-    for group in ("metrics", "params"):
-        for name in _in_order([list(row[group]) for row in rows]):
-            columns[f"{group}.{name}"] = [row[group].get(name) for row in rows]
-    return columns
-
-
-def _in_order(lists: list[list[str]]) -> list[str]:
-    """Every name once. A conditional parameter follows the one that it followed in its trial."""
-    merged: list[str] = []
-    for names in lists:
-        for index, name in enumerate(names):
-            if name not in merged:
-                merged.insert(merged.index(names[index - 1]) + 1 if index else 0, name)
-    return merged
-
-
 def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
-    columns = _columns(records)
+    columns = trial_columns(records)
     shown = [("trial", columns["number"]), ("outcome", columns["outcome"]), (objective, columns["value"])]
     shown += [(name, columns[name]) for name in ("best_epoch", "seconds")]
     shown += [
@@ -175,7 +149,7 @@ def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
     if troubled:
         print()
     for trial in troubled:
-        print(f"Trial {trial.number}, {_outcome(trial).replace('_', ' ')}: {trial.reason}")
+        print(f"Trial {trial.number}, {outcome_name(trial).replace('_', ' ')}: {trial.reason}")
 
 
 def _cell(value: Any) -> str:

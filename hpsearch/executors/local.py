@@ -110,6 +110,7 @@ class LocalExecutor:
     def map(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         waiting = [(index, cloudpickle.dumps(job)) for index, job in enumerate(jobs)]
         self._answers = {}
+        self._listen(0)  # A worker may have died while it was idle.
         try:
             while len(self._answers) < len(jobs):
                 self._fill()
@@ -141,7 +142,10 @@ class LocalExecutor:
             # Staggered lives keep the workers from all being at their largest at once.
             share = (len(self._pool) + 1) / self.workers if first_fill else 1
             life = max(1, round(TRIALS_PER_WORKER * share))
-            self._pool.append(_Worker(WorkerProcess(self._preload, environment), life))
+            try:
+                self._pool.append(_Worker(WorkerProcess(self._preload, environment), life))
+            except OSError as error:
+                raise RunError(f"Cannot start a worker process: {error.strerror}.") from None
 
     def _dismiss(self, worker: _Worker) -> None:
         self._pool.remove(worker)

@@ -122,9 +122,13 @@ class _Search:
         self._show_progress()
         if self._running:
             return None
+        if not wait_for_others and self._ledger.budget_is_spent() and self._ledger.others_are_running():
+            # Before leaving the last trials to other workers, make sure that those are alive.
+            self._tend()
         # Asked of the history too, so that a finished study need not wait for a worker to start.
         no_trial = NoTrial.BUDGET_SPENT if self._ledger.budget_is_spent() else self._no_trial
-        if no_trial and not (wait_for_others and self._ledger.others_are_running()):
+        waits = wait_for_others or self._ledger.suspects_a_death
+        if no_trial and not (waits and self._ledger.others_are_running()):
             return Ending[no_trial.name]
         return Ending.OUT_OF_TIME if self._out_of_time else None
 

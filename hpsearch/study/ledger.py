@@ -82,6 +82,8 @@ class Ledger:
         self._pruner = make_pruner(settings.study.pruner, settings.training.epochs, settings.study.seed)
         self._results_learned = 0
         self._held: dict[int, Attempt] = {}
+        self.suspects_a_death = False
+        """Whether, when last tended, another worker had missed heartbeats but was not yet given up."""
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -256,6 +258,7 @@ class Ledger:
             if not self.was_given_away(attempt):
                 tables.add_to_curve(connection, attempt.id, attempt.unsaved)
         others = {trial.id: trial for trial in self._running() if trial.id not in self._held}
+        self.suspects_a_death = False
         if not others:
             return []
         now, released = self._database.now(connection), []
@@ -271,6 +274,8 @@ class Ledger:
                 )
                 fate = "will be tried again" if lease.losses < MAX_RETRIES else "is given up"
                 released.append(f"Trial {others[id].number} {fate}: {why}.")
+            elif lease and liveness.is_overdue(lease.owner, last_beat, now):
+                self.suspects_a_death = True
         return released
 
     def _end(

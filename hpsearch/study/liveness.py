@@ -50,6 +50,11 @@ def is_known_dead(owner: Owner) -> bool:
         return not psutil.pid_exists(owner["pid"])  # /proc may hide other users' processes.
 
 
+def is_overdue(owner: Owner, last_beat: datetime, now: datetime) -> bool:
+    # The extra second is for MySQL, which drops fractions.
+    return bool((now - last_beat).total_seconds() > 2 * owner["timeout"] / _BEATS_PER_TIMEOUT + 1)
+
+
 def why_gone(owner: Owner, last_beat: datetime, now: datetime, database: Database) -> str | None:
     """None while the owner may be alive."""
     if is_known_dead(owner):

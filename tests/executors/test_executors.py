@@ -105,6 +105,14 @@ def test_a_failed_job_cancels_the_rest_and_leaves_the_executor_usable(executor, 
     assert executor.map([int, str]) == [0, ""]
 
 
+def test_a_worker_that_died_while_idle_costs_no_job():
+    with LocalExecutor(1) as executor:
+        (pid,) = executor.map([os.getpid])
+        os.kill(pid, signal.SIGKILL)
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+        assert executor.map([int]) == [0]
+
+
 def test_children_are_quiet_preloaded_and_out_of_reach_of_ctrl_c(capfd):
     def look():
         os.write(1, b"noise")

@@ -1,5 +1,6 @@
 import math
 import signal
+import time
 
 import pytest
 
@@ -97,8 +98,16 @@ def test_an_error_in_a_listener_leaves_no_running_trial(tmp_path):
 
 
 def test_a_worker_that_need_not_wait_leaves_the_last_trial_to_its_owner(tmp_path):
-    settings = settings_for(tmp_path, trials=3)
+    settings = settings_for(tmp_path, trials=3, heartbeat_timeout="1h")
     with open_study(settings, FINGERPRINT) as other:
         other.ledger.claim()
         summary, trials = run(settings, wait_for_others=False)
     assert (summary.ending, outcomes(trials)) == (Ending.BUDGET_SPENT, {"running": 1, "completed": 2})
+
+
+def test_a_worker_that_need_not_wait_still_stays_for_a_silent_owner(tmp_path):
+    settings = settings_for(tmp_path, trials=1, heartbeat_timeout=2)
+    with open_study(settings, FINGERPRINT) as silent:
+        silent.ledger.claim()
+        time.sleep(1.5)
+        assert outcomes(run(settings, wait_for_others=False)[1]) == {"lost": 1, "completed": 1}

@@ -71,7 +71,7 @@ def test_the_dashboard_shows_a_live_search(page, tmp_path):
 
 def look_around(page, url, trials, best):
     page.goto(url)
-    page.get_by_text("rmse").first.wait_for()
+    page.locator("#plot-history").get_by_text("rmse").first.wait_for()
     page.locator("#graph-intermediate-values .scatterlayer .trace").nth(10).wait_for(state="attached")
     page.locator("#graph-hyperparameter-importances").get_by_text("learning_rate").first.wait_for()
 
