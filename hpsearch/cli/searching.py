@@ -109,8 +109,8 @@ def _perform(
     as_json: bool,
     after_interrupt: str = "Any earlier export is as it was.",
 ) -> None:
-    from hpsearch.cli.display import Display
     from hpsearch.cli.summary import print_summary
+    from hpsearch.reporting.terminal import Display
 
     settings, origins = loaded
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from hpsearch.api.commands import Finished
-from hpsearch.cli.display import number, pairs
+from hpsearch.reporting.terminal import number, pairs
 from hpsearch.trial import Outcome
 
 

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from hpsearch.metrics import COSTS
 from hpsearch.spec.data import DataSettings
 from hpsearch.spec.objectives import AUTOMATIC, Objectives
+from hpsearch.spec.ray import RaySettings
 from hpsearch.spec.section import LocalPath, Section
 from hpsearch.spec.space import Space
 from hpsearch.spec.study import StudySettings
@@ -27,6 +28,7 @@ class Settings(Section):
     """What to search. Left out: the built-in space for the task."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)
     study: StudySettings = Field(default_factory=StudySettings)
+    ray: RaySettings = Field(default_factory=RaySettings)
     export: ExportSettings = Field(default_factory=ExportSettings)
     tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     output: LocalPath = Field(default_factory=lambda done: Path("runs", done["study"].name).resolve())

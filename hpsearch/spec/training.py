@@ -21,7 +21,12 @@ class TrainingSettings(Section):
     """Stop after this many epochs with no gain in the objective. 0 turns it off."""
     metrics: Annotated[tuple[MetricName, ...], OneOrMany] = ()
     """Recorded beside the objective."""
-    distribute_strategy: Literal["single"] = "single"
+    distribute_strategy: Literal["single", "mirror", "multi"] = "single"
+    """What trains one trial: one device, every device of a machine, or every host in TF_CONFIG."""
+    precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
+    """The arithmetic of the hidden layers while they train. Weights and exports are always float32."""
+    gradient_accumulation: Annotated[Whole, Field(ge=1)] = 1
+    """Compute each batch in this many parts, one after another, to save memory. batch_size is their total."""
     init_from: LocalPath | None = None
     """An earlier export's folder, whose weights every trial starts from."""
     freeze: Annotated[tuple[str, ...], OneOrMany] = ()

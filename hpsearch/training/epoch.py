@@ -1,6 +1,7 @@
 """The epoch loop: every training step of an epoch, and the validation after it, as one compiled call."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import keras
@@ -9,14 +10,15 @@ import tensorflow as tf
 
 from hpsearch.metrics import Array
 from hpsearch.training.batches import Batches, Resident
+from hpsearch.training.division import State, Undivided
 from hpsearch.training.losses import RowLoss
 
 Tensor = Any
 
 
-def low_overhead_executor() -> Any:
+def low_overhead_executor(*, is_divided: bool = False) -> Any:
     """A context that runs chains of small operations with half the overhead. Each still uses every thread."""
-    spans_devices = tf.config.list_logical_devices("GPU")
+    spans_devices = is_divided or tf.config.list_logical_devices("GPU")
     return tf.experimental.function_executor_type(None if spans_devices else "SINGLE_THREADED_EXECUTOR")
 
 
@@ -35,7 +37,9 @@ class EpochLoop:
         loss: RowLoss,
         to_predictions: Callable[[Tensor], Tensor],
         data: Resident,
+        division: Undivided | None = None,
     ) -> None:
+        self._division = division or Undivided()
         self._model, self._optimizer, self._loss = model, optimizer, loss
         self._to_predictions, self._data = to_predictions, data
         self._shapes = [tuple(variable.shape) for variable in model.trainable_variables]
@@ -49,12 +53,16 @@ class EpochLoop:
         self, training: Batches, rates: Array, validation: Batches, *, xla: bool = False
     ) -> tuple[float, Array, Array]:
         """Train one epoch. Gives its mean loss, and the loss and prediction of each validation row."""
+        division, width = self._division, validation.rows.shape[1]
+        training, validation = division.widened(training), division.widened(validation)
         arguments = (training.rows, training.shares, rates, validation.rows)
-        with low_overhead_executor():
+        xla = xla and not division.is_divided
+        with low_overhead_executor(is_divided=division.is_divided):
             if xla not in self._programs:
-                self._programs[xla] = self._compile(training, validation, xla)
+                with division.tracing(self._model):
+                    self._programs[xla] = self._compile(training, validation, xla)
             loss, losses, predictions = self._programs[xla](*map(tf.convert_to_tensor, arguments))
-        return float(loss) / len(rates), losses.numpy(), predictions.numpy()
+        return float(loss) / len(rates), losses.numpy()[:, :width], predictions.numpy()[:, :width]
 
     def weights(self) -> list[Array]:
         """The model's current weights, as `model.set_weights` takes them."""
@@ -101,29 +109,39 @@ class EpochLoop:
         return total, losses, predictions
 
     def _step(self, rows: Tensor, shares: Tensor) -> Tensor:
-        inputs, labels = self._data.take(rows)
-        weights = self._split()
-        with tf.GradientTape() as tape:
-            tape.watch(weights)
-            outputs, updates, penalties = self._call(weights, inputs, training=True)
-            loss = tf.reduce_sum(self._loss.compute(labels, outputs) * shares)
-            minimised = tf.add_n([loss / self._loss.unit, *penalties])
-        gradients = tape.gradient(minimised, weights, unconnected_gradients="zero")
-        flat = tf.concat([tf.reshape(gradient, (-1,)) for gradient in gradients], axis=0)
-        self._optimizer.apply([flat], [self._flat])
+        batch, differentiate = (*self._data.take(rows), shares), partial(self._differentiate, self._split())
+        gradient, loss, updates = self._division.gradient(differentiate, batch, self._fixed())
+        self._optimizer.apply([gradient], [self._flat])
         for variable, value in zip(self._model.non_trainable_variables, updates, strict=True):
             variable.assign(value)
         return loss
 
+    def _differentiate(
+        self, weights: list[Tensor], batch: Any, state: State, fraction: float
+    ) -> tuple[Tensor, Tensor, State]:
+        inputs, labels, shares = batch
+        with tf.GradientTape() as tape:
+            tape.watch(weights)
+            outputs, updates, penalties = self._model.stateless_call(
+                weights, state, inputs, training=True, return_losses=True
+            )
+            loss = tf.reduce_sum(self._loss.compute(labels, outputs) * shares)
+            penalties = penalties if fraction == 1 else [fraction * penalty for penalty in penalties]
+            minimised = self._optimizer.scale_loss(tf.add_n([loss / self._loss.unit, *penalties]))
+        gradients = tape.gradient(minimised, weights, unconnected_gradients="zero")
+        return tf.concat([tf.reshape(gradient, (-1,)) for gradient in gradients], axis=0), loss, updates
+
     def _validate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        inputs, labels = self._data.take(rows)
-        outputs, _, _ = self._call(self._split(), inputs, training=False)
+        return self._division.predictions(partial(self._predict, self._split()), self._data.take(rows))
+
+    def _predict(self, weights: list[Tensor], batch: Any) -> tuple[Tensor, Tensor]:
+        inputs, labels = batch
+        outputs, _ = self._model.stateless_call(weights, self._fixed(), inputs, training=False)
         return self._loss.compute(labels, outputs), self._to_predictions(outputs)
 
     def _split(self) -> list[Tensor]:
         pieces = tf.split(self._flat.value, self._sizes)
         return [tf.reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
 
-    def _call(self, weights: list[Tensor], inputs: Tensor, *, training: bool) -> Any:
-        fixed = [variable.value for variable in self._model.non_trainable_variables]
-        return self._model.stateless_call(weights, fixed, inputs, training=training, return_losses=True)
+    def _fixed(self) -> State:
+        return [variable.value for variable in self._model.non_trainable_variables]

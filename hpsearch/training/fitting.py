@@ -11,11 +11,14 @@ from hpsearch.metrics import LOSS, Array, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.training.batches import Batches, Resident, plan_batches
+from hpsearch.training.division import divide_among
 from hpsearch.training.epoch import EpochLoop
 from hpsearch.training.fine_tuning import start_from_earlier
 from hpsearch.training.losses import build_loss
 from hpsearch.training.network import build_network, to_predictions
 from hpsearch.training.optimizers import build_optimizer
+from hpsearch.training.precision import apply_precision
+from hpsearch.training.replicas import replicas_for
 from hpsearch.training.schedules import first_settled_epoch, learning_rates
 
 _VALIDATION_BATCH = 4096
@@ -58,6 +61,7 @@ class Fitting:
         on_all_rows: bool = False,
     ) -> None:
         self._config, self._seed, self._metrics = config, seed, settings.recorded_metrics
+        self._replicas = replicas_for(settings.training.distribute_strategy)
         label = dataset.encoding.label
         self.network = build_network(config, dataset, seed)
         if dataset.earlier:
@@ -65,10 +69,11 @@ class Fitting:
         self.data = Resident.of(dataset, config.scaling)
         self._loop = EpochLoop(
             self.network,
-            build_optimizer(config),
+            apply_precision(self.network, build_optimizer(config), settings.training.precision),
             build_loss(config, label),
             partial(to_predictions, label=label),
             self.data,
+            divide_among(self._replicas, settings.training.gradient_accumulation),
         )
         self._labels, self._weights = dataset.labels(), dataset.weights()
         self._training_weights = _training_weights(dataset)
@@ -92,6 +97,8 @@ class Fitting:
         metrics = score(names, self._labels[self._validation_rows], predictions, weights)
         if LOSS in self._metrics:
             metrics[LOSS] = float(np.average(losses, weights=weights))
+        # The predictions are the same on every rank, but unlike processors may round a metric differently.
+        metrics = self._replicas.chief_says(metrics)
         return Epoch(training_loss, metrics, predictions, all(map(math.isfinite, metrics.values())))
 
     def weights(self) -> list[list[Array]]:

@@ -15,6 +15,7 @@ from hpsearch.spec.objectives import violation
 from hpsearch.spec.settings import Settings
 from hpsearch.training.fitting import Fitting
 from hpsearch.training.latency import measure_latency
+from hpsearch.training.replicas import Replicas, replicas_for
 from hpsearch.training.schedules import first_settled_epoch
 from hpsearch.training.size import MAX_PARAMETERS, count_parameters, within_work_limit
 from hpsearch.training.snapshot import Snapshot, pack, unpack
@@ -24,14 +25,17 @@ CHECKPOINT_SECONDS = 30.0
 
 
 class KerasTrainer:
+    """Under `multi` every rank makes the same calls, and the chief's answers and checkpoint count."""
+
     def __init__(self, settings: Settings, dataset: Dataset) -> None:
         self._settings, self._dataset = settings, dataset
+        self._replicas = replicas_for(settings.training.distribute_strategy)
 
     def __call__(self, trial: Trial, report: Report) -> TrialResult:
         return self.train(self._settings.space.configure(trial.params), trial.seed, report, trial.checkpoint)
 
     def train(self, config: Config, seed: int, report: Report, checkpoint: Path | None = None) -> TrialResult:
-        settings = self._settings
+        settings, replicas = self._settings, self._replicas
         objective, patience = settings.objective, settings.training.early_stopping_epochs
         config = within_work_limit(config, self._dataset)
         size = count_parameters(config, self._dataset.encoding)
@@ -42,11 +46,11 @@ class KerasTrainer:
             raise RunError(f"The network would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}.")
         fitting = Fitting(config, self._dataset, seed, settings)
         if "latency" in settings.recorded_costs:
-            costs["latency"] = measure_latency(fitting.network, fitting.data)
+            costs["latency"] = replicas.chief_says(measure_latency(fitting.network, fitting.data))
         if reason := violation(settings.study.constraints, costs):
             return TrialResult(Outcome.RULED_OUT, metrics=costs, reason=reason)
         settled = first_settled_epoch(config)
-        done, best = _resume(checkpoint, fitting)
+        done, best = _resume(checkpoint, fitting, replicas)
         saved_at = time.monotonic()
 
         for epoch in range(done + 1, config.epochs + 1):
@@ -62,11 +66,11 @@ class KerasTrainer:
             go_on = report(EpochReport(epoch, value, metrics, prunable=epoch >= settled and not is_last))
             if is_last:
                 break
-            if not go_on:
+            if not replicas.chief_says(go_on):
                 return self._result(Outcome.PRUNED, best)
             if patience and epoch >= settled and epoch - best.epoch >= patience:
                 return self._result(Outcome.EARLY_STOPPED, best)
-            if checkpoint and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+            if checkpoint and replicas.is_chief and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
                 _save(checkpoint, epoch, fitting, best)
                 saved_at = time.monotonic()
         assert best is not None
@@ -92,13 +96,16 @@ def _save(path: Path, epoch: int, fitting: Fitting, best: Snapshot) -> None:
             partial.unlink(missing_ok=True)
 
 
-def _resume(path: Path | None, fitting: Fitting) -> tuple[int, Snapshot | None]:
+def _resume(path: Path | None, fitting: Fitting, replicas: Replicas) -> tuple[int, Snapshot | None]:
     """The epochs already done and the best of them; or none, where there is no checkpoint that fits."""
-    if path is None:
+    content = None
+    with suppress(OSError):
+        content = path.read_bytes() if path and replicas.is_chief else None
+    if (content := replicas.chief_says(content)) is None:
         return 0, None
     try:
-        facts, (best, *states) = unpack(path.read_bytes())
-    except (OSError, ValueError):
+        facts, (best, *states) = unpack(content)
+    except ValueError:
         return 0, None
     if [[a.shape for a in state] for state in states] != [[a.shape for a in s] for s in fitting.state()]:
         return 0, None

@@ -1,0 +1,35 @@
+"""Trials as the rows of a table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from hpsearch.listener import TrialRecord
+
+
+def outcome_name(trial: TrialRecord) -> str:
+    return str(trial.outcome or "running")
+
+
+def trial_row(trial: TrialRecord) -> dict[str, Any]:
+    return asdict(trial) | {"outcome": outcome_name(trial)}
+
+
+def trial_columns(records: Sequence[TrialRecord]) -> dict[str, list[Any]]:
+    rows = [trial_row(trial) for trial in records]
+    plain = ("number", "outcome", "value", "best_epoch", "epochs", "seconds", "seed", "retry_of", "reason")
+    columns = {name: [row[name] for row in rows] for name in plain}
+    for group in ("metrics", "params"):
+        for name in _in_order([list(row[group]) for row in rows]):
+            columns[f"{group}.{name}"] = [row[group].get(name) for row in rows]
+    return columns
+
+
+def _in_order(lists: list[list[str]]) -> list[str]:
+    """Every name once. A conditional parameter follows the one that it followed in its trial."""
+    merged: list[str] = []
+    for names in lists:
+        for index, name in enumerate(names):
+            if name not in merged:
+                merged.insert(merged.index(names[index - 1]) + 1 if index else 0, name)
+    return merged

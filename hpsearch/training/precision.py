@@ -1,0 +1,17 @@
+"""Mixed precision: the arithmetic of the hidden layers in 16 bits, and the weights in float32."""
+
+import keras
+
+_EXACT = ("frequencies", "output", "label_units")
+"""Two or three digits are too few for an angle or a prediction."""
+
+
+def apply_precision(network: keras.Model, optimizer: keras.Optimizer, precision: str) -> keras.Optimizer:
+    """Changes the network in place, and gives the optimizer to train it with."""
+    if precision == "float32":
+        return optimizer
+    for layer in network.layers:
+        if layer.name not in _EXACT and not isinstance(layer, keras.layers.InputLayer):
+            layer.dtype_policy = precision
+    # Small gradients round to zero in float16. bfloat16 has the range of float32.
+    return keras.optimizers.LossScaleOptimizer(optimizer) if precision == "mixed_float16" else optimizer

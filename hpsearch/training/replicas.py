@@ -1,0 +1,92 @@
+"""The devices and processes that train one network together: what `training.distribute_strategy` names.
+
+A strategy is used for two things only: to run a function on each replica, and to add up the results. The
+weights and the optimizer are ordinary variables, one copy a process, and every process makes the same update.
+"""
+
+import os
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import tensorflow as tf
+
+from hpsearch.errors import InputError
+
+Tensor = Any
+T = TypeVar("T")
+
+CPU_DEVICES_VARIABLE = "HPSEARCH_CPU_DEVICES"
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """With no strategy, there is one."""
+
+    strategy: Any = None
+    rank: int = 0
+    ranks: int = 1
+
+    @property
+    def count(self) -> int:
+        return int(self.strategy.num_replicas_in_sync) if self.strategy else 1
+
+    @property
+    def is_chief(self) -> bool:
+        return self.rank == 0
+
+    def run(self, work: Callable[[Any], Any], part_for: Callable[[int], Any]) -> tuple[Tensor, Any]:
+        """`work(part_for(replica))` gives a pair: a tensor to add up, and what all replicas agree on."""
+        if self.strategy is None:
+            total, agreed = work(part_for(0))
+            return total, agreed
+        parts = self.strategy.experimental_distribute_values_from_function(
+            lambda context: part_for(context.replica_id_in_sync_group)
+        )
+        addends, agreed = self.strategy.run(work, (parts,))
+        return self.strategy.reduce("SUM", addends, None), self.strategy.experimental_local_results(agreed)[0]
+
+    def chief_says(self, value: T) -> T:
+        """The chief's value, on every rank. Ranks branch on nothing else, or one would wait for ever."""
+        if self.ranks == 1:
+            return value
+        content = pickle.dumps(value) if self.is_chief else b""
+        words = np.frombuffer(content + bytes(-len(content) % 8), np.int64)
+        [length] = self._from_chief(np.array([len(words)], np.int64))
+        received = self._from_chief(words if self.is_chief else np.zeros(length, np.int64))
+        return value if self.is_chief else pickle.loads(received.tobytes())
+
+    def _from_chief(self, words: Any) -> Any:
+        total, _ = self.run(
+            lambda part: (tf.identity(part), ()), lambda replica: tf.constant(words * (replica == 0))
+        )
+        return total.numpy()
+
+
+@cache
+def replicas_for(strategy: str) -> Replicas:
+    """Call it before TensorFlow's first operation. Under `multi` it waits for the other ranks."""
+    if strategy == "single":
+        return Replicas()
+    _divide_the_cpu()
+    resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+    if strategy == "multi" and (ranks := len(resolver.cluster_spec().as_dict().get("worker", ()))) > 1:
+        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(resolver), resolver.task_id, ranks)
+    devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(devices) == 1:
+        return Replicas()
+    # The sum is needed on one device alone, where the update is made.
+    return Replicas(tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice()))
+
+
+def _divide_the_cpu() -> None:
+    """Lets `mirror` be rehearsed on a machine with no GPU."""
+    if not (count := os.environ.get(CPU_DEVICES_VARIABLE)):
+        return
+    if not count.isdecimal() or int(count) < 1:
+        raise InputError(f'{CPU_DEVICES_VARIABLE}: expected a whole number of at least 1, got "{count}".')
+    devices = [tf.config.LogicalDeviceConfiguration()] * int(count)
+    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], devices)

@@ -1,0 +1,7 @@
+import os
+
+# Tests run side by side on few cores, where pools of threads only get in each other's way.
+for name in ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.pop("HPSEARCH_STORAGE", None)
