@@ -58,7 +58,13 @@ def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Cont
     might_be_dates = known.str.contains(DATE_LIKE)
     if might_be_dates.sum() > len(known) / 2 and _mostly(known, Dates.parse(known).best().is_not_null()):
         return "dates"
-    if numbers.null_count() < len(known) / 2:
+    units = known.str.extract(r"^-?[0-9][0-9.,]* ?([^0-9]{1,6})$")
+    if not units.has_nulls() and units.n_unique() == 1 and known.n_unique() > _FEW:
+        column.notes.append(
+            f"{quoted(column.name)} is read as text. To use cells like {quoted(known[0])} as numbers, "
+            "remove their unit."
+        )
+    elif numbers.null_count() < len(known) / 2:
         column.notes.append(
             f"{quoted(column.name)} is read as text: most of its cells are numbers, but not those like "
             f"{quoted(known.filter(numbers.is_null())[0])}. "

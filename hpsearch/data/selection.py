@@ -52,7 +52,7 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         results = list(threads.map(fit, kinds))
     fitted = [result for _, result in results if isinstance(result, Fitted)]
     useless = {column.name: result.reason for column, result in results if isinstance(result, LeftOut)}
-    notes = [note for column, result in results if isinstance(result, Fitted) for note in column.notes]
+    notes = [note for column, result in results for note in column.notes]
     reasons = "; ".join(
         f"{listed([name for name in useless if useless[name] == reason], 20)} ({reason})"
         for reason in dict.fromkeys(useless.values())

@@ -86,8 +86,8 @@ def as_rows(given: Any) -> Rows:
 
 
 def _as_share_or_rows(given: Any) -> float | Rows:
-    if isinstance(given, str) and (percent := re.fullmatch(r"(\d+(?:\.\d+)?) ?%", given)):
-        given = float(percent[1]) / 100
+    if isinstance(given, str) and (share := re.fullmatch(r"(0?\.\d+)|(\d+(?:\.\d+)?) ?%", given)):
+        given = float(share[1]) if share[1] else float(share[2]) / 100
     if not isinstance(given, int | float):
         return as_rows(given)
     if not 0 < given < 1:

@@ -58,8 +58,8 @@ def test_dates():
 
 def test_dates_as_numbers():
     day = seconds(2022, 5, 17)
-    numbers = pl.Series([20220517, day, day * 1e3, day * 1e9, 2022, 44698, 20221301], dtype=pl.Float64)
-    assert seconds_from_numbers(numbers).to_list() == [day] * 4 + [seconds(2022, 1, 1), None, None]
+    numbers = pl.Series([20220517, day, day * 1e3, day * 1e9, 44698, 2022, 7, 20221301], dtype=pl.Float64)
+    assert seconds_from_numbers(numbers).to_list() == [day] * 5 + [seconds(2022, 1, 1), None, None]
 
 
 @pytest.mark.parametrize("row", [0, 17, 2999])

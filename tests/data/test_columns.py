@@ -82,6 +82,10 @@ def test_settings_that_do_not_fit_the_table(tmp_path, settings, message):
         load(tmp_path, with_label(mass=range(5, 25)), **settings)
 
 
+def test_numbers_with_a_unit_are_pointed_out(tmp_path):
+    assert "remove their unit" in load(tmp_path, with_label(mass=[f"{at}.5 kg" for at in range(20)])).notes[0]
+
+
 def test_rare_categories_are_pooled(tmp_path):
     table = load(tmp_path, with_label(town=["a"] * 100 + ["b"] * 294 + list("uvwxyz")))
     assert feature(table, "town").vocabulary == ("b", "a")

@@ -52,6 +52,10 @@ def test_footers_are_left_out_and_said_to_be(tmp_path):
     assert len(read(tmp_path, "a,b,y\nTotal,1,2\nShell,3,4\nTotal,4,6\n")) == 3
 
 
+def test_what_is_pasted_around_a_table_is_not_a_row(tmp_path):
+    assert len(read(tmp_path, "```csv\na,b,y\n,(kg),(kg)\nu,1,2\nv,3,4\n```\n")) == 2
+
+
 def test_a_short_row_is_pointed_out(tmp_path):
     part = read(tmp_path, 'y,a,b\n1,"u,v",2\n3,4\n5,w,\n')
     assert cells(part)["b"] == ["2", "", ""]

@@ -17,6 +17,7 @@ _ISO = {
     r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d": "%Y-%m-%dT%H:%M:%S",
     r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ": "%Y-%m-%dT%H:%M:%SZ",
 }
+_SERIAL_OF_1970 = 25569
 _YEAR_1000 = -30610224000
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -84,12 +85,14 @@ class Dates:
 
 
 def seconds_from_numbers(numbers: pl.Series) -> pl.Series:
-    """20240131, a year, or Unix time in any unit from seconds to nanoseconds."""
+    """20240131, a spreadsheet's serial day, a year, or Unix time in any unit from seconds to nanoseconds."""
     number = pl.first().cast(pl.Float64)
     compact = number.cast(pl.Int64, strict=False).cast(pl.String)
     seconds = (
         pl.when(number.is_between(1e7, 3e7))
         .then(compact.str.to_date("%Y%m%d", strict=False).dt.epoch("s"))
+        .when(number.is_between(10_000, 80_000))
+        .then(((number - _SERIAL_OF_1970) * 86400).round())
         .when(number.is_between(1000, 2999) & (number % 1 == 0))
         .then((compact + "-01-01").str.to_date("%Y-%m-%d", strict=False).dt.epoch("s"))
     )

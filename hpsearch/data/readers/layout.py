@@ -100,7 +100,7 @@ class _Rows:
         """Such as a row of units. One word alone is more likely a mistake, which must be reported."""
         words = [cell for cell in self._in_typed(row) if cell.lower() not in NO_VALUE]
         is_missing = any(word in self.request.options.missing + self.request.usual.missing for word in words)
-        return len(set(words)) > 1 and not is_missing and not any(map(looks_like_value, row))
+        return len(words) > 1 and not is_missing and not any(map(looks_like_value, row))
 
     def named_header(self) -> int | None:
         last = len(self.cells) if self.first_data is None else self.first_data
@@ -196,7 +196,7 @@ def _without_footer(grid: Part) -> Part:
         filled = [cell for cell in row if cell]
         is_total = len(filled) > 1 and _TOTAL.fullmatch(filled[0]) and all(map(looks_like_value, filled[1:]))
         is_remark = len(row) > 2 and filled == row[:1] and not looks_like_value(row[0])
-        is_remark = is_remark and (" " in row[0] or row[0].startswith("#"))
+        is_remark = is_remark and (" " in row[0] or row[0].startswith(("#", "```")))
         # A text that other rows have too is a category, whatever it says.
         if not (is_total or is_remark) or (first.dtype == pl.String and (first == row[0]).sum() > 1):
             break

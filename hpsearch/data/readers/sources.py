@@ -77,7 +77,7 @@ def _read_file(path: Path, request: Request) -> Part:
         content = decompress(name, path.read_bytes())
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
-    form = request.options.format or _format_of(content)
+    form = request.options.format or _format_of(name, content)
     if form == "parquet":
         return read_parquet(name, content)
     if form == "xlsx":
@@ -85,7 +85,7 @@ def _read_file(path: Path, request: Request) -> Part:
 
         return read_workbook(name, content, request)
     content, notes = to_utf8(name, content, request)
-    if (request.options.format or _format_of(content)) == "jsonl":
+    if (request.options.format or _format_of(name, content)) == "jsonl":
         return read_json(name, content).noting(*notes)
     text = Delimited.sniff(name, content[:HEAD_BYTES], request)
     part = text.parse_regular(content, typed=False)
@@ -98,7 +98,7 @@ def _read_in_place(name: str, path: Path, request: Request) -> Part | None:
         head = file.read(HEAD_BYTES)
     if is_compressed(head):
         return None
-    form = request.options.format or _format_of(head)
+    form = request.options.format or _format_of(name, head)
     if form == "parquet":
         return read_parquet(name, path)
     if form == "csv" and request.options.encoding is None and is_plain_utf8(head):
@@ -106,10 +106,10 @@ def _read_in_place(name: str, path: Path, request: Request) -> Part | None:
     return None
 
 
-def _format_of(head: bytes) -> Format:
+def _format_of(name: str, head: bytes) -> Format:
     """By content, since names like `adult.data` say nothing."""
     if head.startswith(b"PAR1") and b"\0" in head[:HEAD_BYTES]:
         return "parquet"
     if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return "xlsx"
-    return "jsonl" if _JSON.match(head) else "csv"
+    return "jsonl" if _JSON.match(head) or name.lower().endswith((".jsonl", ".ndjson")) else "csv"

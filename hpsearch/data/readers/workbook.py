@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import logging
 from typing import Any
 
 import fastexcel
@@ -8,6 +9,10 @@ import polars as pl
 from hpsearch.data.readers.layout import HEAD_ROWS, assemble, count_names, find_layout
 from hpsearch.data.readers.part import Part, Request, check_width, printable, quoted
 from hpsearch.errors import InputError, did_you_mean
+
+
+# It warns of every empty column.
+logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
 def read_workbook(name: str, content: bytes, request: Request) -> Part:
