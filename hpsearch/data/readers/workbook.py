@@ -10,7 +10,6 @@ from hpsearch.data.readers.layout import HEAD_ROWS, assemble, count_names, find_
 from hpsearch.data.readers.part import Part, Request, check_width, printable, quoted
 from hpsearch.errors import InputError, did_you_mean
 
-
 # It warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
