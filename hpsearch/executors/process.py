@@ -36,7 +36,7 @@ class WorkerProcess:
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, **environment, "PYTHONPATH": path},
-                start_new_session=True,  # Ctrl-C at the terminal reaches the parent alone.
+                process_group=0,  # Ctrl-C at the terminal reaches the parent alone.
             )
         self.channel = Connection(ours.detach())
 

@@ -117,11 +117,11 @@ def test_children_are_quiet_preloaded_and_out_of_reach_of_ctrl_c(capfd):
     def look():
         os.write(1, b"noise")
         os.write(2, b"noise")
-        return "wave" in sys.modules, os.getsid(0) == os.getpid(), os.getpid()
+        return "wave" in sys.modules, os.getpgid(0) == os.getpid(), os.getpid()
 
     with LocalExecutor(1, preload=["wave"]) as executor:
-        ((preloaded, own_session, pid),) = executor.map([look])
-    assert preloaded and own_session and not psutil.pid_exists(pid)
+        ((preloaded, own_group, pid),) = executor.map([look])
+    assert preloaded and own_group and not psutil.pid_exists(pid)
     assert capfd.readouterr() == ("", "")
 
 
