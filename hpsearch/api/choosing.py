@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.api import jobs
 from hpsearch.api.shelf import Shelf
 from hpsearch.api.workspace import Workspace
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, RunError
 from hpsearch.export.ensemble import choose_ensemble
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import LOSS, Array, as_cost, score
 from hpsearch.spec.config import Config
+from hpsearch.spec.objectives import violation
 from hpsearch.spec.settings import Settings
 from hpsearch.training.snapshot import Snapshot
 from hpsearch.trial import Outcome
@@ -64,10 +65,13 @@ def named_trial(settings: Settings, study: "StudyView", number: int) -> Member:
 def shortlist(settings: Settings, study: "StudyView") -> list[Member]:
     """The best trials, as many as confirming and the ensemble can use."""
     shelf, confirm = Shelf(settings), settings.study.confirm
-    ranked = sorted(
-        (record for record in study.trials() if record.outcome and record.outcome.is_complete),
-        key=lambda record: as_cost(settings.objective, record.value or 0),
-    )[: max(settings.export.candidates, confirm.trials if confirm else 1)]
+    complete = [record for record in study.trials() if record.outcome and record.outcome.is_complete]
+    # The constraints may be newer than the trials.
+    allowed = [record for record in complete if not violation(settings.study.constraints, record.metrics)]
+    if not allowed:
+        raise RunError("No complete trial is within study.constraints. Run more trials, or loosen them.")
+    ranked = sorted(allowed, key=lambda record: as_cost(settings.objective, record.value or 0))
+    del ranked[max(settings.export.candidates, confirm.trials if confirm else 1) :]
     return [Member(record, study.config(record.number), shelf.load(record)) for record in ranked]
 
 
@@ -123,12 +127,12 @@ def _with_ensemble(workspace: Workspace, single: Selection, top: list[Member]) -
     if not predictions:
         return single
     shares = choose_ensemble(predictions, cost, settings.export.ensemble)
-    if len(shares) == 1:
+    average: Any = sum(share * predictions[number] for number, share in shares.items())
+    if len(shares) == 1 or cost(average) >= as_cost(settings.objective, single.winner.record.value or 0):
         workspace.notice(
             "No average of trials beats the best one on the validation rows, so it is exported alone."
         )
         return single
-    average: Any = sum(share * predictions[number] for number, share in shares.items())
     validation = score([name for name in settings.recorded_metrics if name != LOSS], labels, average, weights)
     members = [replace(candidates[number], share=share) for number, share in shares.items()]
     return replace(single, members=members, validation=validation)
@@ -137,7 +141,9 @@ def _with_ensemble(workspace: Workspace, single: Selection, top: list[Member]) -
 def _with_snapshots(workspace: Workspace, top: list[Member]) -> list[Member]:
     """Trains again those of the very best that ran elsewhere, since their predictions are not stored."""
     size = workspace.settings.export.ensemble
-    missing = [member for member in top[:size] if member.snapshot is None]
+    # Under a timeout, most of what is left is meant for retraining.
+    affordable = workspace.clock.seconds_left() / 3
+    missing = [m for m in top[:size] if m.snapshot is None and (m.record.seconds or 0) < affordable]
     if missing:
         workspace.notice(f"Reproducing {len(missing)} trials whose checkpoints are not on this machine.")
     deadline = workspace.clock.training_deadline(size)

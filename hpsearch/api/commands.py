@@ -94,7 +94,7 @@ def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
             [partial(jobs.train_once, settings, workspace.dataset, config, seed, deadline)]
         )
         if result.snapshot is None:
-            raise RunError(f"Training diverged: {result.reason}. Try a lower learning_rate.")
+            raise RunError(f"Training gave no model: {result.reason}")
         record = TrialRecord(0, {}, seed, result.outcome, result.value, result.best_epoch, result.metrics)
         selection = Selection.of_one(
             Member(record, config, Snapshot.from_bytes(result.snapshot)), settings.recorded_metrics

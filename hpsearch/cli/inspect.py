@@ -14,7 +14,7 @@ import typer
 from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, settings_from
 from hpsearch.errors import InputError
 from hpsearch.listener import TrialRecord
-from hpsearch.reporting.columns import outcome_name, trial_columns, trial_row
+from hpsearch.reporting.columns import front_row, outcome_name, trial_columns, trial_row
 
 if TYPE_CHECKING:
     from hpsearch.study import StudyView
@@ -29,9 +29,13 @@ def status(
 ) -> None:
     """Show a study's progress and its best trial."""
     from hpsearch.metrics import direction_of
+    from hpsearch.study.front import pareto_front
 
     with _reading(spaces, sets, storage, output) as study:
         outcomes = Counter(outcome_name(trial) for trial in study.trials())
+        front = [
+            front_row(trial, study.objectives) for trial in pareto_front(study.trials(), study.objectives)
+        ]
         done, running, best = study.done(), study.workers(), study.best()
     direction = direction_of(study.objective)
     if as_json:
@@ -44,6 +48,7 @@ def status(
             "outcomes": outcomes,
             "running": [{"number": number, "worker": worker} for number, worker in running.items()],
             "best": trial_row(best) if best else None,
+            "front": front,
         }
         print(json.dumps(summary, indent=2))
         return
@@ -60,6 +65,8 @@ def status(
     print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)} at epoch {best.best_epoch}")
     for name, value in best.params.items():
         print(f"             {name}: {_cell(value)}")
+    for row in front if len(study.objectives) > 1 else ():
+        print("Front      " + ", ".join(f"{name} {_cell(value)}" for name, value in row.items()))
 
 
 def trials(

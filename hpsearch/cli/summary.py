@@ -5,7 +5,9 @@ from collections import Counter
 from typing import Any
 
 from hpsearch.api.commands import Finished
+from hpsearch.reporting.columns import front_row
 from hpsearch.reporting.terminal import number, pairs
+from hpsearch.study.front import pareto_front
 from hpsearch.trial import Outcome
 
 
@@ -29,6 +31,10 @@ def _facts(finished: Finished) -> dict[str, Any]:
         "trials": outcomes.total(),
         "outcomes": dict(outcomes.most_common()),
         "best": best and {"trial": best.number, "value": best.value, "params": dict(best.params)},
+        "front": [
+            front_row(trial, settings.objectives)
+            for trial in pareto_front(finished.trials, settings.objectives)
+        ],
         "output": str(settings.output),
         "model": info and str(settings.output / "best"),
         "info": info,
@@ -44,6 +50,8 @@ def _rows(facts: dict[str, Any], info: dict[str, Any]) -> list[tuple[str, str]]:
         rows.append(
             ("Best trial", f"{best['trial']}, validation {facts['objective']} {number(best['value'])}")
         )
+    for index, row in enumerate(facts["front"] if len(facts["front"]) > 1 else ()):
+        rows.append(("" if index else "Pareto front", pairs(row)))
     if ensemble := info.get("ensemble"):
         members = ", ".join(f"{each['trial']} ({each['share']:.0%})" for each in ensemble["members"])
         rows.append(("Exported", f"an average of trials {members}"))

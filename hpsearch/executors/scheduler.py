@@ -19,7 +19,7 @@ from hpsearch.study.shared import SharedStudy
 from hpsearch.trial import Outcome, TrainerFactory, TrialResult
 
 GRACE_SECONDS = 3.0
-"""How long a trial whose time is up has to reach the end of its epoch."""
+"""How much longer than its last epoch a trial whose time is up has to reach the end of this one."""
 TEND_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 _OVERTIME_PATIENCE = 90.0
@@ -71,6 +71,9 @@ class _Running:
     started: float
     stop: Stop | None = None
     kill_at: float = math.inf
+    epoch_seconds: float = 0.0
+    """How long its last epoch took."""
+    reported_at: float | None = None
 
 
 class _Search:
@@ -150,6 +153,14 @@ class _Search:
             case Reported(number, report):
                 if not self._ledger.report(attempt, report):
                     running.stop = running.stop or Stop.PRUNED
+                now = self._clock()
+                running.epoch_seconds, running.reported_at = (
+                    now - (running.reported_at or running.started),
+                    now,
+                )
+                if running.epoch_seconds > max(GRACE_SECONDS, self._seconds_left()):
+                    # Killed in the middle of its next epoch, it would lose its weights.
+                    running.stop, self._out_of_time = running.stop or Stop.STUDY_TIME, True
                 self._executor.answer(number, running.stop is None)
                 for listener in self._listeners:
                     listener.epoch_ended(attempt.trial, report)
@@ -164,7 +175,7 @@ class _Search:
         for number, running in list(self._running.items()):
             if running.kill_at == math.inf and (self._out_of_time or now - running.started > limit):
                 running.stop = running.stop or (Stop.STUDY_TIME if self._out_of_time else Stop.TRIAL_TIME)
-                running.kill_at = now + min(GRACE_SECONDS, limit)
+                running.kill_at = now + min(GRACE_SECONDS + running.epoch_seconds, limit)
             elif now > running.kill_at:
                 self._executor.kill(number)
                 self._end(running, None)

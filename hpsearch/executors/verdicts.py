@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from enum import Enum, auto
 
+from hpsearch.spec.objectives import violation
 from hpsearch.spec.study import StudySettings
 from hpsearch.study.ledger import Attempt
 from hpsearch.trial import Outcome, TrialResult
@@ -19,6 +20,15 @@ def final_result(
     attempt: Attempt, returned: TrialResult | None, stop: Stop | None, study: StudySettings
 ) -> TrialResult:
     """`returned` is None for a trial that was killed because it did not stop in time."""
+    result = _as_it_ended(attempt, returned, stop, study)
+    if result.outcome.is_complete and (reason := violation(study.constraints, result.metrics)):
+        return replace(result, outcome=Outcome.RULED_OUT, value=None, reason=reason)
+    return result
+
+
+def _as_it_ended(
+    attempt: Attempt, returned: TrialResult | None, stop: Stop | None, study: StudySettings
+) -> TrialResult:
     result = returned or TrialResult(Outcome.PRUNED)
     has_value = result.value is not None and math.isfinite(result.value)
     if result.outcome.is_complete and not has_value:

@@ -15,6 +15,11 @@ def trial_row(trial: TrialRecord) -> dict[str, Any]:
     return asdict(trial) | {"outcome": outcome_name(trial)}
 
 
+def front_row(trial: TrialRecord, objectives: Sequence[str]) -> dict[str, Any]:
+    costs = {name: trial.metrics.get(name) for name in objectives[1:]}
+    return {"trial": trial.number, objectives[0]: trial.value, **costs}
+
+
 def trial_columns(records: Sequence[TrialRecord]) -> dict[str, list[Any]]:
     rows = [trial_row(trial) for trial in records]
     plain = ("number", "outcome", "value", "best_epoch", "epochs", "seconds", "seed", "retry_of", "reason")

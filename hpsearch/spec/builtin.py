@@ -47,7 +47,11 @@ def with_builtin(settings: Settings, task: Task, rows: int) -> Settings:
     # An average's loss is not the average of losses, and it would break limits on size or speed.
     one_network = settings.objective == LOSS or settings.recorded_costs
     export = _defaults(settings.export, ensemble=1 if one_network else _ENSEMBLE)
-    return settings.model_copy(update={"data": data, "space": space, "study": study, "export": export})
+    # The schedule ends every trial, and its last epochs are often the best.
+    training = _defaults(settings.training, early_stopping_epochs=0)
+    return settings.model_copy(
+        update={"data": data, "space": space, "training": training, "study": study, "export": export}
+    )
 
 
 def _defaults(section: S, **values: Any) -> S:

@@ -1,6 +1,6 @@
 """The study's trials in memory. A refresh reads only what changed, so its cost does not grow."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -71,9 +71,9 @@ def record_of(trial: StoredTrial) -> TrialRecord:
 
 
 class History:
-    def __init__(self, study_id: int, objective: str) -> None:
+    def __init__(self, study_id: int, objectives: Sequence[str]) -> None:
         self.study_id = study_id
-        self.objective = objective
+        self.objectives = objectives
         self.trials: dict[int, StoredTrial] = {}
         """By number."""
         self.results: list[StoredTrial] = []
@@ -91,7 +91,7 @@ class History:
 
     def cost(self, trial: StoredTrial) -> tuple[float, int]:
         """Sorts complete trials from the best, with ties to the earliest."""
-        return as_cost(self.objective, trial.values[0]), trial.number
+        return as_cost(self.objectives[0], trial.values[0]), trial.number
 
     def refresh(self, connection: Connection) -> None:
         """Call it before a transaction's own writes, which might be rolled back."""

@@ -26,7 +26,8 @@ class Identity:
     name: str
     uid: str
     """Differs between two studies of one name, such as before and after a database was deleted."""
-    objective: str
+    objectives: tuple[str, ...]
+    """The metric, then any costs."""
     fingerprint: Mapping[str, str]
     total: int | None
     warm_start: Sequence[Params]
@@ -48,30 +49,30 @@ def find(connection: Connection, name: str) -> Identity | None:
         )
     if (own := tables.study_attribute(connection, STUDY_SYSTEM, id, _OWN)) is None:
         raise InputError(f'The study "{name}" was not made by hpsearch. To keep it as it is, {_WAY_FORWARD}.')
-    objective, fingerprint = attribute("objective"), attribute("fingerprint")
-    return Identity(id, name, own["uid"], objective, fingerprint, attribute("trials"), own["warm_start"])
+    objectives, fingerprint = (attribute("objective"), *own["costs"]), attribute("fingerprint")
+    return Identity(id, name, own["uid"], objectives, fingerprint, attribute("trials"), own["warm_start"])
 
 
 def create(
     connection: Connection, settings: Settings, fingerprint: Mapping[str, str], warm_start: Sequence[Params]
 ) -> Identity:
-    name, objective, uid = settings.study.name, settings.objective, uuid.uuid4().hex[:8]
-    id = tables.insert_study(connection, name, [direction_of(objective)])
+    name, objectives, uid = settings.study.name, settings.objectives, uuid.uuid4().hex[:8]
+    id = tables.insert_study(connection, name, map(direction_of, objectives))
     for table, key, value in (
         (STUDY_USER, "format_version", FORMAT_VERSION),
-        (STUDY_USER, "objective", objective),
+        (STUDY_USER, "objective", settings.objective),
         (STUDY_USER, "fingerprint", dict(fingerprint)),
-        (STUDY_SYSTEM, "study:metric_names", [objective]),
-        (STUDY_SYSTEM, _OWN, {"uid": uid, "warm_start": warm_start}),
+        (STUDY_SYSTEM, "study:metric_names", objectives),
+        (STUDY_SYSTEM, _OWN, {"uid": uid, "costs": objectives[1:], "warm_start": warm_start}),
     ):
         tables.set_study_attribute(connection, table, id, key, value)
-    return Identity(id, name, uid, objective, fingerprint, None, warm_start)
+    return Identity(id, name, uid, objectives, fingerprint, None, warm_start)
 
 
-def refuse_changes(identity: Identity, objective: str, fingerprint: Mapping[str, str]) -> None:
+def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: Mapping[str, str]) -> None:
     then, now = (
-        {**identity.fingerprint, "objective": identity.objective},
-        {**fingerprint, "objective": objective},
+        {**identity.fingerprint, "objective": ", ".join(identity.objectives)},
+        {**fingerprint, "objective": ", ".join(objectives)},
     )
     changes = [
         _change(key, then.get(key), now.get(key)) for key in then | now if then.get(key) != now.get(key)

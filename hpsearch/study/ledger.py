@@ -7,7 +7,7 @@ These invariants hold because every change is one transaction under the study's 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -20,8 +20,9 @@ from hpsearch.spec.settings import Settings
 from hpsearch.study import liveness, points, tables
 from hpsearch.study.checkpoints import Checkpoints
 from hpsearch.study.database import Database
+from hpsearch.study.front import is_no_dearer
 from hpsearch.study.history import AGAIN, UNSPENT, History, Lease, lease_of
-from hpsearch.study.pruning import make_pruner
+from hpsearch.study.pruning import Pruner, make_pruner
 from hpsearch.study.sampling import Sampler, trial_seed
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
@@ -35,6 +36,7 @@ _STATES = {
     Outcome.PRUNED: TrialState.PRUNED,
     # TPE ignores failed trials, so a diverged one is recorded as pruned.
     Outcome.DIVERGED: TrialState.PRUNED,
+    Outcome.RULED_OUT: TrialState.PRUNED,
 }
 
 
@@ -58,6 +60,7 @@ class Attempt:
     unsaved: dict[int, float] = field(default_factory=dict)
     last_epoch: int = 0
     best: EpochReport | None = None
+    pruner: Pruner | None = None
 
     @property
     def is_last_chance(self) -> bool:
@@ -79,7 +82,7 @@ class Ledger:
         self._first_trials = {points.digest(dict(params)): params for params in first_trials}
         self._owner = liveness.new_owner(settings.study.heartbeat_timeout)
         self._sampler = Sampler(settings.study, spaces, history)
-        self._pruner = make_pruner(settings.study.pruner, settings.training.epochs, settings.study.seed)
+        self._pruner = self._new_pruner()
         self._results_learned = 0
         self._held: dict[int, Attempt] = {}
         self.suspects_a_death = False
@@ -114,7 +117,8 @@ class Ledger:
         if not report.prunable or attempt.best is None or not math.isfinite(report.value):
             return True
         costs = self._cost(report.value), self._cost(attempt.best.value)
-        hopeless = self._pruner.should_prune(attempt.lease.origin, report.epoch, *costs)
+        attempt.pruner = attempt.pruner or self._pruner_for(self._other_costs(report.metrics))
+        hopeless = attempt.pruner.should_prune(attempt.lease.origin, report.epoch, *costs)
         return not hopeless or report.epoch >= attempt.epochs
 
     def finish(self, attempt: Attempt, result: TrialResult, seconds: float) -> bool:
@@ -165,6 +169,27 @@ class Ledger:
     def _cost(self, value: float) -> float:
         return as_cost(self._settings.objective, value)
 
+    def _other_costs(self, metrics: Mapping[str, float]) -> list[float]:
+        return [metrics.get(name, math.inf) for name in self._settings.objectives[1:]]
+
+    def _new_pruner(self) -> Pruner:
+        study = self._settings.study
+        return make_pruner(study.pruner, self._settings.training.epochs, study.seed)
+
+    def _pruner_for(self, costs: list[float]) -> Pruner:
+        """With several objectives, a trial is hopeless only beside those that are no larger or slower."""
+        if not costs:
+            return self._pruner
+        pruner, valued = self._new_pruner(), [trial for trial in self._history.results if trial.values]
+        self._teach(pruner, [trial for trial in valued if is_no_dearer(trial.values[1:], costs)])
+        return pruner
+
+    def _teach(self, pruner: Pruner, trials: Sequence[StoredTrial]) -> None:
+        for trial in trials:
+            lease = lease_of(trial)
+            curve = {epoch: self._cost(value) for epoch, value in trial.curve.items()}
+            pruner.learn(lease.origin if lease else trial.number, curve, trial.state == TrialState.COMPLETE)
+
     def _note(self, attempt: Attempt, report: EpochReport) -> None:
         attempt.unsaved[report.epoch], attempt.last_epoch = report.value, report.epoch
         best = math.inf if attempt.best is None else self._cost(attempt.best.value)
@@ -173,12 +198,7 @@ class Ledger:
 
     def _refresh(self, connection: Connection) -> None:
         self._history.refresh(connection)
-        for trial in self._history.results[self._results_learned :]:
-            lease = lease_of(trial)
-            curve = {epoch: self._cost(value) for epoch, value in trial.curve.items()}
-            self._pruner.learn(
-                lease.origin if lease else trial.number, curve, trial.state == TrialState.COMPLETE
-            )
+        self._teach(self._pruner, self._history.results[self._results_learned :])
         self._results_learned = len(self._history.results)
 
     def _claim(self, connection: Connection) -> Attempt | NoTrial:
@@ -285,7 +305,7 @@ class Ledger:
         if not tables.move_trial(connection, id, TrialState.RUNNING, state, self._database.now(connection)):
             return False
         if result.value is not None and (result.outcome.is_complete or result.outcome == Outcome.PRUNED):
-            tables.insert_values(connection, id, [result.value])
+            tables.insert_values(connection, id, [result.value, *self._other_costs(result.metrics)])
         attributes = {
             "outcome": result.outcome,
             "reason": result.reason and result.reason[:_LONGEST_REASON],

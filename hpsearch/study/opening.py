@@ -51,7 +51,7 @@ def open_study(
             found = identity.find(connection, name) or identity.create(
                 connection, settings, fingerprint, warm_start
             )
-            identity.refuse_changes(found, settings.objective, fingerprint)
+            identity.refuse_changes(found, settings.objectives, fingerprint)
             tables.lock_study(connection, found.id)
             identity.store_settings(connection, found.id, settings, total)
             spaces = Spaces(found.id, settings.space)

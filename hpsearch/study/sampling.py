@@ -7,7 +7,7 @@ resumed study goes on as if it had never stopped.
 import heapq
 import math
 import warnings
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -168,9 +168,7 @@ class Sampler:
             n_ei_candidates=self._settings.n_ei_candidates,
             multivariate=self._settings.multivariate,
         )
-        storage = _Recollection(
-            [seen[number] for number in sorted(seen)], direction_of(self._history.objective)
-        )
+        storage = _Recollection([seen[number] for number in sorted(seen)], self._history.objectives)
         study = optuna.Study("recollection", storage, sampler)
         asking = storage.get_trial(storage.create_new_trial(0))
         shared = sampler.infer_relative_search_space(study, asking)
@@ -211,12 +209,14 @@ class Sampler:
 class _Recollection(InMemoryStorage):
     """Shows an Optuna sampler the given trials, without copying them."""
 
-    def __init__(self, trials: list[FrozenTrial], direction: str) -> None:
+    def __init__(self, trials: list[FrozenTrial], objectives: Sequence[str]) -> None:
         super().__init__()
         self._recalled = trials
         level = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        self.create_new_study([StudyDirection[direction.upper()]], "recollection")
+        self.create_new_study(
+            [StudyDirection[direction_of(name).upper()] for name in objectives], "recollection"
+        )
         optuna.logging.set_verbosity(level)
 
     def get_all_trials(

@@ -32,11 +32,12 @@ class StudyView:
 
     def __init__(self, database: Database, identity: Identity, spaces: Spaces) -> None:
         self.database = database
-        self.name, self.objective = identity.name, identity.objective
+        self.name, self.objective = identity.name, identity.objectives[0]
+        self.objectives = identity.objectives
         self.total = identity.total
         """The number of trials planned by the last command to join, or None if only time limits them."""
         self.was_warm_started = bool(identity.warm_start)
-        self.history = History(identity.id, identity.objective)
+        self.history = History(identity.id, identity.objectives)
         self.artifacts = StudyArtifacts(database, identity.id)
         self._spaces = spaces
 

@@ -39,7 +39,7 @@ class KerasTrainer:
         objective, patience = settings.objective, settings.training.early_stopping_epochs
         config = within_work_limit(config, self._dataset)
         size = count_parameters(config, self._dataset.encoding)
-        costs: dict[str, float] = {"parameters": size} if settings.recorded_costs else {}
+        costs: dict[str, float] = {"parameters": size}
         if reason := violation(settings.study.constraints, costs):
             return TrialResult(Outcome.RULED_OUT, metrics=costs, reason=reason)
         if size > MAX_PARAMETERS:
@@ -77,8 +77,6 @@ class KerasTrainer:
         return self._result(Outcome.COMPLETED, best)
 
     def _result(self, outcome: Outcome, best: Snapshot) -> TrialResult:
-        if reason := violation(self._settings.study.constraints, best.metrics):
-            return TrialResult(Outcome.RULED_OUT, None, best.epoch, best.metrics, reason)
         value = best.metrics[self._settings.objective]
         return TrialResult(outcome, value, best.epoch, best.metrics, snapshot=best.to_bytes())
 

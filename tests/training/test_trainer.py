@@ -103,11 +103,10 @@ def test_constraints_rule_out_before_training_where_they_can(tmp_path):
     assert (result.outcome, reports) == (Outcome.RULED_OUT, [])
     assert "above the limit of 10" in result.reason
 
-    layer = {"objective": ["latency", "rmse"], "study": {"constraints": {"R2": {"min": 0.9999}}}}
-    settings, _, dataset = prepared(tmp_path, layer)
+    settings, _, dataset = prepared(tmp_path, {"study": {"constraints": {"latency": {"max": 1e-9}}}})
     result, reports = run(settings, dataset)
-    assert (result.outcome, result.value, len(reports)) == (Outcome.RULED_OUT, None, 4)
-    assert result.metrics["latency"] > 0
+    assert (result.outcome, reports) == (Outcome.RULED_OUT, [])
+    assert result.metrics["latency"] > 1e-9
 
 
 def test_work_limit_cuts_the_epochs(tmp_path):
