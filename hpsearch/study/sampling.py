@@ -189,6 +189,7 @@ class Sampler:
         state = TrialState.PRUNED if trial.state == TrialState.FAIL else trial.state
         last = max(trial.curve, default=0)
         judged = outcome_of(trial) == Outcome.PRUNED and math.isfinite(trial.curve.get(last, math.nan))
+        judged = judged and len(self._history.objectives) == 1  # TPE cannot rank curves otherwise.
         frozen = FrozenTrial(
             number=trial.number + 1,  # The trial that asks is 0.
             state=state,
