@@ -61,7 +61,8 @@ def _index(text: Tensor, feature: Feature) -> Tensor:
     aliases = {alias: indices[word] for alias, word in feature.aliases.items() if alias not in indices}
     words = [*indices, *aliases]
     lookup = layers.StringLookup(vocabulary=words, oov_token=unused_token(words), name=f"lookup-{text.name}")
-    found = ops.cast(lookup(text), "int32")
+    # LiteRT loses the rank of a lookup, and then takes a batch of one row for a scalar.
+    found = ops.cast(ops.reshape(lookup(text), (-1,)), "int32")
     if not aliases:
         return found
     return ops.take(np.array([0, *indices.values(), *aliases.values()], np.int32), found, axis=0)

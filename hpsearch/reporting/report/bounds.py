@@ -12,8 +12,8 @@ from hpsearch.spec.dimensions import Dimension, Range
 from hpsearch.spec.space import Space
 
 FEWEST_COMPLETED = 6
-EDGE = 0.2
-"""The share of a range, at each end, that counts as against its bound."""
+_AT, _NEAR = 0.2, 0.3
+"""Distances from a bound, as shares of the range."""
 
 Side = Literal["lower", "upper"]
 
@@ -40,7 +40,7 @@ def best_few(ranked: Sequence[TrialRecord]) -> Sequence[TrialRecord]:
 def check_bounds(
     ranked: Sequence[TrialRecord], dimensions: Mapping[str, Dimension], space: Space
 ) -> list[Bound]:
-    """A bound presses when the best trial, and two thirds of the best few, lie at the same edge."""
+    """A bound presses when the best trial lies at it, and two thirds of the best few lie near it."""
     if len(ranked) < FEWEST_COMPLETED:
         return []
     top, own = best_few(ranked), space.dimensions()
@@ -50,12 +50,13 @@ def check_bounds(
             continue
         values = [float(trial.params[name]) for trial in top if name in trial.params]
         bound = Bound(name, dimension, values, None)
-        at_edge: dict[Side, list[bool]] = {
-            "lower": [bound.position(value) <= EDGE for value in values],
-            "upper": [bound.position(value) >= 1 - EDGE for value in values],
+        distances: dict[Side, list[float]] = {
+            "lower": [bound.position(value) for value in values],
+            "upper": [1 - bound.position(value) for value in values],
         }
-        for side, flags in at_edge.items():
-            if flags[0] and sum(flags) >= max(2, 2 * len(flags) / 3):
+        for side, own_distances in distances.items():
+            near = sum(distance <= _NEAR for distance in own_distances)
+            if own_distances[0] <= _AT and near >= max(3, 2 * len(values) / 3):
                 legal = (
                     each
                     for each in _wider(dimension, side)

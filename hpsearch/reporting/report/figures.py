@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
@@ -31,8 +32,10 @@ def history(trials: Sequence[TrialRecord], objective: str, best: TrialRecord) ->
         "line": {"shape": "hv", "color": _ORANGE, "width": 2},
         "hoverinfo": "skip",
     }
-    points = _trial_points(trials, best, {trial.number: trial.number for trial in trials})
-    return _figure([line, *points], _axis("trial"), _value_axis(trials, objective))
+    figure = _scatter(
+        trials, objective, best, {trial.number: trial.number for trial in trials}, _axis("trial")
+    )
+    return figure | {"data": [line, *figure["data"]]}
 
 
 def slice_of(
@@ -47,15 +50,15 @@ def slice_of(
             else {}
         )
     else:
-        drawn = {number: escape(str(value)) for number, value in drawn.items()}
+        drawn = {number: _wrapped(str(value)) for number, value in drawn.items()}
         axis = _axis(name) | {"type": "category", "categoryorder": "category ascending"}
-    return _figure(_trial_points(trials, best, drawn), axis, _value_axis(trials, objective), legend=False)
+    return _scatter(trials, objective, best, drawn, axis, legend=False)
 
 
 def trade_off(trials: Sequence[TrialRecord], objective: str, best: TrialRecord, cost: str) -> Figure:
     costs = {trial.number: trial.metrics[cost] for trial in trials if cost in trial.metrics}
     axis = _axis("latency, ms for one row" if cost == "latency" else cost, log=True)
-    return _figure(_trial_points(trials, best, costs), axis, _value_axis(trials, objective))
+    return _scatter(trials, objective, best, costs, axis)
 
 
 def curves(
@@ -136,28 +139,51 @@ def _cost(trial: TrialRecord, objective: str) -> float:
     return as_cost(objective, trial.value or 0)
 
 
-def _trial_points(
-    trials: Sequence[TrialRecord], best: TrialRecord, places: Mapping[int, Any]
-) -> list[Figure]:
+def _wrapped(choice: str) -> str:
+    """A name like MeanAbsoluteError goes on several lines, or Plotly would tilt it and crush the chart."""
+    words = re.split(r"(?<=[a-z]{3})(?=[A-Z][a-z])|(?<=_)", choice) if len(choice) > 12 else [choice]
+    return "<br>".join(map(escape, words))
+
+
+def _scatter(
+    trials: Sequence[TrialRecord],
+    objective: str,
+    best: TrialRecord,
+    places: Mapping[int, Any],
+    x: dict[str, Any],
+    *,
+    legend: bool = True,
+) -> Figure:
+    """Each trial's value against its place."""
+    y, low_is_good = _value_axis(trials, objective), direction_of(objective) == "minimize"
+    low, high = y.get("range", (-math.inf, math.inf))
     scored = [t for t in trials if t.number in places and t.value is not None and math.isfinite(t.value)]
     scored = scored[:: math.ceil(len(scored) / _MOST_POINTS) or 1]
-    return [
-        {
+
+    def points(name: str, own: list[TrialRecord], **marker: Any) -> Figure:
+        return {
             "x": [places[trial.number] for trial in own],
             "y": [trial.value for trial in own],
-            "text": [trial.number for trial in own],
+            "text": [f"trial {trial.number}: {trial.value:.4g}" for trial in own],
             "name": name,
             "mode": "markers",
             "marker": marker,
-            "hovertemplate": "trial %{text}: %{y:.4g}<extra></extra>",
+            "hoverinfo": "text",
         }
-        for name, marker, own in (
-            ("pruned", {"color": _GREY, "size": 6}, [t for t in scored if not _is_complete(t)]),
-            ("completed", {"color": _BLUE, "size": 7}, [t for t in scored if _is_complete(t)]),
-            ("best", {"color": _ORANGE, "size": 12, "symbol": "diamond"}, [best] * (best.number in places)),
-        )
-        if own
+
+    hidden = [trial for trial in scored if not low <= (trial.value or 0) <= high]
+    arrows = points(
+        "off the scale", hidden, color=_GREY, size=9, symbol="triangle-up" if low_is_good else "triangle-down"
+    )
+    traces = [
+        points("pruned", [trial for trial in scored if not _is_complete(trial)], color=_GREY, size=6),
+        points("completed", [trial for trial in scored if _is_complete(trial)], color=_BLUE, size=7),
+        points("best", [best] * (best.number in places), color=_ORANGE, size=12, symbol="diamond"),
+        arrows | {"y": [0.97 if low_is_good else 0.03] * len(hidden), "yaxis": "y2"},
     ]
+    figure = _figure([trace for trace in traces if trace["x"]], x, y, legend=legend)
+    figure["layout"]["yaxis2"] = {"overlaying": "y", "range": [0, 1], "fixedrange": True, "visible": False}
+    return figure
 
 
 def _value_axis(trials: Sequence[TrialRecord], objective: str, also: Sequence[float] = ()) -> dict[str, Any]:

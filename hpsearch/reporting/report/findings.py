@@ -65,8 +65,6 @@ class Effect:
     """Of the variation in the trials' ranks, what this setting explains alone, beyond chance."""
     is_clear: bool
     """Whether chance would give so much less than one time in twenty."""
-    best_group: list[object]
-    """The values in the group that ranked best."""
 
 
 def effects(
@@ -108,10 +106,7 @@ def _effect(
     # Wilson and Hilferty's approximation of the chi-squared quantile saves importing SciPy.
     threshold = freedom * (1 - 2 / (9 * freedom) + _NORMAL_95 * math.sqrt(2 / (9 * freedom))) ** 3
     share = max(0.0, (statistic - freedom) / (count - 1 - freedom))
-    # Pulled towards the middle, so that one lucky trial does not make its group the best.
-    best = np.argmin((means - ranks.mean()) * sizes / (sizes + 2))
-    best_group = [value for value, group in zip(values, groups, strict=True) if group == best]
-    return Effect(name, weight * share, statistic > threshold, best_group)
+    return Effect(name, weight * share, statistic > threshold)
 
 
 def _groups(values: Sequence[object], dimension: Dimension) -> Array:

@@ -1,0 +1,142 @@
+"""LiteRT and ONNX, on an ensemble that has every kind of column, layer and activation."""
+
+import json
+import os
+import shutil
+import sys
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+import pytest
+
+from hpsearch.data.table import load_table
+from hpsearch.errors import InputError, RunError
+from hpsearch.executors.local import LocalExecutor
+from hpsearch.export import conversion
+from hpsearch.export.model import Model
+from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.verification import with_awkward_rows
+from hpsearch.export.writing import write_export
+from hpsearch.spec.loading import load_settings
+from hpsearch.spec.space import Space
+from hpsearch.training.network import build_network
+from tests.export.standalone import outputs_of
+
+EDGE = ["litert", "onnx"]
+ACTIVATIONS = "relu elu selu gelu silu mish leaky_relu tanh softplus softsign linear sigmoid"
+SPACES = [
+    {"hidden_units": [[4, name] for name in ACTIVATIONS.split()], "residual": True},
+    {"heads": 4, "scaling": "quantile", "numeric_embedding": "piecewise_linear", "normalization": "batch"},
+    {"numeric_embedding": "periodic", "normalization": "layer", "dropout": 0.1},
+]
+
+
+def run_here(jobs):
+    return [job() for job in jobs]
+
+
+@pytest.fixture(scope="module")
+def export(tmp_path_factory):
+    scratch, random, count = tmp_path_factory.mktemp("edge"), np.random.default_rng(0), 300
+    pl.DataFrame(
+        {
+            "my col": np.where(random.random(count) < 0.1, np.nan, random.normal(size=count)),
+            "when": np.datetime_as_string(random.integers(16e8, 17e8, count).astype("datetime64[s]")),
+            "city": random.choice(["Oslo", "Zürich", ""], count),
+            "size": random.choice(["s", "m", "l"], count),
+            "zone": [f"z{index}" for index in random.integers(12, size=count)],
+            "y": random.choice(["high", "löw", "mid"], count),
+        }
+    ).write_csv(scratch / "rows.csv")
+    features = {
+        "numeric": "my col",
+        "datetime": "when",
+        "one_hot": "city",
+        "ordinal": "size",
+        "embedding": "zone",
+    }
+    data = {
+        "train": str(scratch / "rows.csv"),
+        "label": "y",
+        "features": {k: [v] for k, v in features.items()},
+    }
+    table = load_table(load_settings([{"data": data}])[0].data)
+    dataset, networks = table.encode(scratch / "arrays", ["robust", "quantile"]), []
+    for space in SPACES:
+        config = Space.model_validate(space).configure({})
+        networks.append(
+            TrainedNetwork(config, build_network(config, dataset, 0).get_weights(), 1 / len(SPACES))
+        )
+    info = {"objective": {"name": "log_loss"}}
+    plan = ExportPlan(networks, dataset, EDGE, ["log_loss"], table.sample(40), None, info, {})
+    (folder := scratch / "best").mkdir()
+    before = write_export(plan, folder)
+    info = conversion.add_converted(folder, before, EDGE, plan.sample, run_here)
+    return SimpleNamespace(
+        folder=folder,
+        before=before,
+        info=info,
+        sample=plan.sample,
+        rows=scratch / "rows.csv",
+        model=Model(folder),
+    )
+
+
+def test_both_convert_without_a_saved_model_being_asked_for(export):
+    assert export.info.get("failed_formats") is None
+    assert json.loads((export.folder / "info.json").read_text())["formats"] == ["keras", *EDGE]
+    assert not (export.folder / "saved_model").exists()
+
+
+@pytest.mark.parametrize("name", EDGE)
+@pytest.mark.parametrize("rows", [slice(None), slice(-2, -1)], ids=["many rows", "one row, all missing"])
+def test_it_agrees_with_keras_where_there_is_no_tensorflow(export, name, rows, tmp_path):
+    from hpsearch.export.serving import predict
+
+    inputs = {export.info["inputs"][k]: v[rows] for k, v in with_awkward_rows(export.sample.inputs).items()}
+    expected, got = predict(export.model.keras, inputs), outputs_of(export.folder, name, inputs, tmp_path)
+    np.testing.assert_allclose(got["probabilities"], expected["probabilities"], rtol=1e-4)
+    assert list(got["prediction"]) == list(expected["prediction"])
+
+
+def test_a_converter_that_crashes_leaves_the_rest_whole(export, tmp_path):
+    folder = shutil.copytree(export.folder, tmp_path / "best")
+    with LocalExecutor(1) as executor:
+        jobs = iter([partial(os._exit, 134), partial(len, "")])
+        info = conversion.add_converted(
+            folder, export.before, EDGE, export.sample, lambda _: executor.map([next(jobs)])
+        )
+    assert (info["formats"], list(info["failed_formats"])) == (["keras", "onnx"], ["litert"])
+    assert sorted(path.name for path in folder.glob("model.*")) == ["model.keras", "model.onnx"]
+    with pytest.raises(RunError, match=r"could not be converted to litert.*holds it as keras, onnx"):
+        conversion.refuse_failed_formats(Model(folder).info, folder)
+
+
+def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monkeypatch):
+    from hpsearch.export import formats, to_litert
+
+    folder = shutil.copytree(export.folder, tmp_path / "best")
+    (folder / "saved_model").mkdir()
+    even = formats.Format("saved_model", None, lambda *_: {"prediction": np.full((42, 3), 1 / 3)})
+    monkeypatch.setitem(formats.FORMATS, "saved_model", even)
+    monkeypatch.setattr(to_litert, "write", lambda *_: None)
+    info = conversion.add_converted(folder, export.before, ["litert"], export.sample, run_here)
+    assert "differ from the trained model's" in info["failed_formats"]["litert"]
+    assert not (folder / "model.tflite").exists()
+
+
+def test_a_missing_converter_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tf2onnx", None)
+    with pytest.raises(InputError, match=r'onnx needs tf2onnx.*pip install "\.\[onnx\]"'):
+        conversion.require_converters(["keras", "onnx"])
+
+
+@pytest.mark.filterwarnings("ignore::hpsearch.errors.DataWarning")
+def test_row_losses_average_to_the_metric_and_keep_their_row_numbers(export, tmp_path):
+    rows = pl.read_csv(export.rows).head(4).with_columns(y=pl.Series(["mid", None, "new", "löw"]))
+    scores = export.model.evaluate(rows, losses=tmp_path / "losses.csv")
+    losses = pl.read_csv(tmp_path / "losses.csv")
+    assert losses.select("row", "label").rows() == [(1, "mid"), (3, None), (4, "löw")]
+    assert losses["loss"].mean() == pytest.approx(scores["log_loss"])

@@ -1,0 +1,1 @@
+import tests.reporting.services  # noqa: F401 (it turns MLflow's telemetry off, before any test imports MLflow)

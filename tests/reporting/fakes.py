@@ -1,0 +1,42 @@
+"""A tracker that writes its calls to a file. It imports little, so that its process starts fast."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpsearch.reporting.tracking.tracker import Refused
+
+
+@dataclass
+class FlakyTracker:
+    journal: Path
+    outage: Path | None = None
+    """Every call fails while this file exists."""
+    refuses: str | None = None
+    dies_at: str | None = None
+    name = "Flaky"
+
+    def open(self, study, search):
+        pass
+
+    def trial_started(self, event):
+        self._record("started")
+
+    def epochs_ended(self, events):
+        self._record(f"epochs:{len(events)}")
+
+    def trial_ended(self, event):
+        self._record("ended")
+
+    def close(self, event):
+        self._record(event.ending)
+
+    def _record(self, call):
+        if call == self.dies_at:
+            os._exit(1)
+        if call == self.refuses:
+            raise Refused("no")
+        if self.outage and self.outage.exists():
+            raise ConnectionError("down")
+        with self.journal.open("a") as journal:
+            print(call, file=journal)

@@ -1,0 +1,40 @@
+"""Searches with the arithmetic trainer, wired to the trackers and the report as a command's are."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+from hpsearch.api.reporting import reporting
+from hpsearch.executors.scheduler import search
+from hpsearch.spec.loading import load_settings
+from hpsearch.study import open_study
+from tests.study.fakes import FakeTrainer
+from tests.study.searching import FINGERPRINT, SPACE, ThreadExecutor
+
+
+def settings_with(output, tracking=None, space=SPACE, **study):
+    tree = {
+        "data": {"train": "rows.csv", "label": "y"},
+        "objective": "rmse",
+        "space": space,
+        "training": {"epochs": 5},
+        "study": {"name": output.name, "sampler": "random", "pruner": "none", "trials": 3} | study,
+        "tracking": {"flush_timeout": 250} | (tracking or {}),
+        "output": str(output),
+    }
+    return load_settings([tree])[0]
+
+
+def run(settings, trainer=None, listeners=()):
+    """Returns the trials and the notices."""
+    notices = []
+    workspace = SimpleNamespace(settings=settings, notice=notices.append)
+    with open_study(settings, FINGERPRINT) as study, reporting(workspace, study) as report:
+        listeners = [report.tracking, *listeners]
+        search(study, ThreadExecutor(), trainer or FakeTrainer(), listeners=listeners, wait_for_others=False)
+        return study.trials(), notices
+
+
+def command(*arguments, **options):
+    line = [sys.executable, "-m", "hpsearch", *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, **options)

@@ -1,0 +1,137 @@
+"""The report's conclusions, on trials whose truth is known."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy.stats import kruskal
+
+from hpsearch.data.examples import Examples
+from hpsearch.export import diagnosis
+from hpsearch.listener import TrialRecord
+from hpsearch.reporting.report.bounds import check_bounds, next_space
+from hpsearch.reporting.report.findings import effects, judge_progress
+from hpsearch.spec.dimensions import Choice, Range
+from hpsearch.spec.space import Space
+from hpsearch.trial import Outcome
+
+
+def trials_of(values, params=None):
+    return [
+        TrialRecord(
+            i, params[i] if params else {"x": i}, 0, Outcome.DIVERGED if v is None else Outcome.COMPLETED, v
+        )
+        for i, v in enumerate(values)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("objective", "values", "verdict"),
+    [
+        ("rmse", [3, 2, 1], "too_few"),
+        ("rmse", [2] * 11 + [1.9], "improving"),
+        ("rmse", [2] * 7 + [1.9] * 5, "slowing"),
+        ("rmse", [2] * 11 + [1.999], "flat"),
+        ("rmse", [None] * 11 + [2], "improving"),
+        ("rmse", [0] * 12, "flat"),
+        ("accuracy", [0.99] * 11 + [0.991], "improving"),
+        ("accuracy", [0.99] + [0.5] * 11, "flat"),
+    ],
+)
+def test_whether_more_trials_would_help(objective, values, verdict):
+    assert judge_progress(trials_of(values), objective).verdict == verdict
+
+
+def test_no_trial_helps_once_every_configuration_is_tried():
+    assert judge_progress(trials_of([3, 2, 1]), "rmse", points=3).verdict == "exhausted"
+
+
+def test_a_setting_matters_even_if_its_best_is_in_the_middle_or_it_only_diverges():
+    random = np.random.default_rng(0)
+    params = [
+        {"rate": random.random(), "noise": random.random(), "kind": "ab"[i % 4 == 0]} for i in range(80)
+    ]
+    trials = trials_of([None if p["kind"] == "b" else abs(p["rate"] - 0.5) for p in params], params)
+    found = effects(
+        trials, "rmse", {"noise": Range(0.0, 1.0), "rate": Range(0.0, 1.0), "kind": Choice(("a", "b"))}
+    )
+    assert [(effect.name, effect.is_clear) for effect in found] == [
+        ("kind", True),
+        ("rate", True),
+        ("noise", False),
+    ]
+    statistic = kruskal(
+        *([1 if t.value is None else t.value for t in trials if t.params["kind"] == k] for k in "ab")
+    )[0]
+    assert found[0].share == pytest.approx((statistic - 1) / 78)
+
+
+LOG = {"min": 1e-4, "max": 1e-2, "log": True}
+
+
+@pytest.mark.parametrize(
+    ("written", "name", "best", "proposed"),
+    [
+        ({"learning_rate": LOG}, "learning_rate", 9e-3, {"learning_rate": LOG | {"max": 0.1}}),
+        ({"learning_rate": LOG}, "learning_rate", 1e-4, {"learning_rate": LOG | {"min": 1e-5}}),
+        ({"learning_rate": LOG}, "learning_rate", 1e-3, {}),
+        ({"dropout": {"min": 0, "max": 0.5}}, "dropout", 0.01, {}),
+        ({"dropout": {"min": 0, "max": 0.8}}, "dropout", 0.8, {"dropout": {"min": 0, "max": 0.88}}),
+        ({"heads": {"min": 1, "max": 4}}, "heads", 1, {}),
+        (
+            {"batch_size": {"min": 32, "max": 128, "step": 32}},
+            "batch_size",
+            128,
+            {"batch_size": {"min": 32, "max": 192, "step": 32}},
+        ),
+        (
+            {"hidden_units": {"layers": 1, "units": {"min": 16, "max": 64, "log": True}}},
+            "units_0",
+            64,
+            {
+                "hidden_units": {
+                    "layers": 1,
+                    "units": {"min": 16, "max": 128, "log": True},
+                    "activation": "relu",
+                }
+            },
+        ),
+        (
+            {"optimizer": {"SGD": {"momentum": {"min": 0.5, "max": 0.9}}}},
+            "optimizer.SGD.momentum",
+            0.5,
+            {"optimizer": {"SGD": {"momentum": {"min": 0.3, "max": 0.9}}}},
+        ),
+    ],
+)
+def test_the_range_to_try_next_is_wider_and_legal(written, name, best, proposed):
+    space = Space.model_validate(written)
+    bounds = check_bounds(trials_of(range(8), [{name: best}] * 8), space.dimensions(), space)
+    assert next_space(space, bounds) == proposed
+
+
+def test_one_trial_at_a_bound_is_not_pressure():
+    space = Space.model_validate({"learning_rate": LOG})
+    trials = trials_of(range(8), [{"learning_rate": 1e-2}] + [{"learning_rate": 1e-3}] * 7)
+    assert [bound.side for bound in check_bounds(trials, space.dimensions(), space)] == [None]
+
+
+def test_shuffling_harms_only_the_columns_that_the_model_uses(monkeypatch):
+    monkeypatch.setattr(diagnosis, "_USUAL_SECONDS", math.inf)
+    monkeypatch.setattr(diagnosis, "_MOST_SECONDS", math.inf)
+    used, unused = np.random.default_rng(0).normal(size=(2, 3000))
+    examples = Examples({"unused": unused, "used": used}, used)
+    found = diagnosis.permutation_importance(lambda inputs: inputs["used"], examples, "r2")
+    assert (found["rows"], found["intact"]) == (2048, 1)
+    assert found["harm"] == {"unused": 0, "used": pytest.approx(2, abs=0.15)}
+
+
+def test_a_table_too_wide_for_the_time_is_not_weighed(monkeypatch):
+    monkeypatch.setattr(diagnosis, "_MOST_SECONDS", -1)
+    examples = Examples({f"x{i}": np.zeros(99) for i in range(100)}, np.zeros(99))
+    assert diagnosis.permutation_importance(lambda inputs: inputs["x0"], examples, "mae") is None
+
+
+def test_a_class_that_the_model_lacks_gets_its_own_row_of_the_confusion_matrix():
+    errors = diagnosis.describe_errors(np.array([0, 0, 1, -1]), np.eye(2)[[0, 1, 1, 0]], ("a", "b"))
+    assert (errors["wrong"], errors["confusion"]) == (2, [[1, 1, 0], [0, 1, 0], [1, 0, 0]])

@@ -1,0 +1,171 @@
+"""The trackers against a real MLflow server and, where it is installed, Google's emulator."""
+
+import json
+import socket
+import time
+
+import pytest
+
+from hpsearch.errors import InputError
+from hpsearch.reporting.tracking import session
+from hpsearch.reporting.tracking.pubsub import Topic
+from tests.reporting.searches import command, run, settings_with
+from tests.reporting.services import MlflowServer, PubsubEmulator, emulator_jar, free_port, runs_of
+from tests.study.fakes import FakeTrainer, objective
+from tests.study.searching import Crew, trials_of, wait_until
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with MlflowServer(tmp_path_factory.mktemp("mlflow")) as server:
+        yield server
+
+
+@pytest.fixture
+def topic(tmp_path, monkeypatch):
+    if emulator_jar() is None:
+        pytest.skip("needs Java and the Pub/Sub emulator of Google's Cloud SDK")
+    from google.cloud import pubsub_v1
+
+    with PubsubEmulator(tmp_path) as emulator:
+        monkeypatch.setenv("PUBSUB_EMULATOR_HOST", emulator.host)
+        monkeypatch.setenv("UV_MLFLOW_PUBSUB_PROJECT", "project")
+        monkeypatch.setenv("UV_MLFLOW_PUBSUB_TOPIC", "metrics")
+        topic = Topic("project", "metrics")
+        pubsub_v1.PublisherClient().create_topic(name=topic.path)
+        yield topic
+
+
+def curve(client, child, key="rmse"):
+    return sorted((point.step, point.value) for point in client.get_metric_history(child.info.run_id, key))
+
+
+def expected_curve(trial):
+    return [(epoch, pytest.approx(objective(trial.params) + 1 / epoch)) for epoch in range(1, 6)]
+
+
+def test_workers_that_start_together_share_one_parent_and_end_each_child(server, tmp_path):
+    settings = settings_with(tmp_path / "shared", {"mlflow": server.uri}, trials=8)
+    trainer = FakeTrainer(faults={1: "raise", 2: "diverge"}, pause=0.02)
+    with Crew() as crew:
+        for _ in range(3):
+            crew.start(run, settings, trainer)
+        assert crew.exit_codes() == [0, 0, 0]
+
+    client, trials = server.client(), trials_of(settings)
+    [parent], children = runs_of(client, "shared")
+    assert [child.info.status for child in children] == ["FINISHED", "FAILED", "FAILED", *["FINISHED"] * 5]
+    assert {child.data.tags["mlflow.parentRunId"] for child in children} == {parent.info.run_id}
+    assert "the real cause" in children[1].data.tags["reason"]
+    assert children[0].data.params.items() >= {name: str(v) for name, v in trials[0].params.items()}.items()
+    assert children[0].data.params["training.epochs"] == "5"
+    assert curve(client, children[0]) == expected_curve(trials[0])
+    assert children[0].data.metrics["best_rmse"] == trials[0].value
+    assert parent.info.status == "FINISHED"
+    assert parent.data.metrics["best_rmse"] == min(trial.value for trial in trials if trial.value)
+
+
+def test_a_killed_search_leaves_no_run_open_and_resumes_under_the_same_parent(server, tmp_path):
+    settings, client = settings_with(tmp_path / "killed", {"mlflow": server.uri}, trials=2), server.client()
+
+    def statuses():
+        groups = runs_of(client, "killed") if client.get_experiment_by_name("killed") else ()
+        return [[each.info.status for each in group] for group in groups]
+
+    with Crew() as crew:
+        crew.start(run, settings, FakeTrainer(faults={1: "hang"}))
+        wait_until(lambda: time.sleep(0.3) or statuses() == [["RUNNING"], ["FINISHED", "RUNNING"]], 250)
+    wait_until(lambda: time.sleep(0.3) or statuses() == [["KILLED"], ["FINISHED", "KILLED"]])
+    assert run(settings)[1] == []
+    assert statuses() == [["FINISHED"], ["FINISHED", "KILLED", "FINISHED"]]
+
+
+def test_a_dead_server_costs_one_warning_and_spares_the_other_trackers(tmp_path):
+    uri = f"http://me:secret@127.0.0.1:{free_port()}"
+    trials, notices = run(settings_with(tmp_path / "dead", {"mlflow": uri, "tensorboard": True}))
+    assert [trial.outcome for trial in trials] == ["completed"] * 3
+    [warning] = notices
+    assert "MLflow is failing" in warning
+    assert "secret" not in warning
+    assert len(list(tmp_path.glob("dead/tensorboard/*/events.*"))) == 3
+
+
+def test_a_server_that_never_answers_is_left_behind(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        tracking = {"mlflow": f"http://127.0.0.1:{silent.getsockname()[1]}", "flush_timeout": 0.5}
+        trials, notices = run(settings_with(tmp_path / "silent", tracking))
+    assert len(trials) == 3
+    assert notices == ["Warning: MLflow had not caught up by the end, so it lacks the latest results."]
+
+
+def test_a_message_from_a_trial_reaches_mlflow_once_through_the_relay(server, topic, tmp_path):
+    from google.cloud import pubsub_v1
+
+    subscriber, client = pubsub_v1.SubscriberClient(), server.client()
+    copies = subscriber.create_subscription(
+        name="projects/project/subscriptions/copies", topic=topic.path
+    ).name
+    subscriber.create_subscription(name="projects/project/subscriptions/metrics-mlflow", topic=topic.path)
+    tracking = {"mlflow": server.uri, "pubsub": True}
+    [trial], notices = run(settings_with(tmp_path / "relayed", tracking, trials=1))
+    [child] = runs_of(client, "relayed")[1]
+    assert notices == []
+    assert (child.info.status, child.data.params["seed"]) == ("FINISHED", str(trial.seed))
+    assert child.data.metrics == {}
+
+    sent = [
+        each.message.data for each in subscriber.pull(subscription=copies, max_messages=99).received_messages
+    ]
+    message = next(each for each in map(json.loads, sent) if each["metrics"][0]["key"] == "rmse")
+    assert message.keys() == {"run_id", "metrics"}
+    assert message["run_id"] == child.info.run_id
+    assert message["metrics"][0].keys() == {"key", "value", "timestamp", "step"}
+    assert child.info.start_time <= message["metrics"][0]["timestamp"] <= child.info.end_time
+
+    stray = json.dumps(message | {"run_id": "0" * 32}).encode()
+    for data in [*sent, b"not JSON", stray]:
+        pubsub_v1.PublisherClient().publish(topic.path, data).result()
+    space = tmp_path / "space.yaml"
+    space.write_text(json.dumps({"data": {"train": "rows.csv", "label": "y"}, "tracking": tracking}))
+    down = command("relay", space, "--drain", "--set", f"tracking.mlflow=http://127.0.0.1:{free_port()}")
+    assert down.returncode == 1
+    assert "No message is lost" in down.stderr
+    relayed = command("relay", space, "--drain")
+    assert curve(client, child) == expected_curve(trial)
+    assert "not JSON" in down.stderr + relayed.stderr
+    assert relayed.returncode == 1
+    assert "lacks their runs: 1" in relayed.stderr
+
+
+def test_tensorboard_reads_the_curves_and_the_hyperparameters(tmp_path):
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
+    from tensorboard.plugins.hparams import api_pb2, metadata
+
+    settings = settings_with(tmp_path / "board", {"tensorboard": str(tmp_path / "logs")}, trials=1)
+    [trial], _ = run(settings)
+    [path] = tmp_path.glob("logs/board-trial-0000/events.out.tfevents.*")
+    reader, values = PyRecordReader_New(str(path)), []
+    while reader.curr_event is None or metadata.SESSION_END_INFO_TAG not in [v.tag for _, v in values]:
+        reader.GetNext()
+        event = Event.FromString(reader.record())
+        values += [(event.step, value) for value in event.summary.value]
+    assert [(step, v.simple_value) for step, v in values if v.tag == "rmse"] == expected_curve(trial)
+    start = metadata.parse_session_start_info_plugin_data(values[0][1].metadata.plugin_data.content)
+    assert start.hparams["learning_rate"].number_value == trial.params["learning_rate"]
+    end = metadata.parse_session_end_info_plugin_data(values[-1][1].metadata.plugin_data.content)
+    assert end.status == api_pb2.STATUS_SUCCESS
+
+
+def test_what_is_missing_is_named_before_any_trial(tmp_path, monkeypatch):
+    monkeypatch.delenv("UV_MLFLOW_PUBSUB_PROJECT", raising=False)
+    with pytest.raises(InputError, match=r"set tracking\.mlflow too"):
+        settings_with(tmp_path, {"pubsub": True})
+    with pytest.raises(InputError, match="UV_MLFLOW_PUBSUB_PROJECT"):
+        run(settings_with(tmp_path, {"mlflow": True, "pubsub": "metrics"}))
+    monkeypatch.setitem(session._PACKAGES, "mlflow", "absent.package")
+    with pytest.raises(InputError, match=r'pip install "\.\[mlflow\]"'):
+        run(settings := settings_with(tmp_path, {"mlflow": True}))
+    assert trials_of(settings) == []
