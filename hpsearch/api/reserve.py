@@ -2,7 +2,6 @@
 
 import time
 
-from hpsearch.api.clock import export_seconds
 from hpsearch.api.workspace import Workspace
 from hpsearch.listener import Listener, TrialRecord
 from hpsearch.metrics import as_cost
@@ -20,7 +19,7 @@ class Reserve(Listener):
         self._started: dict[int, float] = {}
         self._trials: dict[int, tuple[float, float]] = {}
         """By number: the cost to rank it by, and its seconds."""
-        self._seconds = export_seconds(1)
+        self._seconds = workspace.clock.export_seconds(1)
 
     def seconds_left(self) -> float:
         """For the search."""
@@ -49,7 +48,7 @@ class Reserve(Listener):
         training = max(*members, sum(members) / workers)
         if confirm := settings.study.confirm:
             training += sum(durations[: confirm.trials]) * confirm.seeds / workers
-        self._seconds = _MARGIN * training + export_seconds(len(members))
+        self._seconds = _MARGIN * training + self._workspace.clock.export_seconds(len(members))
 
     def _retraining_ratio(self) -> float:
         """Rows in an epoch of retraining, against rows in an epoch of a trial."""

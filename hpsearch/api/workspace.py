@@ -52,7 +52,7 @@ class Workspace:
 
 @contextmanager
 def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Workspace]:
-    clock = Clock(settings.study.timeout)
+    clock = Clock(settings.study.timeout, settings.export.formats)
     workers = auto_workers() if settings.study.workers == "auto" else settings.study.workers
     workers = min(workers, settings.study.trials or workers)
     with ExitStack() as stack:
