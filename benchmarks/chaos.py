@@ -61,6 +61,9 @@ def problems_with(trials: list[TrialRecord], budget: int) -> list[str]:
         "a configuration has two results": len({frozenset(t.params.items()) for t in results})
         != len(results),
         "a trial was retried twice over": max(retries.values(), default=0) > 1 or max(attempts.values()) > 3,
+        "a trial failed, and not by being killed": any(
+            trial.outcome == "failed" and "SIGKILL" not in trial.reason for trial in trials
+        ),
         "a lost trial was never retried": bool(forgotten),
         "a value does not belong to its parameters": bool(wrong),
     }

@@ -1,5 +1,6 @@
 """Transactions that outlast a locked, restarted or unreachable database."""
 
+import logging
 import math
 import sqlite3
 import time
@@ -31,6 +32,9 @@ _FROZEN_CLIENT = 30
 _SCHEMA_LOCK = 0x68707365
 _REFUSALS = ("authentication failed", "no password", "pg_hba.conf", "does not exist", "permission denied")
 _MYSQL_PASSING = {1040, 1053, 1205, 1213, 1290, 1317, 1836, 1927, 2002, 2003, 2006, 2013, 2014, 2055, 4031}
+
+# The pool logs a traceback for a connection that dies as it is handed back, which is routine here.
+logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
 
 
 class Unavailable(RunError):

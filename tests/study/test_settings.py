@@ -1,11 +1,13 @@
 """The `study` section, and storage URLs."""
 
+import logging
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sqlalchemy import event
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.spec.study import StudySettings
@@ -122,6 +124,18 @@ def test_a_server_that_never_answers_ends_in_a_clear_error(tmp_path, monkeypatch
     with pytest.raises(RunError, match="does not answer") as failure:
         open_study(settings_for(tmp_path, storage=f"postgresql://u:secret@/d?host={tmp_path}"), FINGERPRINT)
     assert "secret" not in str(failure.value)
+
+
+def test_a_connection_that_dies_on_its_way_back_to_the_pool_prints_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(logging.root, "handlers", [])
+
+    def die(*_):
+        raise ConnectionResetError
+
+    with open_study(settings_for(tmp_path), FINGERPRINT) as study:
+        study.database.read(lambda connection: event.listen(connection.engine, "reset", die, once=True))
+        assert study.trials() == []
+    assert capsys.readouterr().err == ""
 
 
 def test_stored_settings_hold_no_login_of_any_url(tmp_path):
