@@ -13,6 +13,7 @@ from hpsearch.api.exporting import export_selection
 from hpsearch.api.reporting import reporting
 from hpsearch.api.reserve import Reserve
 from hpsearch.api.shelf import Shelf
+from hpsearch.api.workers import is_chief
 from hpsearch.api.workspace import Workspace, open_workspace
 from hpsearch.errors import InputError, RunError
 from hpsearch.export.folder import INFO_FILE, read_folder
@@ -61,8 +62,9 @@ def export_study(settings: Settings, listeners: Sequence[Listener], trial: int |
     """Retrain and export now, whether or not the search has ended."""
     from hpsearch.study import read_study
 
-    with read_study(settings):  # So that a missing study is reported, and not created.
-        pass
+    if is_chief(settings):
+        with read_study(settings):  # So that a missing study is reported, and not created.
+            pass
     with (
         open_workspace(settings, listeners) as workspace,
         _open_study(workspace) as study,

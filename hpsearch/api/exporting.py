@@ -53,8 +53,8 @@ def export_selection(workspace: Workspace, selection: Selection, facts: Mapping[
     )
     workspace.notice("Exporting.")
     with replacing(settings.output / "best") as draft:
-        [info] = workspace.executor.map([partial(jobs.write_export, plan, draft)])
-        return add_converted(draft, info, plan.formats, plan.sample, workspace.executor.map)
+        [info] = workspace.exporter.map([partial(jobs.write_export, plan, draft)])
+        return add_converted(draft, info, plan.formats, plan.sample, workspace.exporter.map)
 
 
 def _validation_predictions(members: Sequence[Member]) -> Any:

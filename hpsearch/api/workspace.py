@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from hpsearch.api.clock import Clock
-from hpsearch.api.jobs import PRELOAD
+from hpsearch.api.workers import Workers, with_implied_strategy
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import RunError, SettingError
 from hpsearch.executors.base import Executor
-from hpsearch.executors.local import LocalExecutor, auto_workers
 from hpsearch.listener import Listener
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
@@ -32,6 +31,8 @@ class Workspace:
     table: "Table"
     dataset: Dataset
     executor: Executor
+    exporter: Executor
+    """On this machine, which `executor` may not be: for jobs that write into the output folder."""
     workers: int
     clock: Clock
     listeners: Sequence[Listener]
@@ -52,30 +53,42 @@ class Workspace:
 
 @contextmanager
 def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Workspace]:
-    clock = Clock(settings.study.timeout, settings.export.formats)
-    workers = auto_workers() if settings.study.workers == "auto" else settings.study.workers
-    workers = min(workers, settings.study.trials or workers)
+    """Under `multi`, only the chief enters the block. The other ranks serve it, and then end as it did."""
+
+    def notice(text: str) -> None:
+        for listener in listeners:
+            listener.notice(text)
+
+    clock, settings = Clock(settings.study.timeout, settings.export.formats), with_implied_strategy(settings)
     with ExitStack() as stack:
+        with _writing_encoded_data():
+            scratch = stack.enter_context(_scratch_folder())
         # First, so that the workers import TensorFlow while we import Polars and read the data.
-        executor = stack.enter_context(LocalExecutor(workers, PRELOAD))
+        workers = Workers(settings, scratch, stack, notice)
         from hpsearch.api.preparing import prepare
 
         settings, table, earlier = prepare(settings)
+        workers.follow_unless_chief(lambda: table.fingerprint)
         _make_output_folder(settings.output)
-        try:
-            scratch = stack.enter_context(_scratch_folder())
+        with _writing_encoded_data():
             scalings = [str(name) for name in settings.space.scaling.values]
             dataset = table.encode(scratch, scalings, earlier.encoding if earlier else None)
             if earlier:
                 shutil.copyfile(earlier.file, dataset.earlier_model)
-        except OSError as error:
-            raise RunError(
-                f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
-            ) from error
-        workspace = Workspace(settings, table, dataset, executor, workers, clock, listeners)
         for note in table.notes:
-            workspace.notice(note)
-        yield workspace
+            notice(note)
+        workers.gather(lambda: table.fingerprint, clock)
+        yield Workspace(
+            settings, table, dataset, workers.executor, workers.exporter, workers.count, clock, listeners
+        )
+
+
+@contextmanager
+def _writing_encoded_data() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where it goes.") from error
 
 
 def _make_output_folder(folder: Path) -> None:

@@ -26,6 +26,9 @@ Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Wall cloc
 Workers = Annotated[str | None, typer.Option(metavar="N|auto", help="Trials at a time on this machine.")]
 Storage = Annotated[str | None, typer.Option(metavar="URL", help="The study's database.")]
 Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for the results.")]
+Ray = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Train on a Ray cluster: HOST:PORT, auto or local.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -38,6 +41,7 @@ def settings_from(
     workers: str | None = None,
     storage: str | None = None,
     output: Path | None = None,
+    ray: str | None = None,
 ) -> "tuple[Settings, Origins]":
     """Work with the result inside `origins.locating()`, so that errors name their file and line."""
     from hpsearch.spec.loading import load_settings, override
@@ -52,4 +56,5 @@ def settings_from(
     given = [
         override(key, value, f"--{key.split('.')[-1]}") for key, value in flags.items() if value is not None
     ]
+    given += [] if ray is None else [override("ray.address", ray, "--ray")]
     return load_settings(spaces, [*(sets or []), *given])

@@ -11,6 +11,7 @@ import typer
 from hpsearch.cli.options import (
     Json,
     Output,
+    Ray,
     Set,
     SpaceFiles,
     Storage,
@@ -37,12 +38,13 @@ def run(
     workers: Workers = None,
     storage: Storage = None,
     output: Output = None,
+    ray: Ray = None,
     no_export: Annotated[bool, typer.Option("--no-export", help="Stop after the search.")] = False,
     as_json: Json = False,
 ) -> None:
     """Search or resume, then retrain the best trial and export it."""
     loaded = settings_from(
-        spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output
+        spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
     from hpsearch.api.commands import run_search
 
@@ -62,10 +64,11 @@ def worker(
     workers: Workers = None,
     storage: Storage = None,
     output: Output = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Join a study and run trials until its budget is spent. Exports nothing."""
-    run(spaces, sets, trials, timeout, workers, storage, output, no_export=True, as_json=as_json)
+    run(spaces, sets, trials, timeout, workers, storage, output, ray, no_export=True, as_json=as_json)
 
 
 def export(
@@ -76,10 +79,13 @@ def export(
     workers: Workers = None,
     storage: Storage = None,
     output: Output = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Retrain and export from an existing study, without searching."""
-    loaded = settings_from(spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output)
+    loaded = settings_from(
+        spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
+    )
     from hpsearch.api.commands import export_study
 
     _perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial), as_json)

@@ -1,6 +1,6 @@
 """Trials in long-lived child processes on this machine."""
 
-import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,8 +11,8 @@ import cloudpickle
 
 from hpsearch.errors import RunError
 from hpsearch.executors.base import Crashed, Event, Finished, Reported
-from hpsearch.executors.process import WorkerProcess
-from hpsearch.executors.resources import WORKER_BYTES, auto_workers, thread_environment
+from hpsearch.executors.process import Process, WorkerProcess
+from hpsearch.executors.resources import WORKER_BYTES, auto_workers, thread_environment, worker_environment
 from hpsearch.trial import TrainerFactory, Trial
 
 __all__ = ["WORKER_BYTES", "LocalExecutor", "auto_workers"]
@@ -35,8 +35,9 @@ class _Doing(Enum):
 
 @dataclass(eq=False)
 class _Worker:
-    process: WorkerProcess
+    process: Process
     trials_left: int
+    gpu: str | None
     doing: _Doing = _Doing.STARTING
     task: int = -1
     """The number of its trial, or the index of its job."""
@@ -48,9 +49,14 @@ class _Worker:
 class LocalExecutor:
     """An `Executor`, and a context manager. Entering starts the workers, which import `preload` at once."""
 
-    def __init__(self, workers: int, preload: Sequence[str] = ()) -> None:
+    job_retries = 0
+    """How often a job is run again after its worker was taken away."""
+
+    def __init__(self, workers: int, preload: Sequence[str] = (), gpus: Sequence[str] = ()) -> None:
         self.workers = workers
-        self._preload = preload
+        self._preload, self._gpus = preload, gpus
+        self._waiting_jobs: list[int] = []
+        self._lost_jobs: Counter[int] = Counter()
         self._pool: list[_Worker] = []
         self._trainer: bytes | None = None
         self._answers: dict[int, Any] = {}
@@ -79,7 +85,7 @@ class LocalExecutor:
             worker.process.send(("environment", thread_environment(self.workers)))
 
     def load(self, trainer: TrainerFactory) -> None:
-        self._trainer = cloudpickle.dumps(trainer)
+        self._trainer = self._pack(trainer)
 
     def has_idle_worker(self) -> bool:
         return self._idle() is not None
@@ -108,17 +114,17 @@ class LocalExecutor:
         return self._listen(timeout)
 
     def map(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
-        waiting = [(index, cloudpickle.dumps(job)) for index, job in enumerate(jobs)]
-        self._answers = {}
+        packed = [self._pack(job) for job in jobs]
+        self._answers, self._waiting_jobs, self._lost_jobs = {}, list(range(len(jobs))), Counter()
         self._listen(0)  # A worker may have died while it was idle.
         try:
             while len(self._answers) < len(jobs):
                 self._fill()
                 for worker in self._pool:
-                    if waiting and worker.doing is _Doing.NOTHING:
-                        worker.doing, (worker.task, job) = _Doing.JOB, waiting.pop(0)
+                    if self._waiting_jobs and worker.doing is _Doing.NOTHING:
+                        worker.doing, worker.task = _Doing.JOB, self._waiting_jobs.pop(0)
                         worker.process.forget_output()
-                        worker.process.send(("job", job))
+                        worker.process.send(("job", packed[worker.task]))
                 self._listen(1)
         finally:
             for worker in [worker for worker in self._pool if worker.doing is _Doing.JOB]:
@@ -135,17 +141,21 @@ class LocalExecutor:
     def _fill(self) -> None:
         first_fill = not self._pool
         while len(self._pool) < self.workers:
-            environment = thread_environment(self.workers) | {
-                "KERAS_BACKEND": "tensorflow",
-                "TF_FORCE_GPU_ALLOW_GROWTH": os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH", "true"),
-            }
+            gpu = min(self._gpus, key=[worker.gpu for worker in self._pool].count, default=None)
             # Staggered lives keep the workers from all being at their largest at once.
             share = (len(self._pool) + 1) / self.workers if first_fill else 1
             life = max(1, round(TRIALS_PER_WORKER * share))
             try:
-                self._pool.append(_Worker(WorkerProcess(self._preload, environment), life))
+                self._pool.append(_Worker(self._launch(gpu), life, gpu))
             except OSError as error:
                 raise RunError(f"Cannot start a worker process: {error.strerror}.") from None
+
+    def _launch(self, gpu: str | None) -> Process:
+        device = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+        return WorkerProcess(self._preload, worker_environment(self.workers) | device)
+
+    def _pack(self, work: object) -> bytes:
+        return bytes(cloudpickle.dumps(work))
 
     def _dismiss(self, worker: _Worker) -> None:
         self._pool.remove(worker)
@@ -186,8 +196,11 @@ class LocalExecutor:
             self._failed_starts = 0
             return Crashed(worker.task, reason, from_outside)
         if worker.doing is _Doing.JOB:
-            raise RunError(reason)
-        if worker.doing is not _Doing.NOTHING:
+            self._lost_jobs[worker.task] += 1
+            if not from_outside or self._lost_jobs[worker.task] > self.job_retries:
+                raise RunError(reason)
+            self._waiting_jobs.insert(0, worker.task)
+        elif worker.doing is not _Doing.NOTHING:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS + (self.workers if from_outside else 0):
                 raise RunError(f"No worker could be started. {reason}")

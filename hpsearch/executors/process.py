@@ -10,6 +10,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from typing import Protocol
 
 import psutil
 
@@ -17,6 +18,20 @@ from hpsearch.executors.child import Reply, Request
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 4
+
+
+class Process(Protocol):
+    """What an executor needs of a worker: a `WorkerProcess`, or something that stands for one."""
+
+    channel: Connection
+
+    def send(self, message: Request | bool) -> None: ...
+    def receive(self) -> Reply | None: ...
+    def forget_output(self) -> None: ...
+    def resident_bytes(self) -> int: ...
+    def cause_of_death(self) -> tuple[str, bool]: ...
+    def kill(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class WorkerProcess:

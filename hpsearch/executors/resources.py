@@ -36,9 +36,18 @@ def usable_memory() -> int:
     return memory
 
 
-def thread_environment(workers: int) -> dict[str, str]:
+def worker_environment(workers: int, cores: int | None = None) -> dict[str, str]:
+    """For one of `workers` that share `cores`, or else this machine."""
+    growth = os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    return thread_environment(workers, cores) | {
+        "KERAS_BACKEND": "tensorflow",
+        "TF_FORCE_GPU_ALLOW_GROWTH": growth,
+    }
+
+
+def thread_environment(workers: int, cores: int | None = None) -> dict[str, str]:
     """Libraries count the machine's cores, not ours. What the user has set is left alone."""
-    threads = max(1, usable_cores() // workers)
+    threads = max(1, (cores or usable_cores()) // workers)
     names = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
     counts = dict.fromkeys(names, threads) | {"TF_NUM_INTEROP_THREADS": 1}
     return {name: os.environ.get(name, str(count)) for name, count in counts.items()}

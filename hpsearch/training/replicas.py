@@ -4,11 +4,14 @@ A strategy is used for two things only: to run a function on each replica, and t
 weights and the optimizer are ordinary variables, one copy a process, and every process makes the same update.
 """
 
+import faulthandler
 import os
 import pickle
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +23,7 @@ Tensor = Any
 T = TypeVar("T")
 
 CPU_DEVICES_VARIABLE = "HPSEARCH_CPU_DEVICES"
+_SECONDS_TO_CONNECT = 120
 
 
 @dataclass(frozen=True)
@@ -74,12 +78,26 @@ def replicas_for(strategy: str) -> Replicas:
     _divide_the_cpu()
     resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
     if strategy == "multi" and (ranks := len(resolver.cluster_spec().as_dict().get("worker", ()))) > 1:
-        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(resolver), resolver.task_id, ranks)
+        return Replicas(_connect(resolver), resolver.task_id, ranks)
     devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(devices) == 1:
         return Replicas()
     # The sum is needed on one device alone, where the update is made.
     return Replicas(tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice()))
+
+
+def _connect(resolver: Any) -> Any:
+    """Behind a firewall TensorFlow would wait in native code, so a watchdog ends the worker instead."""
+    print(
+        f"These must reach each other: {', '.join(resolver.cluster_spec().job_tasks('worker'))}",
+        file=sys.stderr,
+    )
+    with Path(os.devnull).open("w") as nowhere:
+        faulthandler.dump_traceback_later(_SECONDS_TO_CONNECT, exit=True, file=nowhere)
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+        finally:
+            faulthandler.cancel_dump_traceback_later()
 
 
 def _divide_the_cpu() -> None:

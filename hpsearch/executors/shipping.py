@@ -1,0 +1,104 @@
+"""Takes the folder of encoded data to machines that share no disk with this one."""
+
+import fcntl
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+from filelock import FileLock
+
+FOLDER_VARIABLE = "HPSEARCH_ARRAYS"
+_CHUNK_BYTES = 16 * 2**20
+_NODE_PREFIX = "hpsearch-node-"
+
+
+class File(NamedTuple):
+    name: str
+    """Relative to the folder."""
+    size: int
+    written: int
+    """In nanoseconds. A copy is given the same time, which is how it is known to be current."""
+
+
+def files_in(folder: Path | None) -> list[File]:
+    if folder is None:
+        return []
+    return [_describe(folder, path) for path in sorted(folder.rglob("*.*")) if path.is_file()]
+
+
+def read_chunks(folder: Path, file: File) -> Iterator[bytes]:
+    with (folder / file.name).open("rb") as source:
+        while chunk := source.read(_CHUNK_BYTES):
+            yield chunk
+
+
+def store(folder: Path, file: File, chunks: Iterable[bytes]) -> None:
+    """The workers of a machine share one copy. `chunks` is not read when it is there already."""
+    path, draft = folder / file.name, folder / "draft"
+    with FileLock(folder / "storing"):
+        if path.exists() and _describe(folder, path) == file:
+            return
+        with draft.open("wb") as target:
+            target.writelines(chunks)
+        os.utime(draft, ns=(file.written, file.written))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.replace(path)
+
+
+def pack(work: object, folder: Path | None) -> bytes:
+    """Pickles it so that a path inside `folder` comes out as that path in the worker's own copy."""
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if folder and isinstance(value, Path) and value.is_relative_to(folder):
+                return _in_own_copy, (str(value.relative_to(folder)),)
+            return super().reducer_override(value)
+
+    buffer = io.BytesIO()
+    Pickler(buffer).dump(work)
+    return buffer.getvalue()
+
+
+@contextmanager
+def node_folder(run: str) -> Iterator[Path]:
+    """This machine's copy for one command. The last to leave removes it, and any that killed workers left."""
+    folder = Path(tempfile.gettempdir(), f"{_NODE_PREFIX}{run}")
+    while True:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with suppress(FileNotFoundError):
+            held = os.open(folder, os.O_RDONLY)
+            fcntl.flock(held, fcntl.LOCK_SH)
+            if folder.exists() and os.path.samestat(os.fstat(held), folder.stat()):
+                break
+            os.close(held)  # It was removed while we waited.
+    try:
+        yield folder
+    finally:
+        os.close(held)
+        for each in folder.parent.glob(f"{_NODE_PREFIX}*"):
+            _remove_unless_held(each)
+
+
+def _remove_unless_held(folder: Path) -> None:
+    with suppress(OSError):
+        probe = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(folder)
+        finally:
+            os.close(probe)
+
+
+def _describe(folder: Path, path: Path) -> File:
+    status = path.stat()
+    return File(str(path.relative_to(folder)), status.st_size, status.st_mtime_ns)
+
+
+def _in_own_copy(name: str) -> Path:
+    return Path(os.environ[FOLDER_VARIABLE], name)

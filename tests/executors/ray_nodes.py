@@ -1,0 +1,63 @@
+"""A real Ray cluster of several nodes, all on this machine's loopback."""
+
+import os
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+from hpsearch.executors.ray_cluster import connected, on_this_machine_alone
+
+
+class Nodes:
+    """Each has one CPU and its own temporary folder, as separate machines would."""
+
+    def __init__(self, root):
+        from ray.cluster_utils import Cluster
+
+        self._root, self._cluster, self.folders = root, Cluster(), {}
+        # Quick to notice a dead node.
+        checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+        self.add(include_dashboard=False, temp_dir=str(root / "ray"), _system_config=checks)
+        self.address = self._cluster.address
+
+    def add(self, **options):
+        folder = Path(tempfile.mkdtemp(dir=self._root))
+        with mock.patch.dict(os.environ, TMPDIR=str(folder)):
+            node = self._cluster.add_node(
+                wait=False, num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=2**27, **options
+            )
+        self.folders[node] = folder
+        return node
+
+    def kill(self, node):
+        self._cluster.remove_node(node, allow_graceful=False)
+        del self.folders[node]
+
+    def shutdown(self):
+        self._cluster.shutdown()
+
+
+@contextmanager
+def two_nodes():
+    """Connected. Import `ray` only inside: it reads its settings as it is imported."""
+    # Not under pytest's folders, whose paths are too long for Ray's sockets.
+    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as root:
+        settings = on_this_machine_alone(Path(root)) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        with mock.patch.dict(os.environ, settings):
+            from ray.util import get_node_ip_address
+
+            assert not _imported_for_a_real_network(), "ray was imported before its loopback settings"
+            assert get_node_ip_address() == "127.0.0.1"
+            nodes = Nodes(Path(root))
+            try:
+                nodes.add()
+                with connected(nodes.address):
+                    yield nodes
+            finally:
+                nodes.shutdown()
+
+
+def _imported_for_a_real_network():
+    return sys.modules["ray._private.ray_constants"].ENABLE_RAY_CLUSTER
