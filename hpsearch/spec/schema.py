@@ -35,6 +35,8 @@ def build_schema() -> dict[str, Any]:
     for key in schema["properties"].values():
         if "$ref" in key:
             key["anyOf"] = [{"$ref": key.pop("$ref")}, {"type": "null"}]
+    presets = schema["$defs"]["Space"]["properties"]["preset"]
+    schema["properties"]["space"]["anyOf"].append(presets)  # `space: light` is short for {preset: light}
     about = {"title": "hpsearch space file", "description": "A table, a search space, and how to search it."}
     return {"$schema": _AsWritten.schema_dialect, **schema, **about}
 
