@@ -41,7 +41,7 @@ def read_document(path: Path) -> Document:
         raise InputError(f"{path}: cannot be read. {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes. Is it really a YAML file?")
-    return parse_document(_decode(content), str(path), path.absolute().parent)
+    return parse_document(_with_plain_spaces(_decode(content)), str(path), path.absolute().parent)
 
 
 def parse_document(text: str, name: str, folder: Path, *, with_lines: bool = True) -> Document:
@@ -66,6 +66,11 @@ def _decode(content: bytes) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         return content.decode("cp1252", errors="replace")
+
+
+def _with_plain_spaces(text: str) -> str:
+    """Text pasted from a web page indents, and follows its colons and dashes, with no-break spaces."""
+    return re.sub(r"(?m)(^|[:,-])[ \u00a0]+", lambda match: match[0].replace("\u00a0", " "), text)
 
 
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels."

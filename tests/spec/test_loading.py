@@ -43,6 +43,10 @@ def test_files_from_windows_editors(encoding):
     assert load("data:\r\n  train: a.csv\r\n  label: Größe\r\n".encode(encoding)).data.label == "Größe"
 
 
+def test_no_break_spaces_from_a_web_page():
+    assert load("data:\n\xa0\xa0train:\xa0a.csv\n\xa0 label: a\xa0b").data.label == "a\xa0b"
+
+
 def test_paths_follow_their_file_or_the_working_folder(tmp_path):
     Path("inner").mkdir()
     Path("inner/space.yaml").write_text(DATA + "output: here")

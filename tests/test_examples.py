@@ -1,0 +1,85 @@
+"""The examples, and the code in the README and the docs, run from a built wheel outside the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+from hpsearch.api.preparing import prepare
+from hpsearch.spec.fixed_params import read_fixed_params
+from hpsearch.spec.loading import load_settings
+
+ROOT = Path(__file__).parents[1]
+QUICK = ["--trials=2", "--workers=1", "--set=training.epochs=2"]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"))
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """Runs Python in a folder that holds the examples, the unpacked wheel, and a run of flights.yaml."""
+    folder = tmp_path_factory.mktemp("outside")
+    [wheel] = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(folder / "site")
+    shutil.copytree(ROOT / "search_spaces", folder / "search_spaces")
+
+    def python(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(folder / "site")}
+        done = subprocess.run(
+            [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert python("-c", "import hpsearch; print(hpsearch.__file__)").startswith(str(folder))
+    python("-m", "hpsearch", "run", "search_spaces/flights.yaml", *QUICK)
+    assert (folder / "runs/flights/report.html").is_file()
+    return python
+
+
+@pytest.mark.parametrize("files", [["builtin"], ["flights", "small"], ["flights", "fine-tune"]], ids=str)
+def test_example(python, files):
+    spaces = [f"search_spaces/{name}.yaml" for name in files]
+    result = json.loads(python("-m", "hpsearch", "worker", *spaces, *QUICK, "--json"))
+    assert (result["study"], result["trials"]) == (files[-1], 2)
+    assert result["best"]["value"] < 25
+
+
+def test_the_code_in_the_readme_and_the_docs(python):
+    code = [
+        block
+        for page in ("README.md", "docs/models.md", "docs/python.md")
+        for block in blocks(page, "python")
+    ]
+    printed = python("-c", "\n".join(code))
+    assert (printed.count("prediction"), printed.count("tf.Tensor")) == (2, 2)
+
+
+def test_the_readmes_space_and_the_fixed_parameters_are_valid(tmp_path):
+    shutil.copy(ROOT / "search_spaces/flights.csv", tmp_path)
+    (tmp_path / "space.yaml").write_text(blocks("README.md", "yaml")[0])
+    assert "units_2" in prepare(load_settings([tmp_path / "space.yaml"])[0])[0].space.dimensions()
+    params = read_fixed_params(ROOT / "search_spaces/params.json")
+    assert load_settings([ROOT / "search_spaces/flights.yaml", params])[0].space.dimensions() == {}
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / (target or page.name)
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings]
