@@ -120,6 +120,7 @@ def test_train_exports_one_configuration_with_no_study(tmp_path):
         ("run", "--set=data.label=grad", 'Did you mean "grade"'),
         ("run", "--set=space.loss=mse", "does not fit a multiclass label"),
         ("run", "--output=/dev/null/out", "cannot be written"),
+        ("check", "--set=study.sampler=grid", "a grid needs a list of values"),
         ("export", "--trial=0", "There is no study"),
     ],
 )
