@@ -37,15 +37,19 @@ def _keep_selections(_: Any, nodes: list[Any]) -> list[Any]:
 
 
 def write(saved_model: Path, path: Path) -> None:
-    frozen, inputs, outputs, tables, names = tf_loader.from_saved_model(
+    frozen, inputs, outputs, function, _, tables, names = tf_loader.from_saved_model(
         str(saved_model),
         None,
         None,
         tag="serve",
         signatures=["serving_default"],
+        return_concrete_func=True,
         return_initialized_tables=True,
         return_tensors_to_rename=True,
     )
+    # tf2onnx takes the inputs' names from the graph, where they are in lower case.
+    as_written = {name.lower(): name for name in function.structured_input_signature[1]}
+    names = {tensor: as_written.get(name, name) for tensor, name in names.items()}
     with tf.Graph().as_default() as source:
         tf.import_graph_def(frozen, name="")
         graph = tfonnx.process_tf_graph(
@@ -55,10 +59,21 @@ def write(saved_model: Path, path: Path) -> None:
             custom_rewriter=[_keep_selections],
             input_names=inputs,
             output_names=outputs,
-            tensors_to_rename=names,
             initialized_tables=tables,
         )
-    onnx.save(optimizer.optimize_graph(graph).make_model("hpsearch"), path)
+    model = optimizer.optimize_graph(graph).make_model("hpsearch")
+    _name_ends(model.graph, names)
+    onnx.save(model, path)
+
+
+def _name_ends(graph: Any, names: dict[str, str]) -> None:
+    """Done last, so that the converter never meets a column that is named like one of its own nodes."""
+    for end in graph.input:
+        graph.node.insert(0, onnx.helper.make_node("Identity", [names[end.name]], [end.name]))
+        end.name = names[end.name]
+    for end in graph.output:
+        graph.node.append(onnx.helper.make_node("Identity", [end.name], [names[end.name]]))
+        end.name = names[end.name]
 
 
 def run(path: Path, inputs: Columns) -> Columns:

@@ -11,19 +11,23 @@ import numpy as np
 import polars as pl
 import pytest
 
+from hpsearch.data.examples import Examples
 from hpsearch.data.table import load_table
 from hpsearch.errors import InputError, RunError
 from hpsearch.executors.local import LocalExecutor
 from hpsearch.export import conversion
 from hpsearch.export.model import Model
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.row_losses import loss_table
 from hpsearch.export.verification import with_awkward_rows
 from hpsearch.export.writing import write_export
+from hpsearch.metrics import score
 from hpsearch.spec.loading import load_settings
 from hpsearch.spec.space import Space
 from hpsearch.training.network import build_network
 from tests.export.standalone import outputs_of
 
+pytestmark = pytest.mark.timeout(900)
 EDGE = ["litert", "onnx"]
 ACTIVATIONS = "relu elu selu gelu silu mish leaky_relu tanh softplus softsign linear sigmoid"
 SPACES = [
@@ -43,18 +47,18 @@ def export(tmp_path_factory):
     pl.DataFrame(
         {
             "my col": np.where(random.random(count) < 0.1, np.nan, random.normal(size=count)),
-            "when": np.datetime_as_string(random.integers(16e8, 17e8, count).astype("datetime64[s]")),
-            "city": random.choice(["Oslo", "Zürich", ""], count),
-            "size": random.choice(["s", "m", "l"], count),
+            "Identity": np.datetime_as_string(random.integers(16e8, 17e8, count).astype("datetime64[s]")),
+            "City": random.choice(["Oslo", "Zürich", ""], count),
+            "unknown": random.choice(["s", "m", "l"], count),
             "zone": [f"z{index}" for index in random.integers(12, size=count)],
             "y": random.choice(["high", "löw", "mid"], count),
         }
     ).write_csv(scratch / "rows.csv")
     features = {
         "numeric": "my col",
-        "datetime": "when",
-        "one_hot": "city",
-        "ordinal": "size",
+        "datetime": "Identity",
+        "one_hot": "City",
+        "ordinal": "unknown",
         "embedding": "zone",
     }
     data = {
@@ -140,3 +144,13 @@ def test_row_losses_average_to_the_metric_and_keep_their_row_numbers(export, tmp
     losses = pl.read_csv(tmp_path / "losses.csv")
     assert losses.select("row", "label").rows() == [(1, "mid"), (3, None), (4, "löw")]
     assert losses["loss"].mean() == pytest.approx(scores["log_loss"])
+
+
+@pytest.mark.parametrize(
+    ("objective", "metric"), [("mae", "mae"), ("mape", "mape"), ("rmse", "mse"), ("r2", "mse")]
+)
+def test_a_regression_row_loss_follows_the_objective(objective, metric):
+    labels, predictions, weights = np.array([[2, -4, 1], [3, -1, 1], [1, 2, 3]], np.float32)
+    table = loss_table(Examples({}, labels, weights, positions=np.arange(3)), predictions, objective, ())
+    expected = score([metric], labels, predictions, weights)[metric]
+    assert np.average(table["loss"], weights=table["weight"]) == pytest.approx(expected)

@@ -12,10 +12,10 @@ from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, SPACE, ThreadExecutor
 
 
-def settings_with(output, tracking=None, space=SPACE, **study):
+def settings_with(output, tracking=None, space=SPACE, objective="rmse", **study):
     tree = {
         "data": {"train": "rows.csv", "label": "y"},
-        "objective": "rmse",
+        "objective": objective,
         "space": space,
         "training": {"epochs": 5},
         "study": {"name": output.name, "sampler": "random", "pruner": "none", "trials": 3} | study,

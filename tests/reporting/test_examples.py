@@ -1,6 +1,7 @@
 """One real run of the tracking and edge examples, and all that it leaves."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,8 +11,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from hpsearch.api.reporting import report_study
 from hpsearch.export.model import Model
-from tests.reporting.searches import command
+from tests.reporting.searches import command, settings_with
 from tests.reporting.services import runs_of
 
 pytestmark = pytest.mark.timeout(900)
@@ -20,7 +22,7 @@ LOAD_FROM_MLFLOW = """
 import sys, mlflow, pandas
 mlflow.set_tracking_uri(sys.argv[1])
 mlflow.pyfunc.load_model(sys.argv[2]).predict(pandas.read_csv(sys.argv[3])).to_csv(sys.argv[4], index=False)
-assert "mlartifacts" in sys.modules["hpsearch"].__file__, "the model's own copy was not used"
+assert "/code/hpsearch/" in sys.modules["hpsearch"].__file__, "the model's own copy was not used"
 """
 
 
@@ -65,6 +67,15 @@ def test_mlflow_loads_the_model_and_predicts_what_onnx_does(output, tmp_path):
     inputs = read_examples([str(rows)], encoding, labelled=False).inputs
     expected = outputs_of(folder, "onnx", inputs, tmp_path)["prediction"]
     np.testing.assert_allclose(pl.read_csv(predicted)["prediction"], expected, rtol=1e-4, atol=1e-3)
+
+
+def test_a_model_with_no_study_has_a_report_too(output, tmp_path):
+    info = Model(output).info
+    del info["study"]
+    shutil.copytree(output / "best", tmp_path / "best")
+    (tmp_path / "best/info.json").write_text(json.dumps(info | {"trial": None}))
+    page = report_study(settings_with(tmp_path)).read_text("utf-8")
+    assert re.findall(r'<section id="(\w+)"', page) == ["winner", "curves", "errors", "columns", "loading"]
 
 
 def test_the_projector_has_a_vector_for_each_category(output):

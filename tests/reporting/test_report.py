@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 
 from hpsearch.api.reporting import report_study
 from hpsearch.errors import InputError, RunError
+from hpsearch.trial import Outcome, TrialResult
 from tests.reporting.searches import run, settings_with
 from tests.study.fakes import FakeTrainer
 
@@ -34,6 +35,18 @@ def test_a_search_that_fails_leaves_its_reasons_and_names_are_not_markup(tmp_pat
     assert "No trial has completed" in body
     assert "the real cause" in body
     assert "<img" not in body
+
+
+def test_several_objectives_add_the_trade_off(tmp_path):
+    def train(trial, report):
+        size = trial.params["units_0"]
+        return TrialResult(Outcome.COMPLETED, 1 / size, 1, {"rmse": 1 / size, "parameters": size})
+
+    settings = settings_with(tmp_path, objective=["rmse", "parameters"], trials=12)
+    assert run(settings, lambda: train)[1] == []
+    report_study(settings)
+    assert "What a smaller model costs" in body_of(tmp_path)
+    assert "Mostly <code>units_0</code>" in body_of(tmp_path)
 
 
 def test_report_needs_only_the_study(tmp_path):

@@ -23,13 +23,16 @@ def server(tmp_path_factory):
         yield server
 
 
-@pytest.fixture
-def topic(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def topic(tmp_path_factory):
     if emulator_jar() is None:
         pytest.skip("needs Java and the Pub/Sub emulator of Google's Cloud SDK")
     from google.cloud import pubsub_v1
 
-    with PubsubEmulator(tmp_path) as emulator:
+    with (
+        PubsubEmulator(tmp_path_factory.mktemp("pubsub")) as emulator,
+        pytest.MonkeyPatch.context() as monkeypatch,
+    ):
         monkeypatch.setenv("PUBSUB_EMULATOR_HOST", emulator.host)
         monkeypatch.setenv("UV_MLFLOW_PUBSUB_PROJECT", "project")
         monkeypatch.setenv("UV_MLFLOW_PUBSUB_TOPIC", "metrics")
@@ -137,6 +140,12 @@ def test_a_message_from_a_trial_reaches_mlflow_once_through_the_relay(server, to
     assert "not JSON" in down.stderr + relayed.stderr
     assert relayed.returncode == 1
     assert "lacks their runs: 1" in relayed.stderr
+
+
+def test_a_missing_topic_costs_one_warning_and_the_runs_still_end(server, topic, tmp_path):
+    _, [warning] = run(settings_with(tmp_path / "untopical", {"mlflow": server.uri, "pubsub": "absent"}))
+    assert "cannot be published to projects/project/topics/absent" in warning
+    assert [child.info.status for child in runs_of(server.client(), "untopical")[1]] == ["FINISHED"] * 3
 
 
 def test_tensorboard_reads_the_curves_and_the_hyperparameters(tmp_path):

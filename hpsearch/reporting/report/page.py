@@ -20,7 +20,7 @@ from hpsearch.errors import InputError
 from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
 from hpsearch.export.folder import DIAGNOSTICS_FILE, read_folder
 from hpsearch.listener import TrialRecord
-from hpsearch.metrics import COSTS, direction_of
+from hpsearch.metrics import direction_of
 from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.spec.dimensions import Choice, Dimension, Range
 from hpsearch.spec.space import Space
@@ -37,6 +37,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Space)
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
+        optimized=False,  # each template is rendered once, so compiling is most of the time
         trim_blocks=True,
         lstrip_blocks=True,
     )
@@ -72,7 +73,7 @@ def _search(study: StudyView, space: Space) -> dict[str, Any]:
         "reasons": Counter(trial.reason for trial in trials if trial.reason).most_common(3),
         "ranked": ranked,
         "best": ranked[0] if ranked else None,
-        "costs": [cost for cost in COSTS if ranked and cost in ranked[0].metrics],
+        "costs": study.objectives[1:],
         "curves": {number: stored.curve for number, stored in study.history.trials.items()},
         "dimensions": dimensions,
         "progress": findings.judge_progress(trials, objective, _points(dimensions)),
