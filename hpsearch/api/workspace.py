@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING
 from filelock import FileLock, Timeout
 
 from hpsearch.api.clock import Clock
+from hpsearch.api.user_code import check_user_model, prepare_loaded
 from hpsearch.api.workers import Workers, with_implied_strategy
 from hpsearch.data.dataset import Dataset
+from hpsearch.data.loaded import Loaded
 from hpsearch.errors import RunError, SettingError
 from hpsearch.executors.base import Executor
 from hpsearch.listener import Listener
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
+from hpsearch.spec.sources import RayRows
 
 if TYPE_CHECKING:
     from hpsearch.data.table import Table
@@ -28,7 +31,7 @@ _SCRATCH_PREFIX = "hpsearch-arrays-"
 @dataclass(frozen=True)
 class Workspace:
     settings: Settings
-    table: "Table"
+    table: "Table | Loaded"
     dataset: Dataset
     executor: Executor
     exporter: Executor
@@ -60,6 +63,9 @@ def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterato
             listener.notice(text)
 
     clock, settings = Clock(settings.study.timeout, settings.export.formats), with_implied_strategy(settings)
+    for rows in settings.data.sources.values():
+        if isinstance(rows, RayRows):
+            _ = rows.materialized  # Now, because its tasks need the CPUs that workers on Ray will reserve.
     with ExitStack() as stack:
         with _writing_encoded_data():
             scratch = stack.enter_context(_scratch_folder())
@@ -67,7 +73,11 @@ def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterato
         workers = Workers(settings, scratch, stack, notice)
         from hpsearch.api.preparing import prepare
 
-        settings, table, earlier = prepare(settings)
+        settings, table, earlier = (
+            prepare_loaded(settings, workers.executor)
+            if settings.data.loader
+            else prepare(settings, on_ray=bool(settings.ray.address))
+        )
         workers.follow_unless_chief(lambda: table.fingerprint)
         _make_output_folder(settings.output)
         with _writing_encoded_data():
@@ -78,6 +88,7 @@ def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterato
         for note in table.notes:
             notice(note)
         workers.gather(lambda: table.fingerprint, clock)
+        check_user_model(settings, dataset, workers.executor)
         yield Workspace(
             settings, table, dataset, workers.executor, workers.exporter, workers.count, clock, listeners
         )

@@ -13,7 +13,7 @@ from hpsearch.errors import RunError
 from hpsearch.executors.base import Crashed, Event, Finished, Reported
 from hpsearch.executors.process import Process, WorkerProcess
 from hpsearch.executors.resources import WORKER_BYTES, auto_workers, thread_environment, worker_environment
-from hpsearch.trial import TrainerFactory, Trial
+from hpsearch.trial import Scalar, TrainerFactory, Trial
 
 __all__ = ["WORKER_BYTES", "LocalExecutor", "auto_workers"]
 
@@ -97,9 +97,9 @@ class LocalExecutor:
         worker.process.forget_output()
         worker.process.send(("trial", trial))
 
-    def answer(self, number: int, go_on: bool) -> None:
+    def answer(self, number: int, reply: Scalar) -> None:
         if worker := self._running(number):
-            worker.process.send(go_on)
+            worker.process.send(reply)
 
     def kill(self, number: int) -> None:
         if worker := self._running(number):

@@ -13,7 +13,7 @@ from hpsearch.executors.child import Request
 from hpsearch.executors.process import WorkerProcess
 from hpsearch.executors.resources import worker_environment
 from hpsearch.executors.shipping import FOLDER_VARIABLE
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.trial import Outcome, Scalar, TrialResult
 
 
 class Answer(NamedTuple):
@@ -63,12 +63,12 @@ class Rank:
                 self._worker.send(("environment", {"TF_CONFIG": tf_config}))
         return Answer("done")
 
-    def lead(self, message: Request | bool, checkpoint: bytes | None = None) -> Answer:
+    def lead(self, message: Request | Scalar, checkpoint: bytes | None = None) -> Answer:
         """Pass on a request, or the answer to an epoch. A trial goes on from `checkpoint`."""
         with self._busy:
             if self._closed or self._worker is None:
                 return CLOSED
-            if not isinstance(message, bool):
+            if isinstance(message, tuple):
                 self._worker.forget_output()
                 if message[0] == "trial":
                     self._put_checkpoint(checkpoint)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from hpsearch.errors import SettingError, missing_extra
+from hpsearch.errors import RunError, SettingError, missing_extra
 
 _KEY = ("ray", "address")
 
@@ -45,6 +45,7 @@ def on_this_machine_alone(home: Path) -> dict[str, str]:
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "RAY_worker_niceness": "0",  # As local workers. At Ray's 15, other programs would starve them.
     }
 
 
@@ -57,6 +58,8 @@ def _initialise(ray: Any, address: str) -> None:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise SettingError(_KEY, f'Ray cannot use "{address}": {error}') from None
+    except Exception as error:  # Ray has no narrower class for a node that is too slow to start.
+        raise RunError(f"Ray did not start: {error}") from error
     finally:
         # Ray's own handler would exit without recording the running trials as interrupted.
         if on_termination is not None and threading.current_thread() is threading.main_thread():

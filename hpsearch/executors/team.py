@@ -151,7 +151,7 @@ class Team:
             if answer.kind != "epoch":
                 return answer
             self._executor.send(("epoch", answer.payload))
-            answer = self._placement.call(0, "lead", bool(self._executor.recv()))
+            answer = self._placement.call(0, "lead", self._executor.recv())
 
     def _on_all(self, work: Callable[[int], Answer], *, may_fail: bool = False) -> list[Answer]:
         """Every rank's answer. With `may_fail`, a failure that leaves the team in step is an answer too."""

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+from tenacity import retry, stop_after_attempt
+
 from hpsearch.executors.ray_cluster import connected, on_this_machine_alone
 
 
@@ -17,11 +19,11 @@ class Nodes:
         from ray.cluster_utils import Cluster
 
         self._root, self._cluster, self.folders = root, Cluster(), {}
-        # Quick to notice a dead node.
-        checks = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-        self.add(include_dashboard=False, temp_dir=str(root / "ray"), _system_config=checks)
+        quick_to_notice_a_dead_node = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+        self.add(include_dashboard=False, _system_config=quick_to_notice_a_dead_node)
         self.address = self._cluster.address
 
+    @retry(stop=stop_after_attempt(3), reraise=True)  # Ray gives a node 30 s, however busy the machine is.
     def add(self, **options):
         folder = Path(tempfile.mkdtemp(dir=self._root))
         with mock.patch.dict(os.environ, TMPDIR=str(folder)):
@@ -44,7 +46,10 @@ def two_nodes():
     """Connected. Import `ray` only inside: it reads its settings as it is imported."""
     # Not under pytest's folders, whose paths are too long for Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as root:
-        settings = on_this_machine_alone(Path(root)) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        settings = on_this_machine_alone(Path(root)) | {
+            "PYTHONPATH": os.pathsep.join(sys.path),
+            "RAY_TMPDIR": root,
+        }
         with mock.patch.dict(os.environ, settings):
             from ray.util import get_node_ip_address
 

@@ -5,10 +5,7 @@ import os
 import signal
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import partial
-from unittest import mock
 
 import pytest
 
@@ -16,37 +13,10 @@ from hpsearch.errors import InputError, RunError, SettingError
 from hpsearch.executors import link
 from hpsearch.executors.following import facts_to_agree_on, follow
 from hpsearch.executors.leading import GroupExecutor, leading
-from hpsearch.executors.tf_config import read_membership
 from hpsearch.trial import Outcome, TrialResult
-from tests.executors.groups import tf_configs
+from tests.executors.groups import executor_of_two, group_of_two, membership_from, tf_configs
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of
-
-
-def membership_from(config):
-    with mock.patch.dict(os.environ, TF_CONFIG=config if isinstance(config, str) else json.dumps(config)):
-        return read_membership()
-
-
-@contextmanager
-def group_of_two(folder, fingerprint=FINGERPRINT):
-    """Gives the chief's group, and the future of how the other command ends."""
-    chief, other = map(membership_from, tf_configs("worker", "worker"))
-    for name in ("chief", "other"):
-        (folder / name).mkdir(exist_ok=True)
-    with ThreadPoolExecutor(1) as threads:
-        ending = threads.submit(follow, other, fingerprint, folder / "other", lambda _: None, 60)
-        with leading(chief) as group:
-            yield group, ending
-
-
-@contextmanager
-def executor_of_two(folder):
-    with group_of_two(folder) as (group, ending):
-        group.gather(FINGERPRINT, 60)
-        with GroupExecutor(group, (), folder / "chief") as executor:
-            yield executor
-    assert ending.exception().code == 0
 
 
 def on_rank_1(numbers, action):

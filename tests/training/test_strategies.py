@@ -1,0 +1,121 @@
+"""Every way to divide a batch gives the weights of `single`."""
+
+import os
+from functools import partial
+from unittest import mock
+
+import keras
+import numpy as np
+import pytest
+
+from hpsearch.api import jobs
+from hpsearch.executors.local import LocalExecutor
+from hpsearch.metrics import score
+from hpsearch.training.fitting import Fitting
+from hpsearch.training.network import build_network, to_predictions
+from hpsearch.training.replicas import replicas_for
+from hpsearch.trial import Outcome
+from tests.executors.groups import executor_of_two
+from tests.small_tables import RICH_SPACES, prepared, table
+
+ROWS = table(121).with_columns(weight=np.random.default_rng(0).uniform(0.2, 3, 121))
+TRAINING_ROWS = 97
+CASES = {
+    "a last batch of one row": ({"batch_size": 32, "l2": 0.01, "gradient_clip": 0.5}, {}),
+    # With SGD: the gradient of a bias before batch normalization is rounding noise, which Adam magnifies.
+    "dropout and batch statistics": (
+        RICH_SPACES["heads and bins"] | {"optimizer": "SGD", "batch_size": 33},
+        {},
+    ),
+    "fewer rows than replicas": ({"batch_size": 1, "optimizer": "SGD", "learning_rate": 0.002}, {}),
+    "accumulation": ({"batch_size": 32, "dropout": 0.2, "l2": 0.01}, {"gradient_accumulation": 3}),
+}
+
+
+def setting_up(folder, space, training, task="regression"):
+    layer = {"data": {"weight": "weight"}, "space": space, "training": training}
+    settings, config, dataset = prepared(folder, layer, task=task, frame=ROWS)
+    assert len(dataset.fitted_rows()) == TRAINING_ROWS or task != "regression"
+    return settings, config, dataset
+
+
+def retraining(folder, space, training, task="regression"):
+    settings, config, dataset = setting_up(folder, space, training, task)
+    return partial(jobs.retrain, config, dataset, seed=3, epochs=2, settings=settings, on_all_rows=False)
+
+
+def assert_same(ours, single):
+    for got, expected in zip(ours.snapshot.weights[0], single.snapshot.weights[0], strict=True):
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5)
+    np.testing.assert_allclose(ours.snapshot.predictions, single.snapshot.predictions, rtol=1e-5, atol=1e-6)
+    assert ours.history["loss"] == pytest.approx(single.history["loss"], rel=1e-5)
+
+
+@pytest.fixture(scope="module", params=["mirror", "multi"])
+def two_replicas(request, tmp_path_factory):
+    """The strategy, its executor, and the folder that reaches its workers."""
+    folder = tmp_path_factory.mktemp(request.param)
+    devices = {"CUDA_VISIBLE_DEVICES": "", "HPSEARCH_CPU_DEVICES": "2" if request.param == "mirror" else ""}
+    starting = LocalExecutor(1) if request.param == "mirror" else executor_of_two(folder)
+    with mock.patch.dict(os.environ, devices), starting as executor:
+        strategy = request.param
+        assert executor.map([lambda: replicas_for(strategy).count]) == [2]
+        yield strategy, executor, folder / "chief"
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_replicas_give_the_weights_of_one(two_replicas, tmp_path, case):
+    (strategy, executor, folder), (space, training) = two_replicas, CASES[case]
+    task = "multiclass" if "dropout" in case else "regression"
+    job = retraining(folder / case, space, training | {"distribute_strategy": strategy}, task)
+    assert_same(executor.map([job])[0], retraining(tmp_path, space, {}, task)())
+
+
+def test_all_ranks_obey_the_chief(two_replicas):
+    strategy, executor, folder = two_replicas
+    settings, config, dataset = setting_up(folder / "obey", {}, {"distribute_strategy": strategy})
+    checkpoint = folder / "obey" / "checkpoint"
+
+    def train(stop_at):
+        from hpsearch.training import trainer
+
+        trainer.CHECKPOINT_SECONDS, is_chief, epochs = 0, replicas_for(strategy).is_chief, []
+
+        def report(epoch):
+            epochs.append(epoch.epoch)
+            return is_chief and epoch.epoch != stop_at
+
+        result = trainer.KerasTrainer(settings, dataset).train(config, 0, report, checkpoint)
+        return result.outcome, epochs
+
+    assert executor.map([partial(train, 3), partial(train, None)]) == [
+        (Outcome.PRUNED, [1, 2, 3]),
+        (Outcome.COMPLETED, [3, 4]),
+    ]
+
+
+@pytest.mark.parametrize("parts", [3, 1000])
+def test_accumulation_gives_the_weights_of_whole_batches(tmp_path, parts):
+    space = CASES["accumulation"][0] | {"heads": 2}
+    ours = retraining(tmp_path, space, {"gradient_accumulation": parts})()
+    assert_same(ours, retraining(tmp_path, space, {})())
+
+
+@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
+def test_mixed_precision_learns_weights_that_work_in_float32(tmp_path, precision):
+    settings, config, dataset = setting_up(tmp_path, RICH_SPACES["periodic"], {"precision": precision})
+    fitting = Fitting(config, dataset, 0, settings)
+    rmse = [fitting.run_epoch(epoch) for epoch in range(1, 16)][-1].metrics["rmse"]
+    assert fitting.network.get_layer("hidden_0").compute_dtype == precision.removeprefix("mixed_")
+    assert isinstance(fitting._loop._optimizer, keras.optimizers.LossScaleOptimizer) == ("_f" in precision)
+    assert rmse < 0.7 * ROWS["price"].std()
+
+    network, rows = build_network(config, dataset, 0), dataset.validation_rows()
+    network.set_weights(fitting.weights()[0])
+    assert {layer.compute_dtype for layer in network.layers} == {"float32"}
+    outputs = network(
+        {"numbers": dataset.numbers("standard")[rows], "categories": dataset.categories()[rows]}
+    )
+    predictions = to_predictions(outputs, dataset.encoding.label).numpy()
+    exact = score(["rmse"], dataset.labels()[rows], predictions, dataset.weights()[rows])["rmse"]
+    assert exact == pytest.approx(rmse, rel=0.03)
