@@ -24,20 +24,24 @@ class EarlierModel:
     encoding: Encoding
 
 
-def prepare(settings: Settings) -> tuple[Settings, Table, EarlierModel | None]:
+def prepare(settings: Settings, *, on_ray: bool = False) -> tuple[Settings, Table, EarlierModel | None]:
     earlier = None
     if settings.training.init_from:
         try:
             folder, info, encoding = read_folder(settings.training.init_from)
         except InputError as error:
             raise SettingError(("training", "init_from"), str(error)) from None
+        if "model" in info:
+            raise SettingError(
+                ("training", "init_from"), f"it holds {info['model']}, not a built-in network."
+            )
         earlier = EarlierModel(folder / "model.keras", encoding)
         config = (info["ensemble"]["members"][0] if "ensemble" in info else info)["config"]
         settings = settings.model_copy(update={"space": _with_architecture(settings.space, config)})
-    table = load_table(settings.data)
+    table = load_table(settings.data, on_ray=on_ray)
     completed = complete(settings, table.task, table.row_counts["train"])
     if completed.data.folds != settings.data.folds:  # A built-in space's choice, for a small table.
-        table = load_table(completed.data)
+        table = load_table(completed.data, on_ray=on_ray)
     return completed, table, earlier
 
 

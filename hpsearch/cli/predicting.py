@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from glob import glob
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +17,10 @@ from hpsearch.errors import DataWarning, InputError
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="An exported model: <output>/best.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Tables, or globs that match them.")]
+Reading = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="data.KEY=VALUE", help="How to read DATA, such as data.date_order=dmy."),
+]
 
 
 def predict(
@@ -25,6 +29,7 @@ def predict(
     out: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
     ] = None,
+    sets: Reading = None,
 ) -> None:
     """Write one prediction for each input row, in order."""
     from hpsearch.data.writing import write_csv
@@ -32,7 +37,7 @@ def predict(
 
     _refuse_replacing(data, out)
     with _only_data_warnings():
-        predictions = Model(model_dir).predict(data)
+        predictions = Model(model_dir).predict(data, options=_options(sets))
     write_csv({column.name: column.to_numpy() for column in predictions}, out)
 
 
@@ -42,6 +47,7 @@ def evaluate(
     losses: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Also write each row's loss.")
     ] = None,
+    sets: Reading = None,
     as_json: Json = False,
 ) -> None:
     """Score the model on labelled rows."""
@@ -50,12 +56,18 @@ def evaluate(
 
     _refuse_replacing(data, losses)
     with _only_data_warnings():
-        scores = Model(model_dir).evaluate(data, losses=losses)
+        scores = Model(model_dir).evaluate(data, losses=losses, options=_options(sets))
     print(
         json.dumps(scores, indent=2)
         if as_json
         else "\n".join(f"{k:<9} {number(v)}" for k, v in scores.items())
     )
+
+
+def _options(sets: list[str] | None) -> dict[str, Any] | None:
+    from hpsearch.spec.reading import reading_options
+
+    return reading_options(sets).model_dump(exclude_defaults=True) if sets else None
 
 
 def _refuse_replacing(data: list[str], out: Path | None) -> None:

@@ -78,8 +78,11 @@ def _source(source: Any, folder: Path) -> Any:
     if not isinstance(source, list):
         return source
     paths = []
-    for given in map(Path, source):
-        path = given.parent.resolve() / given.name
+    for given in source:
+        if "://" in given:
+            paths.append(given)
+            continue
+        path = Path(given).parent.resolve() / Path(given).name
         is_near = len(os.path.commonpath([path, folder.resolve()])) > 1
         paths.append(os.path.relpath(path, folder.resolve()) if is_near else str(path))
     return paths[0] if len(paths) == 1 else paths

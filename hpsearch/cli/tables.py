@@ -35,14 +35,15 @@ def init(
     from hpsearch.cli.starter import PASSWORD_VARIABLE, starter_text
     from hpsearch.data.table import load_table
     from hpsearch.spec.loading import load_settings, override
+    from hpsearch.spec.sources import is_database
 
     to_stdout = str(output) == "-"
     if not to_stdout and output.exists() and not force:
         raise InputError(
             f"{output}: already exists. Choose another name with -o, or replace it with --force."
         )
-    if query is None and "://" in data[0]:
-        raise InputError('To read a database, add --query "SELECT ...". Files must be on this machine.')
+    if query is None and is_database(data[0]):
+        raise InputError('To read a database, add --query "SELECT ...".')
     if query is not None and len(data) > 1:
         raise InputError("--query takes one database URL as DATA.")
     for given in sets or ():
@@ -86,8 +87,15 @@ def check(
 
     flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
     settings, origins = options.settings_from(spaces, sets, trials=trials, **flags)
+    # Optuna and SQLAlchemy take longer to import than the rest of this command takes to run.
+    needs_optuna = settings.study.model_fields_set & {"storage", "sampler", "start_with"}
     with origins.locating():
         settings, table, _ = prepare(settings)
+        if needs_optuna:
+            from hpsearch.study import check_study
+
+            check_study(settings)
+        table.read_every_cell()
     columns = summarize(table)
     if as_json:
         report = {
@@ -106,9 +114,10 @@ def check(
     rows = ", ".join(f"{count:,} {role}" for role, count in table.row_counts.items() if count)
     if folds := settings.data.folds:
         held_out = f", {count:,} test" if (count := table.row_counts["test"]) else ""
-        rows = f"{len(table.folds):,} in {folds} folds{held_out}"
+        rows = f"{sum(table.row_counts.values()) - count:,} in {folds} folds{held_out}"
     print(f"Task: {table.task}, ranked by {settings.objective}\nRows: {rows}\n")
-    _print_columns(columns)
+    if columns:
+        _print_columns(columns)
     if table.notes:
         print("", *table.notes, sep="\n")
 

@@ -20,6 +20,8 @@ class Dataset:
     encoding: Encoding
     earlier: Encoding | None = None
     """When fine-tuning, the encoding of the model at `earlier_model`."""
+    chunk_rows: int | None = None
+    """If the rows are too many to hold: each stretch of so many is a random sample, to be read as one."""
 
     @property
     def earlier_model(self) -> Path:
@@ -64,4 +66,5 @@ class Dataset:
 
     def _map(self, name: str) -> Array:
         # Copy-on-write, because TensorFlow borrows only writable memory. Nothing writes to it.
-        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="c"))
+        # Chunks are copied out, and Linux would refuse a writable map that is larger than its memory.
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r" if self.chunk_rows else "c"))

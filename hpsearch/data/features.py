@@ -60,7 +60,8 @@ def fit_feature(column: Column, kind: Kind | None, rows: Array, parts: int) -> F
             return LeftOut("empty")
         if len(known) == len(rows) and all(_is_constant(values.take(some)) for some in (rows[:100], rows)):
             return LeftOut("constant")
-        if content == "numbers" and _counts_rows(values[: sum(map(len, column.parts[:parts]))]):
+        before_test = values[: sum(map(len, column.parts[:parts]))]
+        if content == "numbers" and _counts_rows(before_test, column.parts[0].thinning):
             return LeftOut("a row number")
     feature = Feature(
         column=column.name,
@@ -171,11 +172,13 @@ def _is_constant(values: Array) -> bool:
     return bool(values.min() == values.max())
 
 
-def _counts_rows(values: Array) -> bool:
-    """0, 1, 2, ... or 1, 2, 3, ..., but for the few rows that had no label."""
-    if len(values) < 20 or values[0] not in (0, 1) or not values[-1] <= 1.2 * len(values):
+def _counts_rows(values: Array, thinning: float) -> bool:
+    """0, 1, 2, ... or 1, 2, 3, ..., but for the few rows that had no label, and those that a sample skips."""
+    if len(values) < 20 or not 0 <= values[0] <= 1 + 20 * (thinning - 1):
         return False
-    return bool((np.diff(values) >= 1).all() and not (values % 1).any())
+    # Past 2^24, float32 cannot tell neighbours apart.
+    rises = (np.diff(values) >= 1) | ((np.diff(values) == 0) & (values[1:] >= 2**24))
+    return bool(values[-1] <= 1.2 * thinning * len(values) and rises.all() and not (values % 1).any())
 
 
 def _periods(seconds: Array) -> tuple[int, ...]:

@@ -70,19 +70,21 @@ def read_examples(
             update={"date_order": feature.date_order or request.usual.date_order}
         )
         column = Column(feature.column, parts, replace(request, usual=usual))
-        inputs[feature.column] = as_input(_read(column, feature))
+        values = read_feature(column, feature)
+        if isinstance(values, Coded):
+            _note_unknown(column, feature, values)
+        inputs[feature.column] = as_input(values)
         notes += column.notes
     return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)), positions)
 
 
-def _read(column: Column, feature: Feature) -> Values:
+def read_feature(column: Column, feature: Feature) -> Values:
     if not feature.is_text:
         return column.numbers() if feature.kind == "numeric" else column.seconds()
     values = column.texts()
     if feature.vocabulary and set(feature.vocabulary) <= {*BOOLEANS, ""}:
         plain = [BOOLEANS[TRUTH[text.lower()]] if text.lower() in TRUTH else text for text in values.texts]
         values = values.respelled(pl.Series(plain, dtype=pl.String))
-    _note_unknown(column, feature, values)
     return values
 
 

@@ -1,5 +1,6 @@
 """Reads a data section's sources, keeps the rows that have a label, and gives each row its role."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,11 +12,12 @@ from hpsearch.data.encoding import Label
 from hpsearch.data.kinds import infer_content
 from hpsearch.data.labels import infer_label, listed, read_labels, read_weights
 from hpsearch.data.readers.part import Part, Request, counted, quoted
-from hpsearch.data.readers.sources import find_files, read_source
+from hpsearch.data.readers.sources import File, find_files, read_source
 from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
 from hpsearch.errors import InputError, KeyPath, SettingError
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings, Features, ReadOptions
+from hpsearch.spec.sources import Rows
 
 MIN_ROWS = 10
 ROLES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
@@ -36,16 +38,20 @@ class LabelledRows:
     """For the rows that are not test rows only."""
     label_column: Column
     notes: list[str]
+    kept: Array
+    """For every row of the sources, whether it is among these."""
 
 
-def read_rows(settings: DataSettings) -> LabelledRows:
+def read_rows(
+    settings: DataSettings, read: Callable[[Rows, Request, KeyPath], list[Part]] = read_source
+) -> LabelledRows:
     request = _request(settings)
     _check_apart(settings)
     parts: list[Part] = []
     part_roles: list[int] = []
     for key, role in ROLES.items():
         if not isinstance(source := getattr(settings, key), float | None):
-            found = read_source(source, request, ("data", key))
+            found = read(source, request, ("data", key))
             if not any(map(len, found)):
                 raise InputError(f"{found[0].name}: has no rows.")
             parts += [part for part in found if len(part)]
@@ -55,9 +61,9 @@ def read_rows(settings: DataSettings) -> LabelledRows:
 
     column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label")
     label = infer_label(column, settings.task, before_test)
-    labels, is_labelled = read_labels(column, label)
+    labels, kept = read_labels(column, label)
     notes += column.notes
-    parts, labels = keep_rows(parts, labels, is_labelled, "no label", notes)
+    parts, labels = keep_rows(parts, labels, kept, "no label", notes)
 
     times = groups = None
     if settings.split.time is not None:
@@ -65,6 +71,7 @@ def read_rows(settings: DataSettings) -> LabelledRows:
         has_time = np.r_[np.isfinite(times), np.ones(len(labels) - len(times), bool)]
         parts, labels = keep_rows(parts, labels, has_time, "no time to split by", notes)
         times = times[np.isfinite(times)]
+        kept[np.flatnonzero(kept)] = has_time
     if settings.split.group is not None:
         groups = _read_groups(parts[:before_test], settings.split.group, request)
 
@@ -83,7 +90,9 @@ def read_rows(settings: DataSettings) -> LabelledRows:
         folds = splitting.deal_folds(strata[pool], groups, settings.folds, settings.seed)
     else:
         folds = roles[pool] - np.int8(VALIDATION)
-    return LabelledRows(parts, before_test, request, label, labels, weights, roles, folds, column, notes)
+    return LabelledRows(
+        parts, before_test, request, label, labels, weights, roles, folds, column, notes, kept
+    )
 
 
 def named(part: Part, name: str, key: KeyPath) -> str:
@@ -121,11 +130,11 @@ def _request(settings: DataSettings) -> Request:
 
 def _check_apart(settings: DataSettings) -> None:
     """A glob for the training files easily takes in the others."""
-    used: dict[Path, str] = {}
+    used: dict[File, str] = {}
     for key in ROLES:
         if isinstance(source := getattr(settings, key), tuple):
             for path in find_files(source, ("data", key)):
-                if (first := used.setdefault(path.resolve(), key)) != key:
+                if (first := used.setdefault(path.resolve() if isinstance(path, Path) else path, key)) != key:
                     raise SettingError(
                         ("data", key),
                         f"{path.name} is also in data.{first}, so scores on it would mean nothing.",

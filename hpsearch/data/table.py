@@ -18,8 +18,9 @@ from hpsearch.data.examples import Examples
 from hpsearch.data.inheriting import inherit
 from hpsearch.data.labels import class_weights
 from hpsearch.data.leaks import find_leaks
+from hpsearch.data.readers.blocks import is_larger
 from hpsearch.data.readers.part import name_key, quoted
-from hpsearch.data.rows import ROLES, read_rows
+from hpsearch.data.rows import ROLES, LabelledRows, read_rows
 from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
@@ -27,6 +28,7 @@ from hpsearch.data.transform import as_floats, category_blocks, measures, number
 from hpsearch.metrics import Array, Task
 from hpsearch.spec.data import DataSettings
 
+STREAMED_PAST_BYTES = 2 * 10**9
 _STRETCH_ROWS = 100_000
 
 
@@ -61,22 +63,18 @@ class Table:
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for trials to be comparable."""
-        pool = self._pool
         contents = [self.labels, *(self.columns[feature.column] for feature in self.features)]
         contents += [] if self.weights is None else [self.weights]
-        weighted = "" if self.class_weights is None else f", class weights {_digest([self.class_weights])}"
-        kinds = [f"{name_key(feature.column)}\0{feature.kind}".encode() for feature in self.features]
-        return {
-            "data": f"{len(self.folds)} rows, {_digest(_content(values[pool]) for values in contents)}",
-            "label": f"{name_key(self.label.column)} ({self.task}{weighted})",
-            "split": _digest([self.folds]),
-            "columns": f"{len(kinds)} columns, {_digest(kinds)}",
-        }
+        pool = self._pool
+        return self._fingerprint([checksum(values[pool]) for values in contents], self.folds)
 
     @cached_property
     def test(self) -> Examples | None:
         rows = np.flatnonzero(self.roles == TEST)
         return self._examples(rows) if len(rows) else None
+
+    def read_every_cell(self) -> None:
+        """Raises for one that does not fit its column. A table in memory has read them all."""
 
     def sample(self, count: int) -> Examples:
         """Training rows: up to half with a missing, rarest or extreme value, and the rest evenly spread."""
@@ -90,7 +88,24 @@ class Table:
 
     def encode(self, folder: Path, scalings: Collection[str], earlier: Encoding | None = None) -> Dataset:
         """Fit the scalings, and write the training and validation rows into `folder`."""
+        encoding, pool = self._fit_encoding(scalings, earlier), self._pool
+        columns = {name: values[pool] for name, values in self.columns.items()}
+        folder.mkdir(parents=True, exist_ok=True)
+        with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+            for name in scalings:
+                encode = partial(number_blocks, encoding=encoding, scaling=name)
+                _write(folder / f"numbers-{name}.npy", encode, columns, threads)
+            _write(folder / "categories.npy", partial(category_blocks, encoding=encoding), columns, threads)
+        save_per_row(
+            folder,
+            labels=self.labels[pool],
+            folds=self.folds,
+            weights=None if self.weights is None else self.weights[pool],
+            class_weights=self.class_weights,
+        )
+        return Dataset(folder, encoding, earlier)
 
+    def _fit_encoding(self, scalings: Collection[str], earlier: Encoding | None) -> Encoding:
         def fit(feature: Feature) -> list[Fits]:
             floats = as_floats(feature, self.columns[feature.column][sample])
             if len(sample) < len(self.fit_rows) and is_sparse(floats):
@@ -100,7 +115,6 @@ class Table:
             return [fit_measure(measure, scalings) for measure in [next(measures(feature, floats)), *waves]]
 
         sample = some_of(self.fit_rows)
-        folder.mkdir(parents=True, exist_ok=True)
         with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
             fits = threads.map(fit, [feature for feature in self.features if feature.measure_count])
             encoding = Encoding(
@@ -109,23 +123,19 @@ class Table:
                 label=self.label,
                 reading=self.reading,
             )
-            encoding = inherit(encoding, earlier) if earlier else encoding
-            pool = self._pool
-            columns = {name: values[pool] for name, values in self.columns.items()}
-            for name in scalings:
-                encode = partial(number_blocks, encoding=encoding, scaling=name)
-                _write(folder / f"numbers-{name}.npy", encode, columns, threads)
-            _write(folder / "categories.npy", partial(category_blocks, encoding=encoding), columns, threads)
-        for name, array in {
-            "labels": self.labels[pool],
-            "folds": self.folds,
-            "weights": None if self.weights is None else self.weights[pool],
-            "class_weights": self.class_weights,
-        }.items():
-            (folder / f"{name}.npy").unlink(missing_ok=True)
-            if array is not None:
-                np.save(folder / name, array)
-        return Dataset(folder, encoding, earlier)
+        return inherit(encoding, earlier) if earlier else encoding
+
+    def _fingerprint(self, checksums: list[int], folds: Array) -> dict[str, str]:
+        """`checksums` are of the labels, each feature and any weights, without the test rows."""
+        kinds = [zlib.crc32(f"{name_key(each.column)}\0{each.kind}".encode()) for each in self.features]
+        balance = self.class_weights
+        weighted = "" if balance is None else f", class weights {_digest([checksum(balance)])}"
+        return {
+            "data": f"{len(folds)} rows, {_digest(checksums)}",
+            "label": f"{name_key(self.label.column)} ({self.task}{weighted})",
+            "split": _digest([checksum(folds)]),
+            "columns": f"{len(kinds)} columns, {_digest(kinds)}",
+        }
 
     @property
     def _pool(self) -> Array | slice:
@@ -138,17 +148,31 @@ class Table:
         return Examples(inputs, self.labels[rows], None if self.weights is None else self.weights[rows])
 
 
-def load_table(settings: DataSettings) -> Table:
+def load_table(settings: DataSettings, *, on_ray: bool = False) -> Table:
+    """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs."""
+    if is_larger(settings.sources, STREAMED_PAST_BYTES) if settings.stream == "auto" else settings.stream:
+        from hpsearch.data.streaming.table import stream_table  # which builds on this module
+
+        return stream_table(settings, on_ray=on_ray)
     rows = read_rows(settings)
-    fit_rows = np.flatnonzero(rows.roles != TEST if settings.folds else rows.roles == TRAIN)
+    return fit_table(settings, rows, rows)
+
+
+def fit_table(settings: DataSettings, rows: LabelledRows, every: LabelledRows) -> Table:
+    """The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`."""
+
+    def may_fit(roles: Array) -> Array:
+        return np.asarray(roles != TEST if settings.folds else roles == TRAIN)
+
+    fit_rows, is_fitted = np.flatnonzero(may_fit(rows.roles)), may_fit(every.roles)
     selection = select_features(settings, rows, fit_rows)
-    label, labels = rows.label, rows.labels[fit_rows]
+    label, labels = every.label, every.labels[is_fitted]
     if label.task == "regression":
         center, spread = fit_label(labels)
         label = label.model_copy(update={"center": center, "spread": spread})
     balance = None
     if settings.class_weight is not None:
-        weights = None if rows.weights is None else rows.weights[fit_rows]
+        weights = None if every.weights is None else every.weights[is_fitted]
         balance = class_weights(settings.class_weight, label, labels, weights)
     leaks = [
         f"{quoted(name)} all but gives the label away: alone it explains {share:.0%}. "
@@ -169,6 +193,18 @@ def load_table(settings: DataSettings) -> Table:
         left_out=selection.left_out,
         notes=list(dict.fromkeys([*rows.notes, *selection.notes, *leaks])),
     )
+
+
+def save_per_row(folder: Path, **arrays: Array | None) -> None:
+    for name, array in arrays.items():
+        (folder / f"{name}.npy").unlink(missing_ok=True)
+        if array is not None:
+            np.save(folder / name, array)
+
+
+def checksum(values: Values, before: int = 0) -> int:
+    """`before` is that of the rows above these."""
+    return zlib.crc32(np.ascontiguousarray(_content(values)).data, before)
 
 
 def _write(
@@ -212,10 +248,5 @@ def _content(values: Values) -> Array:
     return np.fmin(values + 0, np.inf) if values.dtype.kind == "f" else values
 
 
-def _digest(pieces: Iterable[Array | bytes]) -> str:
-    digest = hashlib.sha256()
-    for piece in pieces:
-        digest.update(
-            zlib.crc32(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data).to_bytes(4)
-        )
-    return digest.hexdigest()[:12]
+def _digest(checksums: Iterable[int]) -> str:
+    return hashlib.sha256(b"".join(each.to_bytes(4) for each in checksums)).hexdigest()[:12]

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,14 @@ from hpsearch.errors import DataWarning, InputError
 from hpsearch.export.folder import read_folder
 from hpsearch.export.row_losses import loss_table
 from hpsearch.metrics import Array, metrics_for, score
+from hpsearch.spec.reading import reading_options
 
 
 class Model:
-    """`data` is paths or globs, or a pandas or Polars frame. It is read as the training rows were."""
+    """`data` is paths or globs, or a pandas or Polars frame. It is read as the training rows were.
+
+    `options` are keys of `data` that settle how a file is read, such as `{"date_order": "dmy"}`.
+    """
 
     path: Path
     info: dict[str, Any]
@@ -31,6 +36,11 @@ class Model:
     @cached_property
     def keras(self) -> Any:
         """The `keras.Model`. TensorFlow is imported on first use."""
+        if not self._has_keras_file:
+            raise InputError(
+                f"{self.path}: the model has layers of its own, so it was exported as a SavedModel only. "
+                "Load that with tf.saved_model.load."
+            )
         import keras
 
         try:
@@ -38,9 +48,9 @@ class Model:
         except (OSError, ValueError) as error:
             raise InputError(f"{self.path / 'model.keras'}: cannot be loaded: {error}") from error
 
-    def predict(self, data: Any) -> pl.DataFrame:
+    def predict(self, data: Any, *, options: Mapping[str, Any] | None = None) -> pl.DataFrame:
         """One row per input row, in order: `prediction`, and for classes `probability_<class>`."""
-        outputs = self._run(self._read(data, labelled=False))
+        outputs = self._run(self._read(data, options, labelled=False))
         classes = self._encoding.label.classes
         if not classes:
             return pl.DataFrame({"prediction": outputs["prediction"]})
@@ -49,12 +59,18 @@ class Model:
             {"prediction": pl.Series(list(outputs["prediction"]), dtype=pl.String), **columns}
         )
 
-    def evaluate(self, data: Any, *, losses: str | os.PathLike[str] | None = None) -> dict[str, float]:
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        losses: str | os.PathLike[str] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> dict[str, float]:
         """Every metric that fits the task, on the rows that have a label.
 
         `losses` names a CSV file to write each of those rows' loss to.
         """
-        examples = self._read(data, labelled=True)
+        examples = self._read(data, options, labelled=True)
         if examples.labels is None or not len(examples):
             raise InputError(f'No row has a value for the label "{self._encoding.label.column}".')
         outputs = self._run(examples)
@@ -64,8 +80,27 @@ class Model:
             write_csv(loss_table(examples, predictions, objective, classes), Path(losses))
         return score(metrics_for(self._encoding.label.task), examples.labels, predictions, examples.weights)
 
-    def _read(self, data: Any, *, labelled: bool) -> Examples:
-        examples = read_examples(data, self._encoding, labelled=labelled)
+    @property
+    def _has_keras_file(self) -> bool:
+        return "keras" in self.info["formats"]
+
+    @cached_property
+    def _saved_model(self) -> Any:
+        import tensorflow as tf
+
+        try:
+            return tf.saved_model.load(str(self.path / "saved_model"))
+        except (OSError, ValueError) as error:
+            raise InputError(f"{self.path / 'saved_model'}: cannot be loaded: {error}") from error
+
+    def _read(self, data: Any, options: Mapping[str, Any] | None, *, labelled: bool) -> Examples:
+        if not self._encoding.features:
+            raise InputError(
+                f"{self.path}: the model takes arrays like those of its data.loader, and not a table. "
+                "Call it from Python: hpsearch.load(folder).keras."
+            )
+        overrides = reading_options(options) if options else None
+        examples = read_examples(data, self._encoding, labelled=labelled, options=overrides)
         for note in examples.notes:
             warnings.warn(note, DataWarning, stacklevel=3)
         return examples
@@ -80,4 +115,5 @@ class Model:
         from hpsearch.export.serving import predict
 
         names = self.info["inputs"]
-        return predict(self.keras, {names[column]: values for column, values in examples.inputs.items()})
+        model = self.keras if self._has_keras_file else self._saved_model.serving_default
+        return predict(model, {names[column]: values for column, values in examples.inputs.items()})

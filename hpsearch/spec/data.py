@@ -4,15 +4,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from hpsearch.errors import SettingError
+from hpsearch.errors import KeyPath, SettingError
 from hpsearch.metrics import Task
+from hpsearch.spec.code import CodeName
 from hpsearch.spec.section import OneOrMany, Section, Whole
-from hpsearch.spec.sources import ShareOrSource, Source
+from hpsearch.spec.sources import Frame, Rows, ShareOrSource, Source
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 Format = Literal["csv", "parquet", "jsonl", "xlsx"]
 
+_LOADER_KEYS = ("loader", "task", "validation", "seed")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
@@ -40,6 +42,14 @@ def _header(given: Any) -> bool | int:
     if not isinstance(given, int) or (given < 1 and given is not False):
         raise ValueError(f"expected true, false, or the number of the header's row from 1; got {given!r}.")
     return given
+
+
+def _stream(given: Any) -> bool | Literal["auto"]:
+    if isinstance(given, bool):
+        return given
+    if given != "auto":
+        raise ValueError(f"expected true, false or auto; got {given!r}.")
+    return "auto"
 
 
 def _class_weight(given: Any) -> Literal["balanced"] | dict[str, float]:
@@ -124,7 +134,7 @@ class DataSettings(ReadOptions):
     """The table, its label and how it is split."""
 
     train: Source
-    """A path, a glob, a list of them, or {url: ..., query: ...}."""
+    """A path, a URL, a glob, a list of them, or {url: ..., query: ...}."""
     validation: ShareOrSource = 0.2
     """The rows that rank the trials: a source like `train`, or a fraction of it."""
     test: ShareOrSource | None = None
@@ -151,9 +161,34 @@ class DataSettings(ReadOptions):
     """Cross-validate every trial over this many folds of the training and validation rows."""
     seed: Annotated[Whole, Field(ge=0)] = 0
     """Seeds the split. It is apart from `study.seed`, so that studies with other seeds stay comparable."""
+    stream: Annotated[
+        bool | Literal["auto"], PlainValidator(_stream, json_schema_input_type=bool | Literal["auto"])
+    ] = "auto"
+    """Read the table in blocks, and train from shuffled chunks on disk. auto does so past 2 GB."""
+    loader: CodeName | None = None
+    """file.py:name of a function that returns arrays or tf.data datasets, in place of a table. It is run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_a_table(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("loader") is None:
+            return given
+        for key in given:
+            if key in cls.model_fields and key not in _LOADER_KEYS:
+                others = ", ".join(_LOADER_KEYS[1:])
+                raise SettingError((key,), f"it describes a table. Beside loader, data takes only {others}.")
+        return {"train": Frame(None), "label": "label", **given}
+
+    @property
+    def sources(self) -> dict[KeyPath, Rows]:
+        """By the key that names each."""
+        given = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {("data", key): rows for key, rows in given.items() if not isinstance(rows, float | None)}
 
     @model_validator(mode="after")
     def _check_split(self) -> Self:
+        if self.loader and not isinstance(self.validation, float):
+            raise SettingError(("validation",), "beside loader, this can only be a fraction.")
         if sum(share for share in (self.validation, self.test) if isinstance(share, float)) >= 1:
             raise SettingError(("test",), "validation and test together leave no rows to train on.")
         if self.folds and self.split.time is not None:

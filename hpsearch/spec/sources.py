@@ -1,7 +1,8 @@
-"""Where rows come from: files, a SQL query, or a frame in memory."""
+"""Where rows come from: files here or at URLs, a SQL query, a frame in memory, or a Ray Dataset."""
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,10 +65,32 @@ class Frame:
         return "<frame in memory>"
 
 
+class RayRows(Frame):
+    """A Ray Dataset."""
+
+    @cached_property
+    def materialized(self) -> Any:
+        """Its pipeline runs once, so every pass sees the same rows. Ray spills to disk what does not fit."""
+        options = self.frame.context.execution_options
+        before, options.preserve_order = options.preserve_order, True
+        try:
+            return self.frame.materialize()
+        finally:
+            options.preserve_order = before
+
+    def __repr__(self) -> str:
+        return "<Ray Dataset>"
+
+
 Rows = tuple[str, ...] | Query | Frame
 
 _LOCATIONS = TypeAdapter(tuple[Location, ...])
-_EXPECTED = "a path, a glob, a list of them, or {url: ..., query: ...}"
+_DATABASE = re.compile(r"(postgres(ql)?|mysql|mariadb|sqlite|mssql|oracle|\w+\+\w+)://")
+_EXPECTED = "a path, a URL, a glob, a list of them, or {url: ..., query: ...}"
+
+
+def is_database(url: str) -> bool:
+    return _DATABASE.match(url) is not None
 
 
 def as_rows(given: Any) -> Rows:
@@ -75,13 +98,15 @@ def as_rows(given: Any) -> Rows:
         return given
     if any(kind.__name__ in ("DataFrame", "LazyFrame") for kind in type(given).__mro__):
         return Frame(given)
+    if any(kind.__module__ == "ray.data.dataset" for kind in type(given).__mro__):
+        return RayRows(given)
     if isinstance(given, dict):
         return Query.model_validate(given)
     paths = given if isinstance(given, list | tuple) else [given]
     if not paths or not all(isinstance(path, str | Path) and str(path) for path in paths):
         raise ValueError(f"expected {_EXPECTED}, got {hide_password(repr(given))[:80]}.")
-    if any("://" in str(path) for path in paths):
-        raise ValueError("a URL cannot be read as a file. For a database, write {url: ..., query: ...}.")
+    if any(is_database(str(path)) for path in paths):
+        raise ValueError("a database cannot be read as a file. Write {url: ..., query: ...}.")
     return _LOCATIONS.validate_python(paths)
 
 

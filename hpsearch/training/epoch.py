@@ -62,7 +62,7 @@ class EpochLoop:
                 with division.tracing(self._model):
                     self._programs[xla] = self._compile(training, validation, xla)
             loss, losses, predictions = self._programs[xla](*map(tf.convert_to_tensor, arguments))
-        return float(loss) / len(rates), losses.numpy()[:, :width], predictions.numpy()[:, :width]
+        return float(loss) / (len(rates) or 1), losses.numpy()[:, :width], predictions.numpy()[:, :width]
 
     def weights(self) -> list[Array]:
         """The model's current weights, as `model.set_weights` takes them."""

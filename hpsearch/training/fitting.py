@@ -11,6 +11,7 @@ from hpsearch.metrics import LOSS, Array, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.training.batches import Batches, Resident, plan_batches
+from hpsearch.training.chunks import Window, shuffle_by_chunk
 from hpsearch.training.division import divide_among
 from hpsearch.training.epoch import EpochLoop
 from hpsearch.training.fine_tuning import start_from_earlier
@@ -66,7 +67,7 @@ class Fitting:
         self.network = build_network(config, dataset, seed)
         if dataset.earlier:
             start_from_earlier(self.network, config, dataset, settings.training.freeze)
-        self.data = Resident.of(dataset, config.scaling)
+        self.data = (Window if dataset.chunk_rows else Resident).of(dataset, config.scaling)
         self._loop = EpochLoop(
             self.network,
             apply_precision(self.network, build_optimizer(config), settings.training.precision),
@@ -116,15 +117,20 @@ class Fitting:
             fold.state = state
 
     def _run_fold(self, fold: _Fold, epoch: int) -> tuple[float, Array, Array]:
-        order = np.random.default_rng([self._seed, epoch]).permutation(fold.training)
-        batches = plan_batches(order, self._batch_size(), self._training_weights)
-        rates = learning_rates(self._config, epoch, len(batches.rows))
+        random, size = np.random.default_rng([self._seed, epoch]), self._batch_size()
+        rates = learning_rates(self._config, epoch, math.ceil(len(fold.training) / size))
         # Counted in steps, not timed, so that the same trial always takes the same path.
         certain_steps = len(rates) * len(self._folds) * max(epoch, self._settled)
         if fold.state:
             self._loop.restore(fold.state)
-        loss, losses, predictions = self._loop.run(
-            batches, rates, fold.validation_batches, xla=certain_steps >= _STEPS_THAT_REPAY_XLA
+        if isinstance(self.data, Window):
+            order = shuffle_by_chunk(fold.training, self.data.chunk_rows, random)
+            train = partial(self.data.run, self._loop, order, size, self._training_weights)
+        else:
+            batches = plan_batches(random.permutation(fold.training), size, self._training_weights)
+            train = partial(self._loop.run, batches)
+        loss, losses, predictions = train(
+            rates, fold.validation_batches, xla=certain_steps >= _STEPS_THAT_REPAY_XLA
         )
         if fold.state:
             fold.state, fold.weights = self._loop.state(), self._loop.weights()

@@ -50,7 +50,7 @@ def _embed_numbers(numbers: Tensor, config: Config, dataset: Dataset, seeds: Ite
 
 def bin_edges(dataset: Dataset, scaling: str, bins: int) -> Array:
     """[measures, bins + 1] quantiles of the training rows. With few values, the last edge repeats."""
-    rows = dataset.fitted_rows()
+    rows = dataset.fitted_rows()[: dataset.chunk_rows]  # a chunk is a random sample
     sample = dataset.numbers(scaling)[rows[:: math.ceil(len(rows) / _ROWS_FOR_BINS)]]
     edges = []
     for column in sample.T[: dataset.encoding.measure_count]:

@@ -29,7 +29,7 @@ from tests.study.servers import PASSWORD, Missing, Postgres
         ("test: 0.8", "data.test: validation and test together"),
         ("test: {url: 'sqlite:///a.db', qurey: x}", 'data.test.qurey: unknown key. Did you mean "query"'),
         ("test: {url: 'sqlite:///a.db'}", "data.test.query: this key is required"),
-        ("test: s3://bucket/a.csv", "data.test: a URL cannot be read as a file"),
+        ("test: sqlite:///a.db", "data.test: a database cannot be read as a file"),
         ("split: time", "data.split: expected random"),
         ("split: {time: a, group: b}", "data.split: give time or group"),
         ("separator: '::'", "data.separator: expected one character"),

@@ -6,14 +6,17 @@ import gzip
 import lzma
 import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 from hpsearch.data.readers.part import Request
 from hpsearch.errors import InputError
 
-_COMPRESSIONS = {
-    re.compile(b"\x1f\x8b"): gzip.decompress,
-    re.compile(rb"BZh\d1AY&SY"): bz2.decompress,
-    re.compile(b"\xfd7zXZ"): lzma.decompress,
+_COMPRESSIONS: dict[re.Pattern[bytes], Any] = {
+    re.compile(b"\x1f\x8b"): gzip,
+    re.compile(rb"BZh\d1AY&SY"): bz2,
+    re.compile(b"\xfd7zXZ"): lzma,
 }
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -33,13 +36,30 @@ def is_compressed(head: bytes) -> bool:
 
 
 def decompress(name: str, content: bytes) -> bytes:
-    for magic, expand in _COMPRESSIONS.items():
+    for magic, library in _COMPRESSIONS.items():
         if magic.match(content):
-            try:
-                return expand(content)
-            except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
-                raise InputError(f"{name}: the compressed file is damaged: {error}.") from None
+            with _reporting_damage(name):
+                return bytes(library.decompress(content))
     return content
+
+
+@contextmanager
+def decompressing(name: str, head: bytes, file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """`head` is what the file starts with."""
+    for magic, library in _COMPRESSIONS.items():
+        if magic.match(head):
+            with _reporting_damage(name), library.open(file) as stream:
+                yield stream
+            return
+    yield file
+
+
+@contextmanager
+def _reporting_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{name}: the compressed file is damaged: {error}.") from None
 
 
 def is_plain_utf8(head: bytes) -> bool:
@@ -54,7 +74,7 @@ def is_plain_utf8(head: bytes) -> bool:
 def to_utf8(name: str, content: bytes, request: Request) -> tuple[bytes, list[str]]:
     """The text with no byte-order mark and no line ends but LF and CRLF, and a note for any guess."""
     notes = []
-    if codec := request.options.encoding or _evident_codec(content):
+    if codec := request.options.encoding or evident_codec(content):
         content = _transcode(name, content, codec)
     elif not content.isascii():
         try:
@@ -77,7 +97,7 @@ def to_utf8(name: str, content: bytes, request: Request) -> tuple[bytes, list[st
     return content, notes
 
 
-def _evident_codec(content: bytes) -> str | None:
+def evident_codec(content: bytes) -> str | None:
     for mark, codec in _MARKS.items():
         if content.startswith(mark):
             return codec

@@ -35,6 +35,10 @@ class Delimited:
     first_rows: list[list[str]]
     lines_above: int
     is_padded: bool
+    rows_before: int = 0
+    lines_before: int = 0
+    is_last: bool = True
+    """These three place a block in its file."""
 
     @classmethod
     def sniff(cls, name: str, head: bytes, request: Request) -> "Delimited":
@@ -49,6 +53,16 @@ class Delimited:
             layout = replace(layout, header=["", *layout.header])
         is_padded = separator == " " or re.search(rf'(^|{re.escape(separator)}) +"', text, re.M) is not None
         return cls(name, request, separator, layout, body, lines[layout.start], is_padded)
+
+    def after(self, rows: int, lines: int) -> "Delimited":
+        """For the block that follows one of so many rows and lines."""
+        return replace(
+            self,
+            layout=Layout(self.layout.header, 0),
+            lines_above=0,
+            rows_before=self.rows_before + rows,
+            lines_before=self.lines_before + lines,
+        )
 
     @property
     def width(self) -> int:
@@ -81,7 +95,7 @@ class Delimited:
             return None
         if columns[-1].has_nulls() and not self._rows_are_whole(content, columns):
             return None
-        first = self.layout.start + 1
+        first = self.rows_before + self.layout.start + 1
         return self._assemble(columns, range(first, first + len(columns[0])))
 
     def parse_irregular(self, content: bytes) -> Part:
@@ -92,7 +106,7 @@ class Delimited:
         numbers, short, comments = [], [], []
         schema = {f"c{at}": pl.String for at in range(width)}
         reader = islice(split_rows(text, self.separator), self.layout.start, None)
-        for number, row in enumerate(reader, self.layout.start + 1):
+        for number, row in enumerate(reader, self.rows_before + self.layout.start + 1):
             if not row or (len(row) == 1 < width and not row[0].strip()):
                 continue
             if len(row) != width and row[0].startswith("#"):
@@ -128,7 +142,7 @@ class Delimited:
         return self.request.keeps_empty_rows and bool(names) and names <= self.request.keys
 
     def _assemble(self, columns: list[pl.Series], rows: range | np.ndarray) -> Part:
-        part = assemble(self.name, self.layout, columns, rows, blanks=self._keeps_blanks)
+        part = assemble(self.name, self.layout, columns, rows, blanks=self._keeps_blanks, is_end=self.is_last)
         return replace(part, separator=self.separator)
 
     def _float_columns(self) -> dict[int, str]:
@@ -181,7 +195,7 @@ class Delimited:
             except csv.Error as error:
                 if reader.line_num > start + 1 or "expected after" not in str(error):
                     raise InputError(
-                        f"{self.name}: line {start + 1} opens a quote that is not closed."
+                        f"{self.name}: line {self.lines_before + start + 1} opens a quote that is not closed."
                     ) from None
             start = reader.line_num
 

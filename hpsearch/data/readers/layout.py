@@ -143,7 +143,13 @@ def _counts_up(cells: list[str]) -> bool:
 
 
 def assemble(
-    name: str, layout: Layout, columns: list[pl.Series], rows: range | Array, *, blanks: bool
+    name: str,
+    layout: Layout,
+    columns: list[pl.Series],
+    rows: range | Array,
+    *,
+    blanks: bool,
+    is_end: bool = True,
 ) -> Part:
     """The part that these columns make, without what is not data. `blanks` keeps rows of empty cells."""
     header = layout.header or []
@@ -152,7 +158,8 @@ def assemble(
     grid = grid.noting(*layout.notes)
     if not blanks:
         grid = grid.keeping(~blank_rows(columns))
-    grid = _without_footer(_without_repeats(grid, header))
+    grid = _without_repeats(grid, header)
+    grid = _without_footer(grid) if is_end else grid
     columns = list(grid.columns.values())
     if layout.header is None:
         header = [f"column_{at + 1}" for at in range(len(columns))]

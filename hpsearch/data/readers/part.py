@@ -56,6 +56,8 @@ class Part:
     repeated: frozenset[str] = frozenset()
     has_header: bool = True
     separator: str | None = None
+    thinning: float = 1
+    """In a sample, the number of the source's rows for each row here."""
 
     def __len__(self) -> int:
         return len(self.rows)

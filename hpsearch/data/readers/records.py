@@ -35,11 +35,11 @@ def read_parquet(name: str, content: Path | bytes) -> Part:
     return read_frame(name, frame)
 
 
-def read_json(name: str, content: bytes) -> Part:
+def read_json(name: str, content: bytes, first_line: int = 1) -> Part:
     """JSON Lines, or one array of objects."""
     columns: dict[str, list[Any]] = {}
     rows: list[int] = []
-    for number, record in _records(name, content.decode()):
+    for number, record in _records(name, content.decode(), first_line):
         if not isinstance(record, dict):
             raise InputError(f"{name}: row {number} is not a JSON object.")
         for key, value in _flattened(record):
@@ -122,9 +122,9 @@ def _plain(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.Float64) if kind == pl.Decimal else cells
 
 
-def _records(name: str, text: str) -> Iterator[tuple[int, Any]]:
+def _records(name: str, text: str, line: int) -> Iterator[tuple[int, Any]]:
     decoder = json.JSONDecoder()
-    position, line, counted_to = 0, 1, 0
+    position, counted_to = 0, 0
     while True:
         while text[position : position + 1].isspace():
             position += 1

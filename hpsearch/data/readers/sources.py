@@ -7,30 +7,49 @@ from pathlib import Path
 
 from hpsearch.data.readers.decoding import decompress, is_compressed, is_plain_utf8, to_utf8
 from hpsearch.data.readers.delimited import HEAD_BYTES, Delimited
+from hpsearch.data.readers.joining import joined
 from hpsearch.data.readers.part import Part, Request, natural_key
 from hpsearch.data.readers.records import read_frame, read_json, read_parquet
+from hpsearch.data.readers.remote import NOT_DATA, RemoteFile, find_remote
 from hpsearch.errors import InputError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.data import Format
-from hpsearch.spec.sources import Frame, Query, Rows
+from hpsearch.spec.sources import Frame, Query, RayRows, Rows
+
+File = Path | RemoteFile
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 
 
 def read_source(source: Rows, request: Request, key: KeyPath = ()) -> list[Part]:
     """One part for each file. `key` is the setting that named the source."""
+    if isinstance(source, RayRows):
+        from hpsearch.data.readers.blocks import read_blocks
+
+        return joined(read_blocks(source, request, key))
     if isinstance(source, Frame):
-        return [read_frame(f"the {key[-1]} frame" if key else "the frame", source.frame)]
+        return [read_frame(frame_name(source, key), source.frame)]
     if isinstance(source, Query):
         from hpsearch.data.readers.sql import read_query  # SQLAlchemy is slow to import
 
         return [read_query(source)]
-    return [_read_file(path, request) for path in find_files(source, key)]
+    return [read_file(file, request) for file in find_files(source, key)]
 
 
-def find_files(patterns: tuple[str, ...], key: KeyPath) -> list[Path]:
+def frame_name(source: Frame, key: KeyPath) -> str:
+    return " ".join(["the", *map(str, key[-1:]), "dataset" if isinstance(source, RayRows) else "frame"])
+
+
+def file_name(file: File) -> str:
+    return _shown(file) if isinstance(file, Path) else file.name
+
+
+def find_files(patterns: tuple[str, ...], key: KeyPath) -> list[File]:
     """In the order given, and within a glob or a folder in natural order: 2 before 10."""
-    found: dict[Path, Path] = {}
+    found: dict[File, File] = {}
     for pattern in patterns:
+        if "://" in pattern:
+            found |= {file: file for file in find_remote(pattern, key)}
+            continue
         try:
             paths = _matches(Path(pattern))
             for path in sorted(paths, key=lambda path: natural_key(str(path))):
@@ -56,7 +75,7 @@ def _matches(pattern: Path) -> list[Path]:
         root = next(parent for parent in pattern.parents if parent.exists())
         matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
         paths = [root / match for match in matches]
-    return [path for path in paths if path.is_file() and not path.name.startswith((".", "~$", "_SUCCESS"))]
+    return [path for path in paths if path.is_file() and not path.name.startswith(NOT_DATA)]
 
 
 def _nearest(path: Path) -> str:
@@ -69,15 +88,16 @@ def _shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _read_file(path: Path, request: Request) -> Part:
-    name = _shown(path)
+def read_file(file: File, request: Request) -> Part:
+    name = file_name(file)
     try:
-        if path.is_file() and (part := _read_in_place(name, path, request)) is not None:
+        part = _read_in_place(name, file, request) if isinstance(file, Path) and file.is_file() else None
+        if part is not None:
             return part
-        content = decompress(name, path.read_bytes())
+        content = decompress(name, file.read_bytes())
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror}.") from None
-    form = request.options.format or _format_of(name, content)
+    form = request.options.format or format_of(name, content)
     if form == "parquet":
         return read_parquet(name, content)
     if form == "xlsx":
@@ -85,7 +105,7 @@ def _read_file(path: Path, request: Request) -> Part:
 
         return read_workbook(name, content, request)
     content, notes = to_utf8(name, content, request)
-    if (request.options.format or _format_of(name, content)) == "jsonl":
+    if (request.options.format or format_of(name, content)) == "jsonl":
         return read_json(name, content).noting(*notes)
     text = Delimited.sniff(name, content[:HEAD_BYTES], request)
     part = text.parse_regular(content, typed=False)
@@ -98,7 +118,7 @@ def _read_in_place(name: str, path: Path, request: Request) -> Part | None:
         head = file.read(HEAD_BYTES)
     if is_compressed(head):
         return None
-    form = request.options.format or _format_of(name, head)
+    form = request.options.format or format_of(name, head)
     if form == "parquet":
         return read_parquet(name, path)
     if form == "csv" and request.options.encoding is None and is_plain_utf8(head):
@@ -106,7 +126,7 @@ def _read_in_place(name: str, path: Path, request: Request) -> Part | None:
     return None
 
 
-def _format_of(name: str, head: bytes) -> Format:
+def format_of(name: str, head: bytes) -> Format:
     """By content, since names like `adult.data` say nothing."""
     if head.startswith(b"PAR1") and b"\0" in head[:HEAD_BYTES]:
         return "parquet"

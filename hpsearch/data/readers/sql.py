@@ -2,7 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 import sqlalchemy
@@ -30,6 +32,17 @@ _READ_ONLY = {
 
 
 def read_query(source: Query) -> Part:
+    [part] = query_blocks(source, None)
+    return part
+
+
+def query_blocks(source: Query, cells: int | None) -> Iterator[Part]:
+    """Of about so many cells each, from a cursor on the server; or else one of all the rows."""
+
+    def block(rows: Sequence[Any]) -> Part:
+        columns = [from_objects([row[at] for row in rows]) for at in range(len(header))]
+        return typed_part(name, header, columns)
+
     name = f"the query on {hide_password(source.url)}"
     url = _parse_url(name, source.url)
     try:
@@ -37,10 +50,10 @@ def read_query(source: Query) -> Part:
         with engine.connect().execution_options(no_parameters=True) as connection:
             if read_only := _READ_ONLY.get(engine.dialect.name):
                 connection.exec_driver_sql(read_only)
-            result = connection.exec_driver_sql(source.query)
+            result = connection.exec_driver_sql(source.query, None, {"stream_results": bool(cells)})
             header = list(result.keys())
             check_width(name, len(header))
-            rows = result.all()
+            yield from map(block, result.partitions(cells // len(header) + 1) if cells else [result.all()])
     except ImportError as error:
         if error.name in _EXTRAS:
             raise missing_extra(error.name, _EXTRAS[error.name], "Reading this database") from None
@@ -50,7 +63,6 @@ def read_query(source: Query) -> Part:
         for secret in _secrets(url):
             problem = problem.replace(secret, "***")
         raise InputError(f"{name} failed: {printable(' '.join(problem.split()), 400)}") from None
-    return typed_part(name, header, [from_objects([row[at] for row in rows]) for at in range(len(header))])
 
 
 def _parse_url(name: str, written: str) -> sqlalchemy.URL:

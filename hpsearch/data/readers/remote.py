@@ -1,0 +1,123 @@
+"""Files in an object store or on a web server, through fsspec. Credentials come from the environment."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from hpsearch.data.readers.part import natural_key, printable
+from hpsearch.errors import HpsearchError, InputError, KeyPath, SettingError, missing_extra
+
+NOT_DATA = (".", "~$", "_SUCCESS")
+"""How the names start of files that a folder or a glob does not take in."""
+
+_EXTRAS = {
+    "s3": ("s3fs", "s3"),
+    "s3a": ("s3fs", "s3"),
+    "gs": ("gcsfs", "gcs"),
+    "gcs": ("gcsfs", "gcs"),
+    "http": ("aiohttp", "http"),
+    "https": ("aiohttp", "http"),
+}
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """It holds no connection, so another machine can open it with credentials of its own."""
+
+    name: str
+    """The URL without a login or a signed query."""
+    url: str = field(repr=False, compare=False)
+    """As it was given, perhaps a glob."""
+    path: str = field(repr=False)
+    size: int = field(compare=False)
+
+    def read_bytes(self) -> bytes:
+        with _reaching(self.name):
+            return bytes(_connect(self.url)[0].cat_file(self.path))
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with _reaching(self.name):
+            file = _connect(self.url)[0].open(self.path, "rb")
+        with file:
+            yield _Guarded(file, self.name)  # type: ignore[misc]
+
+
+class _Guarded:
+    """An open file whose failures, which every store raises in its own way, name it."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self._file, self._name = file, name
+
+    def read(self, size: int = -1) -> bytes:
+        with _reaching(self._name):
+            return self._file.read(size)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        with _reaching(self._name):
+            return self._file.seek(offset, whence)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+
+def find_remote(url: str, key: KeyPath) -> list[RemoteFile]:
+    """One file, or those of a folder or a glob in natural order. A web address is always one file."""
+    name = _without_secrets(url)
+    try:
+        with _reaching(name):
+            store, path = _connect(url)
+            if url.startswith(("http://", "https://")):
+                return [RemoteFile(name, url, path, store.size(path) or 0)]
+            is_glob = re.search(r"[*?[]", path) and not store.exists(path)
+            if not is_glob and (facts := store.info(path))["type"] != "directory":
+                return [RemoteFile(name, url, path, facts["size"] or 0)]
+            listed = store.glob(path, detail=True).values() if is_glob else store.ls(path, detail=True)
+            files = [
+                RemoteFile(_without_secrets(store.unstrip_protocol(own)), url, own, facts["size"])
+                for facts in listed
+                if facts["type"] == "file"
+                and facts["size"]
+                and not (own := facts["name"]).rpartition("/")[2].startswith(NOT_DATA)
+            ]
+            if not files:
+                raise FileNotFoundError
+    except InputError as error:
+        raise SettingError(key, str(error)) from None
+    return sorted(files, key=lambda file: natural_key(file.path))
+
+
+def _connect(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        store, path = fsspec.url_to_fs(url)
+    except ImportError:
+        if (scheme := url.partition("://")[0]) in _EXTRAS:
+            raise missing_extra(*_EXTRAS[scheme], f"Reading {scheme}://") from None
+        raise
+    store.invalidate_cache()  # fsspec keeps one client for the whole process, and its listings with it
+    return store, path
+
+
+@contextmanager
+def _reaching(name: str) -> Iterator[None]:
+    try:
+        yield
+    except HpsearchError:
+        raise
+    except Exception as error:
+        # Over HTTP, fsspec reports any failure to connect as a missing file.
+        cause = error.__cause__ if isinstance(error, FileNotFoundError) and name.startswith("http") else None
+        if isinstance(error, FileNotFoundError) and (cause is None or getattr(cause, "status", 0) == 404):
+            raise InputError(f"{name}: no such file.") from None
+        problem = _without_secrets(" ".join(str(cause or error).split())) or type(error).__name__
+        raise InputError(f"{name}: cannot be read: {printable(problem, 300).rstrip('.')}.") from None
+
+
+def _without_secrets(text: str) -> str:
+    return _QUERY.sub("", _LOGIN.sub("", text))

@@ -1,0 +1,1 @@
+"""Tables larger than memory: a pass to survey them, and a pass to encode them."""

@@ -1,0 +1,93 @@
+"""An epoch over more rows than fit in memory: the usual loop, run on one piece of the rows after another."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import tensorflow as tf
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.metrics import Array
+from hpsearch.training.batches import Batches, Resident, Tensor, plan_batches
+from hpsearch.training.epoch import EpochLoop
+
+
+def shuffle_by_chunk(rows: Array, chunk_rows: int, random: np.random.Generator) -> Array:
+    """Rising `rows`, with the chunks in random order, and in random order within each."""
+    chunks = np.split(rows, rows.searchsorted(np.arange(chunk_rows, rows[-1] + 1, chunk_rows, rows.dtype)))
+    order, filled = np.empty_like(rows), 0
+    for index in random.permutation(len(chunks)):
+        order[filled : filled + len(chunks[index])] = random.permutation(chunks[index])
+        filled += len(chunks[index])
+    return order
+
+
+@dataclass(frozen=True)
+class Window(Resident):
+    """About a chunk of rows. They are variables, so one compiled loop serves whichever rows they hold."""
+
+    dataset: Dataset
+    scaling: str
+    chunk_rows: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, scaling: str) -> "Window":
+        def variable(array: Array) -> Tensor:
+            return tf.Variable(_storable(array[:1]), trainable=False, shape=(None, *array.shape[1:]))
+
+        assert dataset.chunk_rows is not None
+        arrays = {"numbers": dataset.numbers(scaling), "categories": dataset.categories()}
+        inputs = {name: variable(array) for name, array in arrays.items() if array.shape[1]}
+        return cls(inputs, variable(dataset.labels()), dataset, scaling, dataset.chunk_rows)
+
+    def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        inputs, labels = tf.nest.map_structure(
+            lambda tensor: tf.cast(tensor, tf.int32) if tensor.dtype.is_integer else tensor,
+            super().take(rows),
+        )
+        return inputs, labels
+
+    def run(
+        self,
+        loop: EpochLoop,
+        order: Array,
+        size: int,
+        weights: Array | None,
+        rates: Array,
+        validation: Batches,
+        *,
+        xla: bool,
+    ) -> tuple[float, Array, Array]:
+        """Gives what `loop.run(plan_batches(order, size, weights), rates, validation)` would."""
+        total, piece_rows = 0.0, max(1, self.chunk_rows // size) * size
+        # The loop always validates, and would be compiled anew for batches of another width.
+        one_validation = Batches(np.zeros_like(validation.rows[:1]), validation.shares[:1])
+        # A last, short batch stays with the piece before it, whose rows fill it up.
+        for start, stop in pairwise([*range(0, len(order) - size + 1, piece_rows), len(order)]):
+            batches = self._show(plan_batches(order[start:stop], size, weights))
+            own_rates = rates[start // size :][: len(batches.rows)]
+            total += loop.run(batches, own_rates, one_validation, xla=xla)[0] * len(own_rates)
+        no_training = Batches(np.empty((0, size), np.int32), np.empty((0, size), np.float32))
+        step = max(1, self.chunk_rows // validation.rows.shape[1])
+        results = [
+            loop.run(no_training, rates[:0], self._show(Batches(*(a[at : at + step] for a in validation))))
+            for at in range(0, len(validation.rows), step)
+        ]
+        _, losses, predictions = zip(*results, strict=True)
+        return total / len(rates), np.concatenate(losses), np.concatenate(predictions)
+
+    def _show(self, batches: Batches) -> Batches:
+        """Load the rows of these batches, and give the same batches in terms of the window."""
+        rows, places = np.unique(batches.rows, return_inverse=True)
+        # Each file is mapped only while it is read, which gives its pages back.
+        for name, variable in self.inputs.items():
+            read = self.dataset.numbers(self.scaling) if name == "numbers" else self.dataset.categories()
+            read = read[rows]
+            variable.assign(_storable(read))
+        self.labels.assign(_storable(self.dataset.labels()[rows]))
+        return Batches(places.reshape(batches.rows.shape).astype(np.int32), batches.shares)
+
+
+def _storable(array: Array) -> Array:
+    """TensorFlow keeps no int32 variable on a GPU."""
+    return array.astype(np.int64) if array.dtype.kind == "i" else array
