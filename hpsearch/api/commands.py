@@ -15,7 +15,7 @@ from hpsearch.api.reserve import Reserve
 from hpsearch.api.shelf import Shelf
 from hpsearch.api.workers import is_chief
 from hpsearch.api.workspace import Workspace, open_workspace
-from hpsearch.errors import InputError, RunError
+from hpsearch.errors import InputError, RunError, SettingError
 from hpsearch.export.folder import INFO_FILE, read_folder
 from hpsearch.listener import Listener, TrialRecord
 from hpsearch.spec.settings import Settings
@@ -81,6 +81,10 @@ def export_study(settings: Settings, listeners: Sequence[Listener], trial: int |
 
 def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
     """Train one configuration, with no study, and export it. What is still searched takes its default."""
+    if settings.model:
+        raise SettingError(
+            ("model",), "`train` is for the built-in network. Use hp.Fixed and `run --trials 1`."
+        )
     space, searched = settings.space.without_searched()
     with (
         open_workspace(settings.model_copy(update={"space": space}), listeners) as workspace,
@@ -110,6 +114,8 @@ def _open_study(workspace: Workspace) -> "SharedStudy":
     from hpsearch.study import open_study
 
     fingerprint = dict(workspace.table.fingerprint)
+    if workspace.settings.model:
+        fingerprint["model"] = str(workspace.settings.model)
     if workspace.dataset.earlier:
         fingerprint["training.init_from"] = hashlib.sha256(
             workspace.dataset.earlier_model.read_bytes()
@@ -160,6 +166,11 @@ def _export(
 ) -> dict[str, Any]:
     workspace = workspace.covering(member.config for member in candidates)
     selection = choose(workspace, candidates)
+    if (code := workspace.settings.model) and not study.is_of_current_space(selection.winner.record.number):
+        workspace.notice(
+            f"Warning: {code.file.name} or the space has changed since the exported trial ran. "
+            "It is built from the file as it is now, so its validation score may not hold."
+        )
     info = export_selection(workspace, selection, {"study": study.name, "source": source})
     study.attach(selection.winner.record.number, workspace.settings.output / "best" / INFO_FILE)
     return info

@@ -36,7 +36,12 @@ def export_selection(workspace: Workspace, selection: Selection, facts: Mapping[
     finals = _retrain(workspace, selection.members)
     plan = ExportPlan(
         networks=[
-            TrainedNetwork(final.member.config, weights, final.member.share / len(final.snapshot.weights))
+            TrainedNetwork(
+                final.member.config,
+                weights,
+                final.member.share / len(final.snapshot.weights),
+                final.snapshot.predictions,
+            )
             for final in finals
             for weights in final.snapshot.weights
         ],
@@ -53,7 +58,7 @@ def export_selection(workspace: Workspace, selection: Selection, facts: Mapping[
     )
     workspace.notice("Exporting.")
     with replacing(settings.output / "best") as draft:
-        [info] = workspace.exporter.map([partial(jobs.write_export, plan, draft)])
+        [info] = workspace.exporter.map([partial(jobs.write_export, settings, plan, draft)])
         return add_converted(draft, info, plan.formats, plan.sample, workspace.exporter.map)
 
 

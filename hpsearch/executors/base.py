@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from hpsearch.trial import EpochReport, TrainerFactory, Trial, TrialResult
+from hpsearch.spec.user_model import Ask
+from hpsearch.trial import EpochReport, Scalar, TrainerFactory, Trial, TrialResult
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Reported:
     number: int
-    report: EpochReport
+    report: EpochReport | Ask
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Executor(Protocol):
 
     def start(self, trial: Trial) -> None: ...
 
-    def answer(self, number: int, go_on: bool) -> None: ...
+    def answer(self, number: int, reply: Scalar) -> None:
+        """For an epoch, whether to go on. For an `Ask`, the value."""
 
     def kill(self, number: int) -> None: ...
 

@@ -1,7 +1,7 @@
 """The main program of a local worker process.
 
 It answers `Request`s from its parent in order, each with a final `Reply`. A trial sends its epochs before
-that, and reads a bool after each.
+that, and reads a bool after each. An `Ask` travels as an epoch does, and is answered with its value.
 """
 
 import ctypes
@@ -66,9 +66,9 @@ class _Worker:
         else:
             self._reply(lambda: self._trainer and run_trial(self._trainer, payload, self._report))
 
-    def _report(self, report: EpochReport) -> bool:
+    def _report(self, report: EpochReport) -> Any:
         self._parent.send(("epoch", report))
-        return bool(self._parent.recv())
+        return self._parent.recv()
 
     def _reply(self, work: Callable[[], Any]) -> None:
         try:

@@ -15,6 +15,7 @@ from typing import Protocol
 import psutil
 
 from hpsearch.executors.child import Reply, Request
+from hpsearch.trial import Scalar
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 4
@@ -25,7 +26,7 @@ class Process(Protocol):
 
     channel: Connection
 
-    def send(self, message: Request | bool) -> None: ...
+    def send(self, message: Request | Scalar) -> None: ...
     def receive(self) -> Reply | None: ...
     def forget_output(self) -> None: ...
     def resident_bytes(self) -> int: ...
@@ -55,7 +56,7 @@ class WorkerProcess:
             )
         self.channel = Connection(ours.detach())
 
-    def send(self, message: Request | bool) -> None:
+    def send(self, message: Request | Scalar) -> None:
         with suppress(OSError):  # `receive` reports the death.
             self.channel.send(message)
 

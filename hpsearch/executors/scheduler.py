@@ -12,11 +12,12 @@ from hpsearch.executors.base import Crashed, Event, Executor, Finished, Reported
 from hpsearch.executors.interruption import Interruption
 from hpsearch.executors.verdicts import Stop, final_result
 from hpsearch.listener import Listener
+from hpsearch.spec.user_model import Ask
 from hpsearch.study.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
 from hpsearch.study.history import UNSPENT, record_of
 from hpsearch.study.ledger import Attempt, NoTrial
 from hpsearch.study.shared import SharedStudy
-from hpsearch.trial import Outcome, TrainerFactory, TrialResult
+from hpsearch.trial import EpochReport, Outcome, TrainerFactory, TrialResult
 
 GRACE_SECONDS = 3.0
 """How much longer than its last epoch a trial whose time is up has to reach the end of this one."""
@@ -150,7 +151,10 @@ class _Search:
         running = self._running[event.number]
         attempt = running.attempt
         match event:
-            case Reported(number, report):
+            case Reported(number, Ask() as ask):
+                with self._clock_stopped():
+                    self._executor.answer(number, self._ledger.draw(attempt, ask))
+            case Reported(number, EpochReport() as report):
                 if not self._ledger.report(attempt, report):
                     running.stop = running.stop or Stop.PRUNED
                 now = self._clock()

@@ -22,6 +22,7 @@ from hpsearch.executors import shipping
 from hpsearch.executors.child import Reply, Request, explain
 from hpsearch.executors.local import LocalExecutor
 from hpsearch.executors.rank import Answer
+from hpsearch.trial import Scalar
 
 _SECONDS_TO_FIND_THE_CAUSE = 35
 """A rank that fails may only have noticed another's death, of which word can take this long."""
@@ -72,7 +73,7 @@ class Team:
         self.thread = threading.Thread(target=self._serve, daemon=True)
         self.thread.start()
 
-    def send(self, message: Request | bool) -> None:
+    def send(self, message: Request | Scalar) -> None:
         with suppress(OSError):  # `receive` reports the death.
             self.channel.send(message)
 

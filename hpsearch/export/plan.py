@@ -15,6 +15,8 @@ class TrainedNetwork:
     config: Config
     weights: list[Array]
     share: float
+    predictions: Array | None = None
+    """What it gave for the validation rows when it was trained."""
 
 
 @dataclass(frozen=True)

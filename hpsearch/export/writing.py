@@ -22,14 +22,24 @@ from hpsearch.training.network import build_network
 
 def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
     """Fill the empty folder, and return what went into info.json."""
+    return write_networks(_networks(plan), plan, folder)
+
+
+def chosen_formats(plan: ExportPlan, main: str) -> list[str]:
+    """`main` is always written, since `predict` reads it. It is keras, unless a user's model cannot be."""
+    return [name for name in FORMATS if name == main or (name in plan.formats and name != "keras")]
+
+
+def write_networks(
+    networks: list[Network], plan: ExportPlan, folder: Path, main_format: str = "keras"
+) -> dict[str, Any]:
     encoding = plan.dataset.encoding
     names = input_names(encoding)
-    networks = _networks(plan)
     model = build_serving_model(networks, encoding)
 
     sample = with_awkward_rows(plan.sample.inputs)
     expected = training_path_predictions(networks, sample, encoding)
-    formats = [name for name in FORMATS if name == "keras" or name in plan.formats]
+    formats = chosen_formats(plan, main_format)
     for name in formats:
         path = folder / FORMATS[name].file_name
         FORMATS[name].write(model, path)
@@ -45,6 +55,15 @@ def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
         test_predictions = predict_columns(plan.test.inputs)
         scores = score_test_rows(plan.metrics, plan.test, test_predictions, plan.dataset)
     write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, predict_columns, test_predictions))
+    return write_description([network.model for network in networks], plan, folder, scores, formats)
+
+
+def write_description(
+    models: list[keras.Model], plan: ExportPlan, folder: Path, scores: dict[str, Any], formats: list[str]
+) -> dict[str, Any]:
+    """Everything in the folder but the model itself. Returns what went into info.json."""
+    encoding = plan.dataset.encoding
+    names = input_names(encoding)
     info = {
         "format_version": FORMAT_VERSION,
         **plan.info,
@@ -53,15 +72,15 @@ def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
         "label": encoding.label.column,
         "inputs": names,
         "classes": list(encoding.label.classes),
-        "parameters": sum(network.model.count_params() for network in networks),
+        "parameters": sum(model.count_params() for model in models),
         "formats": formats,
         "versions": {name: version(name) for name in ("hpsearch", "keras", "tensorflow", "optuna", "numpy")},
     }
     write_json(folder / INFO_FILE, info)
     write_json(folder / "history.json", plan.history)
-    (folder / "weights.txt").write_text(_describe_weights([network.model for network in networks]), "utf-8")
+    (folder / "weights.txt").write_text(_describe_weights(models), "utf-8")
     _write_assets(folder, encoding, names)
-    _write_embeddings(folder, networks[0].model, names)
+    _write_embeddings(folder, models[0], names)
     return info
 
 
@@ -77,15 +96,18 @@ def _networks(plan: ExportPlan) -> list[Network]:
 
 
 def _describe_weights(models: list[keras.Model]) -> str:
-    shapes = {
-        f"{model.name}/{layer.name}/{weight.name}": tuple(weight.shape)
-        for model in models
-        for layer in model.layers
-        for weight in layer.weights
-    }
-    width = max(map(len, shapes))
-    lines = [f"{name:<{width}}  {shape}" for name, shape in shapes.items()]
+    shapes = [each for model in models for each in _shapes_in(model)]
+    width = max(len(name) for name, _ in shapes)
+    lines = [f"{name:<{width}}  {shape}" for name, shape in shapes]
     return "\n".join([*lines, f"total: {sum(model.count_params() for model in models):,}", ""])
+
+
+def _shapes_in(layer: keras.Layer) -> list[tuple[str, tuple[int, ...]]]:
+    if isinstance(layer, keras.Model) and layer.layers:
+        inside = [each for inner in layer.layers for each in _shapes_in(inner)]
+    else:
+        inside = [(weight.name, tuple(weight.shape)) for weight in layer.weights]
+    return [(f"{layer.name}/{name}", shape) for name, shape in inside]
 
 
 def _write_assets(folder: Path, encoding: Encoding, names: dict[str, str]) -> None:

@@ -8,21 +8,25 @@ from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.objectives import AUTOMATIC
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
+from hpsearch.spec.user_model import plain_space
 
 
 def complete(settings: Settings, task: Task, rows: int) -> Settings:
     """Fill in the objective and the space for this task, and refuse what does not fit it."""
     if settings.objective == AUTOMATIC:
         settings = settings.model_copy(update={"objectives": (default_objective(task),)})
+    if settings.model:
+        settings = settings.model_copy(update={"space": plain_space(settings.space)})
     if settings.space.preset:
         settings = with_builtin(settings, task, rows)
     space = settings.space
-    if "loss" not in space.model_fields_set:
+    if "loss" not in space.model_fields_set and not settings.model:
         space = space.model_copy(update={"loss": fixed(LOSSES_FOR[task][0])})
     if space.epochs == fixed(0):
         space = space.model_copy(update={"epochs": fixed(settings.training.epochs)})
     settings = settings.model_copy(update={"space": space})
-    _check_space(space, task)
+    if not settings.model:
+        _check_space(space, task)
     _check_metrics(settings, task)
     return settings
 

@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from hpsearch.metrics import COSTS
+from hpsearch.spec.code import CodeName
 from hpsearch.spec.data import DataSettings
 from hpsearch.spec.objectives import AUTOMATIC, Objectives
 from hpsearch.spec.ray import RaySettings
@@ -15,12 +16,15 @@ from hpsearch.spec.space import Space
 from hpsearch.spec.study import StudySettings
 from hpsearch.spec.tracking import TrackingSettings
 from hpsearch.spec.training import ExportSettings, TrainingSettings
+from hpsearch.spec.user_model import refuse_what_cannot_work
 
 
 class Settings(Section):
     """What depends on the data, such as the default objective, is filled in by `spec.complete`."""
 
     data: DataSettings
+    model: CodeName | None = None
+    """file.py:name of a KerasTuner HyperModel or build(hp), in place of the built-in network. It is run."""
     objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
     """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
     A list may add parameters or latency, to search for the trade-off."""
@@ -38,6 +42,11 @@ class Settings(Section):
     @classmethod
     def _ignore_empty_keys(cls, given: Any) -> Any:
         return {key: value for key, value in given.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _check_user_model(self) -> Self:
+        refuse_what_cannot_work(self)
+        return self
 
     @property
     def storage_url(self) -> str:

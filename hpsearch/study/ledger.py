@@ -3,6 +3,7 @@
 These invariants hold because every change is one transaction under the study's lock:
 - Results plus running trials never exceed the budget. A lost or interrupted attempt is neither.
 - A trial appears together with its parameters, owner and heartbeat, and ends together with its results.
+  Only the parameters that a user's model declares come later, each before the model learns its value.
 - Only a RUNNING trial can end, so each result is recorded once, whoever tries and however often.
 """
 
@@ -17,16 +18,18 @@ from sqlalchemy import Connection
 
 from hpsearch.metrics import as_cost
 from hpsearch.spec.settings import Settings
+from hpsearch.spec.user_model import Ask
 from hpsearch.study import liveness, points, tables
 from hpsearch.study.checkpoints import Checkpoints
 from hpsearch.study.database import Database
+from hpsearch.study.declared import DeclaredSampler
 from hpsearch.study.front import is_no_dearer
 from hpsearch.study.history import AGAIN, UNSPENT, History, Lease, lease_of
 from hpsearch.study.pruning import Pruner, make_pruner
 from hpsearch.study.sampling import Sampler, trial_seed
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
-from hpsearch.trial import EpochReport, Outcome, Params, Trial, TrialResult
+from hpsearch.trial import EpochReport, Outcome, Params, Scalar, Trial, TrialResult
 
 MAX_RETRIES = 2
 _LONGEST_REASON = 2000
@@ -81,7 +84,7 @@ class Ledger:
         self._checkpoints = checkpoints
         self._first_trials = {points.digest(dict(params)): params for params in first_trials}
         self._owner = liveness.new_owner(settings.study.heartbeat_timeout)
-        self._sampler = Sampler(settings.study, spaces, history)
+        self._sampler = (DeclaredSampler if settings.model else Sampler)(settings.study, spaces, history)
         self._pruner = self._new_pruner()
         self._results_learned = 0
         self._held: dict[int, Attempt] = {}
@@ -105,6 +108,19 @@ class Ledger:
             self._held[claimed.id] = claimed
             self._checkpoints.prepare(claimed.lease)
         return claimed
+
+    def draw(self, attempt: Attempt, ask: Ask) -> Scalar:
+        """Draw and store a parameter that the trial's model has just declared."""
+
+        def store(connection: Connection) -> Scalar:
+            assert isinstance(self._sampler, DeclaredSampler)
+            tables.lock_study(connection, self._history.study_id)
+            self._refresh(connection)
+            return self._sampler.answer(connection, attempt.trial.number, ask)
+
+        value = self._database.write(store)
+        attempt.trial = replace(attempt.trial, params={**attempt.trial.params, ask.name: value})
+        return value
 
     def report(self, attempt: Attempt, report: EpochReport) -> bool:
         """Note an epoch, to be stored by `tend` or `finish`. False means that the trial should be pruned."""

@@ -41,7 +41,8 @@ def open_study(
     """
     check_study(settings)
     address, name = parse_address(settings.storage_url), settings.study.name
-    total = planned_trials(settings.study, settings.space)
+    total = planned_trials(settings)
+    code = settings.model.digest(("model",)) if settings.model else None
     warm_start = _warm_start(settings, address)
 
     def join(connection: Connection) -> tuple[identity.Identity, Spaces]:
@@ -54,7 +55,7 @@ def open_study(
             identity.refuse_changes(found, settings.objectives, fingerprint)
             tables.lock_study(connection, found.id)
             identity.store_settings(connection, found.id, settings, total)
-            spaces = Spaces(found.id, settings.space)
+            spaces = Spaces(found.id, settings.space, code)
             spaces.register(connection)
         return found, spaces
 

@@ -23,8 +23,9 @@ from sqlalchemy import Connection
 from hpsearch.errors import SettingError
 from hpsearch.metrics import direction_of
 from hpsearch.spec.dimensions import Dimension, Range, Suggest
+from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
-from hpsearch.spec.study import StudySettings
+from hpsearch.spec.study import SamplerSettings, StudySettings
 from hpsearch.study import points
 from hpsearch.study.history import History, outcome_of
 from hpsearch.study.spaces import Spaces
@@ -48,9 +49,10 @@ def check_sampler(study: StudySettings, space: Space) -> None:
         raise SettingError(("study", "sampler"), problem)
 
 
-def planned_trials(study: StudySettings, space: Space) -> int | None:
+def planned_trials(settings: Settings) -> int | None:
     """The budget, or the size of the space if that is known to be smaller."""
-    if any(points.size_of(each) is None for each in space.dimensions().values()):
+    study, space = settings.study, settings.space
+    if settings.model or any(points.size_of(each) is None for each in space.dimensions().values()):
         return study.budget
     limit = min(study.budget or _MOST_COUNTED, _MOST_COUNTED)
     size = sum(1 for _ in islice(points.every_point(space), limit + 1))
@@ -162,49 +164,64 @@ class Sampler:
         for trial in self._history.in_state(TrialState.RUNNING):
             if self._params.get(trial.number) is not None:
                 seen[trial.number] = self._observe(trial).frozen
-        sampler = optuna.samplers.TPESampler(
-            seed=seed,
-            n_startup_trials=0,
-            n_ei_candidates=self._settings.n_ei_candidates,
-            multivariate=self._settings.multivariate,
-        )
-        storage = _Recollection([seen[number] for number in sorted(seen)], self._history.objectives)
-        study = optuna.Study("recollection", storage, sampler)
-        asking = storage.get_trial(storage.create_new_trial(0))
-        shared = sampler.infer_relative_search_space(study, asking)
-        together = sampler.sample_relative(study, asking, shared)
-
-        def suggest(name: str, dimension: Dimension) -> Scalar:
-            value: Any = together.get(name)
-            if value is None:
-                value = sampler.sample_independent(study, asking, name, self._distributions[name])
-            return points.nearest(dimension, value) if isinstance(dimension, Range) else value
-
-        return suggest
+        trials = [seen[number] for number in sorted(seen)]
+        return tpe_suggester(self._settings, trials, self._history.objectives, seed)
 
     def _observe(self, trial: StoredTrial) -> _Observation:
-        params = dict(self._params[trial.number] or {})
-        distributions: dict[str, BaseDistribution] = {name: self._distributions[name] for name in params}
-        # TPE ignores failed trials and would return to them. It ranks a pruned one with no curve last.
-        state = TrialState.PRUNED if trial.state == TrialState.FAIL else trial.state
-        last = max(trial.curve, default=0)
-        judged = outcome_of(trial) == Outcome.PRUNED and math.isfinite(trial.curve.get(last, math.nan))
-        judged = judged and len(self._history.objectives) == 1  # TPE cannot rank curves otherwise.
-        frozen = FrozenTrial(
-            number=trial.number + 1,  # The trial that asks is 0.
-            state=state,
-            value=None,
-            values=trial.values if state == TrialState.COMPLETE else None,
-            datetime_start=None,
-            datetime_complete=None,
-            params=params,
-            distributions=distributions,
-            user_attrs={},
-            system_attrs={},
-            intermediate_values={last: trial.curve[last]} if judged else {},
-            trial_id=trial.number + 1,
-        )
-        return _Observation(trial, frozen)
+        params = self._params[trial.number] or {}
+        return _Observation(trial, as_observed(trial, params, self._distributions, self._history.objectives))
+
+
+def tpe_suggester(
+    settings: SamplerSettings, trials: list[FrozenTrial], objectives: Sequence[str], seed: int
+) -> Suggest:
+    """Draws one trial's parameters from a model of these trials."""
+    sampler = optuna.samplers.TPESampler(
+        seed=seed,
+        n_startup_trials=0,
+        n_ei_candidates=settings.n_ei_candidates,
+        multivariate=settings.multivariate,
+    )
+    storage = _Recollection(trials, objectives)
+    study = optuna.Study("recollection", storage, sampler)
+    asking = storage.get_trial(storage.create_new_trial(0))
+    shared = sampler.infer_relative_search_space(study, asking)
+    together = sampler.sample_relative(study, asking, shared)
+
+    def suggest(name: str, dimension: Dimension) -> Scalar:
+        value: Any = together.get(name)
+        if value is None:
+            value = sampler.sample_independent(study, asking, name, points.distribution_of(dimension))
+        return points.nearest(dimension, value) if isinstance(dimension, Range) else value
+
+    return suggest
+
+
+def as_observed(
+    trial: StoredTrial,
+    params: Params,
+    distributions: Mapping[str, BaseDistribution],
+    objectives: Sequence[str],
+) -> FrozenTrial:
+    # TPE ignores failed trials and would return to them. It ranks a pruned one with no curve last.
+    state = TrialState.PRUNED if trial.state == TrialState.FAIL else trial.state
+    last = max(trial.curve, default=0)
+    judged = outcome_of(trial) == Outcome.PRUNED and math.isfinite(trial.curve.get(last, math.nan))
+    judged = judged and len(objectives) == 1  # TPE cannot rank curves otherwise.
+    return FrozenTrial(
+        number=trial.number + 1,  # The trial that asks is 0.
+        state=state,
+        value=None,
+        values=trial.values if state == TrialState.COMPLETE else None,
+        datetime_start=None,
+        datetime_complete=None,
+        params=dict(params),
+        distributions={name: distributions[name] for name in params},
+        user_attrs={},
+        system_attrs={},
+        intermediate_values={last: trial.curve[last]} if judged else {},
+        trial_id=trial.number + 1,
+    )
 
 
 class _Recollection(InMemoryStorage):

@@ -104,13 +104,18 @@ class SharedStudy(StudyView):
         super().__init__(database, identity, spaces)
         database.longest_gap = settings.study.heartbeat_timeout / 3
         self.settings = settings
-        self.total = planned_trials(settings.study, settings.space)
+        self.total = planned_trials(settings)
         self.ledger = Ledger(
             settings, database, self.history, spaces, Checkpoints(settings, identity.uid), first
         )
         self._exports = ExportTurns(
             database, identity.id, settings.study.heartbeat_timeout, str(settings.output)
         )
+
+    def is_of_current_space(self, number: int) -> bool:
+        """For a user's model, its file is part of the space."""
+        lease = lease_of(self._stored(number))
+        return lease is None or lease.space == self._spaces.digest
 
     def attach(self, trial_number: int, path: Path) -> None:
         """Show a small file in the dashboard, as an artifact of the trial and of the study."""

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 from hpsearch.errors import InputError
 from hpsearch.spec.config import Config
 from hpsearch.spec.space import Space
+from hpsearch.spec.user_model import with_declared
 from hpsearch.study import points, tables
 from hpsearch.study.history import LEASE
 from hpsearch.study.tables import STUDY_SYSTEM, StoredTrial
@@ -27,9 +28,10 @@ class Translation:
 
 
 class Spaces:
-    def __init__(self, study_id: int, current: Space) -> None:
+    def __init__(self, study_id: int, current: Space, code: str | None = None) -> None:
+        """`code` is a digest of the user's model, which declares the rest of the space."""
         self.current = current
-        self.digest = points.digest(current.model_dump(mode="json"))
+        self.digest = points.digest(current.model_dump(mode="json") | ({"code": code} if code else {}))
         self._study_id = study_id
         self._known = {self.digest: current}
 
@@ -60,12 +62,13 @@ class Spaces:
         if digest not in self._known:
             written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(digest))
             self._known[digest] = Space.model_validate(written)
-        return self._known[digest].configure(trial.params)
+        return with_declared(self._known[digest], trial.params)
 
     def translate(self, connection: Connection, trial: StoredTrial) -> Translation | None:
         """None when the trial lies outside the current space."""
         if trial.system.get(LEASE, {}).get("space") == self.digest:
-            return Translation(trial.params, exact=True)
+            own = {name: value for name, value in trial.params.items() if name in self.distributions}
+            return Translation(own, exact=True)
         try:
             config = self.config_of(connection, trial)
         except InputError:

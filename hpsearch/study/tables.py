@@ -55,6 +55,7 @@ class StoredTrial:
     curve: dict[int, float] = field(default_factory=dict)
     user: dict[str, Any] = field(default_factory=dict)
     system: dict[str, Any] = field(default_factory=dict)
+    distributions: dict[str, BaseDistribution] = field(default_factory=dict)
 
 
 def has_schema(connection: Connection) -> bool:
@@ -141,8 +142,9 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
 
     trials = {row.trial_id: StoredTrial(row.trial_id, row.number, row.state) for row in rows(TRIALS)}
     for row in rows(PARAMS):
-        value = _distribution(row.distribution_json).to_external_repr(row.param_value)
-        trials[row.trial_id].params[row.param_name] = value
+        trial, distribution = trials[row.trial_id], _distribution(row.distribution_json)
+        trial.params[row.param_name] = distribution.to_external_repr(row.param_value)
+        trial.distributions[row.param_name] = distribution
     for row in rows(TRIAL_USER):
         trials[row.trial_id].user[row.key] = json.loads(row.value_json)
     for row in rows(TRIAL_SYSTEM):

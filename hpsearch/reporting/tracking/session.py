@@ -71,6 +71,9 @@ class Tracking(Listener):
         notice: Callable[[str], None],
     ) -> None:
         self._objective, self._flush_seconds = settings.objective, settings.tracking.flush_timeout
+        self._has_late_params = settings.model is not None
+        self._unannounced: dict[int, float] = {}
+        """When each trial started. A user's model has drawn its parameters only by its first epoch."""
         facts = StudyFacts(settings.study.name, settings.objective, _fixed(settings))
         answers: dict[str, Callable[..., Any]] = {
             "agree": lambda key, proposal, old: agree(study, key, proposal, old) if study else proposal,
@@ -79,13 +82,17 @@ class Tracking(Listener):
         self._couriers = [Courier(each, facts, self._flush_seconds, answers, notice) for each in trackers]
 
     def trial_started(self, trial: Trial) -> None:
-        self._send(TrialStarted(trial, time.time()))
+        self._unannounced[trial.number] = time.time()
+        if not self._has_late_params:
+            self._announce(trial)
 
     def epoch_ended(self, trial: Trial, report: EpochReport) -> None:
+        self._announce(trial)
         metrics = {self._objective: report.value, **report.metrics}
         self._send(EpochEnded(trial.number, report.epoch, metrics, time.time()))
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
+        self._announce(trial)
         self._send(TrialEnded(trial, replace(result, snapshot=None), time.time()))
 
     def exported(self, folder: Path, info: Mapping[str, Any]) -> None:
@@ -100,6 +107,10 @@ class Tracking(Listener):
         )
         for courier in self._couriers:
             courier.close(deadline)
+
+    def _announce(self, trial: Trial) -> None:
+        if trial.number in self._unannounced:
+            self._send(TrialStarted(trial, self._unannounced.pop(trial.number)))
 
     def _send(self, event: Event) -> None:
         for courier in self._couriers:

@@ -1,0 +1,1 @@
+"""Trains the model that `model` names, on a table or on what `data.loader` returns."""

@@ -1,0 +1,128 @@
+"""Parameters that a trial declares as it runs, with arithmetic in place of Keras."""
+
+import statistics
+
+import pytest
+
+from hpsearch.executors.local import LocalExecutor
+from hpsearch.executors.scheduler import Ending
+from hpsearch.spec.complete import complete
+from hpsearch.spec.dimensions import Choice, Range
+from hpsearch.spec.loading import load_settings
+from hpsearch.spec.user_model import Ask
+from hpsearch.study import open_study, read_study
+from hpsearch.trial import EpochReport, Outcome, TrialResult
+from tests.study.searching import FINGERPRINT, Recorder, run
+
+KIND = Ask("kind", Choice(("deep", "flat")))
+
+
+def settings_for(folder, space=None, code="", **study):
+    folder.mkdir(exist_ok=True)
+    (folder / "model.py").write_text(f"raise SystemExit('the study ran this file') {code}")
+    tree = {
+        "data": {"train": "rows.csv", "label": "y"},
+        "model": f"{folder}/model.py:build",
+        "space": space,
+        "study": {"pruner": "none", "trials": 12} | study,
+        "output": str(folder),
+    }
+    return complete(load_settings([tree])[0], "regression", 100)
+
+
+def trainer_of(objective):
+    def train(trial, report):
+        value = objective(report)
+        report(EpochReport(1, value))
+        return TrialResult(Outcome.COMPLETED, value, 1)
+
+    return lambda: train
+
+
+def bowl(ask):
+    distance = abs(ask(Ask("x", Range(0.0, 10.0))) - 7)
+    return distance + (abs(ask(Ask("depth", Range(1, 9))) - 3) / 4 if ask(KIND) == "deep" else 3)
+
+
+def four_points(ask):
+    return ask(Ask("depth", Range(1, 3))) if ask(KIND) == "deep" else 0
+
+
+def test_only_active_parameters_are_stored_and_listeners_see_them(tmp_path):
+    settings, recorder = settings_for(tmp_path), Recorder()
+    recorder.trial_ended = lambda trial, _: recorder.ended.append(trial.params)
+    run(settings, trainer_of(bowl), listeners=[recorder])
+    with read_study(settings) as study:
+        trials = study.optuna.trials
+    assert {(trial.params["kind"], *sorted(trial.params)) for trial in trials} == {
+        ("deep", "depth", "kind", "x"),
+        ("flat", "kind", "x"),
+    }
+    assert all(trial.value == bowl(lambda ask, t=trial: t.params[ask.name]) for trial in trials)
+    assert recorder.ended == [trial.params for trial in trials]
+
+
+def test_one_seed_gives_one_study_however_often_it_is_resumed(tmp_path):
+    def drawn(name, *budgets, seed=0):
+        sampler = {"name": "tpe", "n_startup_trials": 3}
+        for budget in budgets:
+            settings = settings_for(tmp_path / name, trials=budget, seed=seed, sampler=sampler)
+            _, trials = run(settings, trainer_of(bowl))
+        return [trial.params for trial in trials]
+
+    assert drawn("whole", 8) == drawn("parts", 2, 5, 8) != drawn("other", 8, seed=1)
+
+
+def test_tpe_learns_from_them(tmp_path):
+    values = [trial.value for trial in run(settings_for(tmp_path, trials=40), trainer_of(bowl))[1]]
+    # At random, the median is above 4.
+    assert statistics.median(values[-15:]) < 2
+
+
+def test_a_name_may_have_other_values_in_another_scope(tmp_path):
+    def scoped(ask):
+        is_deep = ask(KIND) == "deep"
+        size = ask(Ask("size", Range(1.0, 2.0) if is_deep else Range(10.0, 20.0)))
+        return size + len(ask(Ask("end", Choice(("a", "bb") if is_deep else ("bb", "ccc")))))
+
+    settings = settings_for(tmp_path, sampler={"name": "tpe", "n_startup_trials": 4})
+    _, trials = run(settings, trainer_of(scoped))
+    assert {(each.params["kind"], each.params["size"] >= 10) for each in trials} == {
+        ("deep", False),
+        ("flat", True),
+    }
+
+
+def test_a_small_space_is_tried_once_over_by_two_processes(tmp_path):
+    settings = settings_for(tmp_path, {"batch_size": [16, 64]}, trials=30)
+    with LocalExecutor(2) as executor:
+        summary, trials = run(settings, trainer_of(four_points), executor)
+    assert summary.ending == Ending.SPACE_EXHAUSTED
+    assert len({frozenset(trial.params.items()) for trial in trials}) == len(trials) == 8
+
+
+def test_an_edit_of_the_file_reopens_the_space(tmp_path):
+    assert len(run(settings_for(tmp_path), trainer_of(four_points))[1]) == 4
+    wider = trainer_of(lambda ask: ask(Ask("depth", Range(4, 5))))
+    _, trials = run(settings_for(tmp_path, code="# edited"), wider)
+    assert sorted(trial.params["depth"] for trial in trials[4:]) == [4, 5]
+
+
+@pytest.mark.parametrize("outcome", [Outcome.INTERRUPTED, Outcome.LOST])
+def test_a_retry_gets_the_values_of_the_attempts_before_it(tmp_path, outcome):
+    settings, asks = settings_for(tmp_path, trials=1), [Ask(name, Range(0.0, 1.0)) for name in "xy"]
+    with open_study(settings, FINGERPRINT) as study:
+        drawn = []
+        for asked in (asks, []):  # The second attempt ends before it asks for anything.
+            attempt = study.ledger.claim()
+            drawn += [study.ledger.draw(attempt, ask) for ask in asked]
+            study.ledger.finish(attempt, TrialResult(outcome), 1)
+    _, trials = run(settings, trainer_of(lambda ask: sum(map(ask, asks))))
+    assert (trials[2].params, trials[2].seed) == (dict(zip("xy", drawn, strict=True)), trials[0].seed)
+
+
+def test_a_queued_trial_gets_its_values(tmp_path):
+    run(settings_for(tmp_path, trials=1), trainer_of(bowl))
+    with open_study(settings := settings_for(tmp_path, trials=2), FINGERPRINT) as study:
+        study.optuna.enqueue_trial({"x": 7.0, "kind": "deep", "depth": 3})
+    assert run(settings, trainer_of(bowl))[1][1].value == 0

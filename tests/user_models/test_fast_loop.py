@@ -1,0 +1,58 @@
+from itertools import islice
+
+import keras
+import numpy as np
+import pytest
+from keras import layers, optimizers
+
+from hpsearch.training.user_models.fast_loop import fast_epochs, is_equivalent
+from hpsearch.training.user_models.rows import Arrays
+
+
+def compiled(*middle, optimizer=None, loss="mse", outputs=1, activation=None):
+    keras.utils.set_random_seed(0)
+    hidden = layers.Dense(4, "tanh", kernel_regularizer="l2")
+    model = keras.Sequential([keras.Input((3,)), hidden, *middle, layers.Dense(outputs, activation)])
+    model.compile(optimizer or optimizers.Adam(0.05), loss)
+    return model
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": keras.losses.Huber(0.3)},
+        {"loss": "binary_crossentropy", "activation": "sigmoid"},
+        {"loss": "sparse_categorical_crossentropy", "activation": "softmax", "outputs": 2},
+    ],
+)
+def test_it_reaches_the_weights_of_fit(options):
+    random = np.random.default_rng(0)
+    x, weights = random.normal(size=(21, 3)).astype("float32"), random.random(21).astype("float32")
+    rows, fast, plain = Arrays(x, (x[:, 0] > 0).astype("int32")), compiled(**options), compiled(**options)
+    assert is_equivalent(fast)
+    *_, (_, outputs) = islice(fast_epochs(fast, rows, rows, weights, 8, seed=1), 2)
+    shuffling = np.random.default_rng(1)
+    for _ in range(2):
+        for batch in np.split(shuffling.permutation(21), [8, 16]):
+            plain.train_on_batch(x[batch], rows.labels[batch], sample_weight=weights[batch])
+    np.testing.assert_allclose(outputs, plain(x), atol=1e-5)
+    np.testing.assert_allclose(fast(x), plain(x), atol=1e-5)
+
+
+def test_what_might_differ_is_left_to_fit():
+    class Own(layers.Dense):
+        pass
+
+    models = [
+        compiled(layers.BatchNormalization()),
+        compiled(Own(2)),
+        compiled(layers.Dense(2, kernel_constraint="non_neg")),
+        compiled(layers.Dense(2, activity_regularizer="l2")),
+        compiled(optimizer=optimizers.Adam(clipnorm=1)),
+        compiled(optimizer=optimizers.Lamb()),
+        compiled(optimizer=optimizers.SGD(optimizers.schedules.CosineDecay(0.1, 10))),
+        compiled(loss=keras.losses.MeanSquaredError(reduction="sum")),
+        compiled(loss=keras.losses.Dice()),
+        compiled(loss=lambda labels, outputs: keras.ops.std(labels - outputs)),
+    ]
+    assert [is_equivalent(model) for model in models] == [False] * len(models)
