@@ -6,6 +6,8 @@ import pytest
 
 from hpsearch.executors.local import LocalExecutor
 from hpsearch.executors.scheduler import Ending
+from hpsearch.reporting.tracking.session import Tracking
+from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
 from hpsearch.spec.complete import complete
 from hpsearch.spec.dimensions import Choice, Range
 from hpsearch.spec.loading import load_settings
@@ -60,6 +62,15 @@ def test_only_active_parameters_are_stored_and_listeners_see_them(tmp_path):
     }
     assert all(trial.value == bowl(lambda ask, t=trial: t.params[ask.name]) for trial in trials)
     assert recorder.ended == [trial.params for trial in trials]
+
+
+def test_a_tracker_is_told_of_them(tmp_path):
+    settings, notices = settings_for(tmp_path, trials=1), []
+    tracking = Tracking([TensorboardTracker(tmp_path / "logs")], settings, None, notices.append)
+    run(settings, trainer_of(bowl), listeners=[tracking])
+    tracking.close("finished")
+    [events] = (tmp_path / "logs").rglob("events.*")
+    assert (b"kind" in events.read_bytes(), notices) == (True, [])
 
 
 def test_one_seed_gives_one_study_however_often_it_is_resumed(tmp_path):
