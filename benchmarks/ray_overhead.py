@@ -1,9 +1,9 @@
 """What a trial costs on Ray against local workers, once both have started.
 
-    python benchmarks/ray_overhead.py [SPACE] [--trials 20] [--rounds 3] [--workers 2]
+    python benchmarks/ray_overhead.py [SPACE] [--trials 20] [--rounds 3] [--workers 2] [--ray ADDRESS]
 
 Both run the same trials: seeded random sampling, no pruning. The rounds alternate, so that a change in the
-machine's load falls on both. Ray is `--ray local`, and its own processes compete for the same cores.
+machine's load falls on both. By default Ray is local, and its own processes compete for the same cores.
 """
 
 import argparse
@@ -57,12 +57,13 @@ def main() -> None:
     parser.add_argument("space", type=Path, nargs="?", default=FLIGHTS)
     for name, default in {"trials": 20, "rounds": 3, "workers": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--ray", default="local")
     given = parser.parse_args()
     ratios = []
     for index in range(given.rounds):
-        order = (None, "local") if index % 2 == 0 else ("local", None)
+        order = (None, given.ray) if index % 2 == 0 else (given.ray, None)
         costs = {ray: measure(given.space, given.trials, given.workers, ray) for ray in order}
-        ratios.append(costs["local"] / costs[None])
+        ratios.append(costs[given.ray] / costs[None])
     print(f"Ray / local: {statistics.median(ratios):.2f} (rounds: {', '.join(f'{r:.2f}' for r in ratios)})")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
@@ -9,6 +10,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ def connected(address: str) -> Iterator[None]:
         raise missing_extra("ray", "ray", "--ray")
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hpsearch-ray-")))
-        with _environment(on_this_machine_alone(home) if address == "local" else {}):
+        with _environment(on_this_machine_alone(home) | _token() if address == "local" else {}):
             import ray
 
             if not ray.is_initialized():
@@ -47,6 +49,16 @@ def on_this_machine_alone(home: Path) -> dict[str, str]:
         "AWS_EC2_METADATA_DISABLED": "true",
         "RAY_worker_niceness": "0",  # As local workers. At Ray's 15, other programs would starve them.
     }
+
+
+@cache
+def _token() -> dict[str, str]:
+    """Ray remembers a process's authentication token, so every cluster that it starts needs the same one."""
+    if {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        return {}
+    if (usual := Path.home() / ".ray" / "auth_token").is_file():
+        return {"RAY_AUTH_TOKEN_PATH": str(usual)}
+    return {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 def _initialise(ray: Any, address: str) -> None:

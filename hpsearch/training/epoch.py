@@ -16,10 +16,10 @@ from hpsearch.training.losses import RowLoss
 Tensor = Any
 
 
-def low_overhead_executor(*, is_divided: bool = False) -> Any:
+def low_overhead_executor(*, is_plain: bool = True) -> Any:
     """A context that runs chains of small operations with half the overhead. Each still uses every thread."""
-    spans_devices = is_divided or tf.config.list_logical_devices("GPU")
-    return tf.experimental.function_executor_type(None if spans_devices else "SINGLE_THREADED_EXECUTOR")
+    fits = is_plain and not tf.config.list_logical_devices("GPU")
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR" if fits else None)
 
 
 class EpochLoop:
@@ -57,7 +57,9 @@ class EpochLoop:
         training, validation = division.widened(training), division.widened(validation)
         arguments = (training.rows, training.shares, rates, validation.rows)
         xla = xla and not division.is_divided
-        with low_overhead_executor(is_divided=division.is_divided):
+        # That executor cannot span devices, and it deadlocks on the branches of loss scaling.
+        scales_loss = isinstance(self._optimizer, keras.optimizers.LossScaleOptimizer)
+        with low_overhead_executor(is_plain=not (division.is_divided or scales_loss)):
             if xla not in self._programs:
                 with division.tracing(self._model):
                     self._programs[xla] = self._compile(training, validation, xla)

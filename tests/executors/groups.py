@@ -13,12 +13,16 @@ from hpsearch.executors.tf_config import read_membership
 from tests.study.searching import FINGERPRINT
 
 
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
 def tf_configs(*roles):
     """One for each role, which is "chief" or "worker"."""
-    with ExitStack() as stack:
-        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in roles]
     cluster, tasks = {}, []
-    for role, port in zip(roles, ports, strict=True):
+    for role, port in zip(roles, free_ports(len(roles)), strict=True):
         tasks.append({"type": role, "index": len(cluster.setdefault(role, []))})
         cluster[role].append(f"127.0.0.1:{port}")
     return [json.dumps({"cluster": cluster, "task": task}) for task in tasks]

@@ -19,14 +19,18 @@ class Nodes:
         from ray.cluster_utils import Cluster
 
         self._root, self._cluster, self.folders = root, Cluster(), {}
-        quick_to_notice_a_dead_node = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
-        self.add(include_dashboard=False, _system_config=quick_to_notice_a_dead_node)
+        quick_to_notice_a_death = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 1000}
+        patient = {"worker_register_timeout_seconds": 300, "enable_worker_prestart": False}
+        self.add(include_dashboard=False, no_monitor=True, _system_config=quick_to_notice_a_death | patient)
         self.address = self._cluster.address
 
     @retry(stop=stop_after_attempt(3), reraise=True)  # Ray gives a node 30 s, however busy the machine is.
     def add(self, **options):
         folder = Path(tempfile.mkdtemp(dir=self._root))
-        with mock.patch.dict(os.environ, TMPDIR=str(folder)):
+        options |= {"include_log_monitor": False}
+        # As without Ray's dashboard extras. A node dies if its full agent takes 15 s to load, as it can.
+        minimal = mock.patch("ray._private.utils.get_dashboard_dependency_error", return_value=ImportError())
+        with minimal, mock.patch.dict(os.environ, TMPDIR=str(folder)):
             node = self._cluster.add_node(
                 wait=False, num_cpus=1, node_ip_address="127.0.0.1", object_store_memory=2**27, **options
             )

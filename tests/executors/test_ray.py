@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import socket
+import time
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from tests.executors import test_executors
 from tests.executors.ray_nodes import two_nodes
 from tests.small_tables import space_file, table
 from tests.study.fakes import FakeTrainer
-from tests.study.searching import outcomes, run, settings_for, wait_until
+from tests.study.searching import outcomes, run, settings_for
 
 CONTRACT = {
     name: test
@@ -57,7 +58,8 @@ def test_the_contract_is_found():
 def test_each_node_gets_one_copy_of_the_data_until_the_end(nodes, on_ray, tmp_path):
     def look(rows, me):
         (meeting / str(me)).touch()
-        wait_until(lambda: len(list(meeting.iterdir())) == 2)
+        while len(list(meeting.iterdir())) < 2:
+            time.sleep(0.05)
         return rows, rows.read_bytes()
 
     meeting, folder = tmp_path / "meeting", tmp_path / "arrays"
@@ -107,7 +109,8 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
     def train(trial, report):
         def report_and_wait(epoch):
             go_on = report(epoch)
-            wait_until(lambda: epoch.epoch != 2 or gate.exists())
+            while epoch.epoch == 2 and not gate.exists():
+                time.sleep(0.05)
             return go_on
 
         return FakeTrainer(faults={"all": "none"}, journal=journal).train(trial, report_and_wait)
