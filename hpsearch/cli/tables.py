@@ -83,6 +83,8 @@ def check(
 ) -> None:
     """Validate space files against their data, and show how each column is read."""
     from hpsearch.api.preparing import prepare
+    from hpsearch.api.user_code import try_user_code
+    from hpsearch.data.loaded import Loaded
     from hpsearch.data.summary import summarize
 
     flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
@@ -90,13 +92,14 @@ def check(
     # Optuna and SQLAlchemy take longer to import than the rest of this command takes to run.
     needs_optuna = settings.study.model_fields_set & {"storage", "sampler", "start_with"}
     with origins.locating():
-        settings, table, _ = prepare(settings)
+        settings, table = try_user_code(settings) if settings.model else prepare(settings)[:2]
         if needs_optuna:
             from hpsearch.study import check_study
 
             check_study(settings)
-        table.read_every_cell()
-    columns = summarize(table)
+        if not isinstance(table, Loaded):
+            table.read_every_cell()
+    columns = [] if isinstance(table, Loaded) else summarize(table)
     if as_json:
         report = {
             "task": table.task,
