@@ -47,7 +47,7 @@ def run(
     """Search or resume, then retrain and export, as `hpsearch run` does.
 
     `space` is a space file, or a mapping with the same keys; `layers` override it in order. In a mapping,
-    `data.train`, `data.validation` and `data.test` may be pandas or Polars frames.
+    `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets.
 
     Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
     """

@@ -14,7 +14,8 @@ from hpsearch.training.epoch import EpochLoop
 
 def shuffle_by_chunk(rows: Array, chunk_rows: int, random: np.random.Generator) -> Array:
     """Rising `rows`, with the chunks in random order, and in random order within each."""
-    chunks = np.split(rows, rows.searchsorted(np.arange(chunk_rows, rows[-1] + 1, chunk_rows, rows.dtype)))
+    starts = np.arange(chunk_rows, rows[-1] + 1, chunk_rows, dtype=rows.dtype)
+    chunks = np.split(rows, rows.searchsorted(starts))
     order, filled = np.empty_like(rows), 0
     for index in random.permutation(len(chunks)):
         order[filled : filled + len(chunks[index])] = random.permutation(chunks[index])

@@ -25,7 +25,7 @@ from tests.study.servers import PASSWORD, Missing, Postgres
     ("line", "message"),
     [
         ("validation: 20", "data.validation: expected a fraction between 0 and 1"),
-        ("validation: []", "data.validation: expected a path, a glob"),
+        ("validation: []", "data.validation: expected a path, a URL, a glob"),
         ("test: 0.8", "data.test: validation and test together"),
         ("test: {url: 'sqlite:///a.db', qurey: x}", 'data.test.qurey: unknown key. Did you mean "query"'),
         ("test: {url: 'sqlite:///a.db'}", "data.test.query: this key is required"),

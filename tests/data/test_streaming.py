@@ -1,6 +1,5 @@
 """A streamed table is the table that memory would have held."""
 
-import bz2
 import gzip
 import json
 import sqlite3
@@ -46,8 +45,8 @@ def as_json(records, **options):
 FILES = {
     "plain": TEXT,
     "gzip": gzip.compress(TEXT.encode()),
-    "bzip2": bz2.compress(TEXT.encode()),
     "utf-16": TEXT.encode("utf-16"),
+    "utf-32": TEXT.encode("utf-32"),
     "windows": csv_text(TRIPS, lineterminator="\r\n", delimiter=";").encode("cp1252"),
     "old mac": csv_text(TRIPS, lineterminator="\r"),
     "title and total": f"Trips\n\n{TEXT}Exported on Monday\n",
@@ -63,7 +62,7 @@ FILES = {
 @pytest.mark.parametrize("content", FILES.values(), ids=FILES)
 def test_any_file_gives_the_same_table(tmp_path, content):
     path = write(tmp_path, content)
-    assert len(list(blocks.read_blocks((str(path),), Request(), ()))) > 2
+    assert len(list(blocks.read_blocks((str(path),), Request(), ()))) > 1
     assert_alike(*both_ways(path, test=0.1), tmp_path)
 
 

@@ -17,7 +17,7 @@ from hpsearch.data.readers.decoding import decompressing, evident_codec, is_comp
 from hpsearch.data.readers.delimited import HEAD_BYTES, Delimited
 from hpsearch.data.readers.dialect import split_rows
 from hpsearch.data.readers.part import Part, Request, check_width, printable
-from hpsearch.data.readers.records import read_frame, read_json
+from hpsearch.data.readers.records import read_frame, read_json, typed_part
 from hpsearch.data.readers.remote import RemoteFile
 from hpsearch.data.readers.sources import File, file_name, find_files, format_of, frame_name, read_file
 from hpsearch.errors import InputError, KeyPath
@@ -28,6 +28,7 @@ BLOCK_CELLS = 4_000_000
 """A block of text has about that many bytes, and any other about that many cells."""
 
 _COMPRESSION = 5
+_FOOTER_LINES = 10
 _JSON_ARRAY = re.compile(rb"\s*\[")
 
 
@@ -73,7 +74,7 @@ def file_blocks(file: File, request: Request) -> Iterator[Part]:
         if (request.options.format or format_of(name, head)) == "parquet" and not is_compressed(head):
             yield from _numbered(_parquet_blocks(name, raw))
             return
-    with _opened(file) as raw, decompressing(name, head, raw) as stream:
+    with _opened(file, in_order=True) as raw, decompressing(name, head, raw) as stream:
         head = stream.read(HEAD_BYTES)
         if (request.options.format or format_of(name, head)) in ("xlsx", "parquet"):
             yield read_file(file, request)  # neither can be read from front to back
@@ -87,11 +88,11 @@ def file_blocks(file: File, request: Request) -> Iterator[Part]:
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[IO[bytes]]:
+def _opened(file: File, *, in_order: bool = False) -> Iterator[IO[bytes]]:
     if isinstance(file, Path) and not file.is_file():
         raise InputError(f"{file_name(file)}: a pipe cannot be streamed, because it is read twice.")
     try:
-        with file.open() if isinstance(file, RemoteFile) else file.open("rb") as raw:
+        with file.open(in_order=in_order) if isinstance(file, RemoteFile) else file.open("rb") as raw:
             yield raw
     except OSError as error:
         raise InputError(f"{file_name(file)}: cannot be read: {error.strerror or error}.") from None
@@ -120,8 +121,10 @@ def _slices(frame: Any) -> Iterator[Any]:
     is_lazy = isinstance(frame, pl.LazyFrame)
     step = BLOCK_CELLS // max(len(frame.collect_schema() if is_lazy else frame.columns), 1) + 1
     if is_lazy:
-        return iter(frame.collect_batches(chunk_size=step))
-    return (getattr(frame, "iloc", frame)[start : start + step] for start in range(0, len(frame) or 1, step))
+        yield from frame.collect_batches(chunk_size=step)
+        return
+    for start in range(0, len(frame) or 1, step):
+        yield getattr(frame, "iloc", frame)[start : start + step]
 
 
 @contextmanager
@@ -141,7 +144,8 @@ def _parquet_blocks(name: str, raw: IO[bytes]) -> Iterator[Part]:
         check_width(name, width := len(parquet.schema_arrow))
         batches = parquet.iter_batches(BLOCK_CELLS // max(width, 1) + 1, use_threads=False)
         for batch in batches if parquet.metadata.num_rows else [parquet.schema_arrow.empty_table()]:
-            yield read_frame(name, pl.DataFrame(batch))
+            # Column by column: of a batch that is converted whole, one column keeps all the others alive.
+            yield typed_part(name, batch.schema.names, [pl.Series(cells) for cells in batch.columns])
 
 
 def _as_utf8(name: str, pieces: Iterator[bytes], request: Request, notes: list[str]) -> Iterator[bytes]:
@@ -195,7 +199,7 @@ def _csv_blocks(name: str, content: bytes, texts: Iterator[bytes], request: Requ
     block = Delimited.sniff(name, content[:HEAD_BYTES], request)
     for text in texts:
         # The last block stays long enough to tell a footer by.
-        if len(text) >= BLOCK_BYTES // 2:
+        if text.count(b"\n") > _FOOTER_LINES or len(content) > 2 * BLOCK_BYTES:
             end, rows = _whole_rows(content, block.separator)
             if rows > block.layout.start:
                 yield parse(replace(block, is_last=False), content[:end])

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
+import pyarrow
 
 from hpsearch.data.readers.part import Part, check_width, printable
-from hpsearch.data.readers.records import read_frame
+from hpsearch.data.readers.records import typed_part
 from hpsearch.errors import InputError, missing_extra
 from hpsearch.spec.sources import RayRows
 
@@ -19,10 +20,11 @@ def dataset_blocks(name: str, source: RayRows, cells: int) -> Iterator[Part]:
     check_width(name, width := len(dataset.columns()))
     for batch in dataset.iter_batches(batch_size=cells // width + 1, batch_format="pyarrow"):
         try:
-            frame = pl.DataFrame(batch)
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            # Copies, because a column that is kept would pin its whole block in the object store.
+            columns = [pl.Series(pyarrow.concat_arrays(cells.chunks)) for cells in batch.columns]
+        except (pyarrow.ArrowException, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise InputError(f"{name}: cannot be read as a table: {printable(str(error), 200)}") from None
-        yield read_frame(name, frame)
+        yield typed_part(name, batch.schema.names, columns)
 
 
 def read_on_cluster(files: Sequence[Any], read: Callable[[Any], Iterator[Part]]) -> Iterator[Part]:

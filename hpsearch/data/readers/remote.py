@@ -12,6 +12,7 @@ from hpsearch.errors import HpsearchError, InputError, KeyPath, SettingError, mi
 NOT_DATA = (".", "~$", "_SUCCESS")
 """How the names start of files that a folder or a glob does not take in."""
 
+_AHEAD_BYTES = 8 * 2**20
 _EXTRAS = {
     "s3": ("s3fs", "s3"),
     "s3a": ("s3fs", "s3"),
@@ -40,9 +41,11 @@ class RemoteFile:
             return bytes(_connect(self.url)[0].cat_file(self.path))
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, *, in_order: bool) -> Iterator[IO[bytes]]:
+        """Parquet is read a little of each column at a time, so whatever was read ahead would be wasted."""
+        caching = "readahead" if in_order else "none"
         with _reaching(self.name):
-            file = _connect(self.url)[0].open(self.path, "rb")
+            file = _connect(self.url)[0].open(self.path, "rb", block_size=_AHEAD_BYTES, cache_type=caching)
         with file:
             yield _Guarded(file, self.name)  # type: ignore[misc]
 
