@@ -80,6 +80,14 @@ def test_predict_and_evaluate_agree_with_the_test_score(first):
     assert done.stderr == ""
 
 
+def test_evaluate_takes_reading_options(first, tmp_path):
+    rows = table(80, seed=1).with_columns(pl.col("age").cast(pl.String).fill_null("unknown"))
+    rows.write_csv(tmp_path / "rows.csv")
+    options = ["--set", "data.missing=[unknown]", "--json"]
+    done = hpsearch("evaluate", first.out / "best", tmp_path / "rows.csv", *options)
+    assert json.loads(done.stdout)["log_loss"] == pytest.approx(first.info["test"]["log_loss"])
+
+
 def test_a_finished_study_adds_nothing(first):
     before = (first.out / "best" / "model.keras").stat().st_mtime_ns
     again = hpsearch("run", first.space)
