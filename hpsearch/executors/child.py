@@ -5,7 +5,6 @@ that, and reads a bool after each. An `Ask` travels as an epoch does, and is ans
 """
 
 import ctypes
-import importlib
 import os
 import pickle
 import signal
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hpsearch.errors import HpsearchError, RunError
+from hpsearch.executors.preloading import import_for_good
 from hpsearch.trial import EpochReport, Outcome, Trainer, Trial, TrialResult
 
 Request = tuple[Literal["environment", "load", "trial", "job"], Any]
@@ -52,7 +52,7 @@ class _Worker:
         self._trainer: Trainer | None = None
 
     def serve(self, preload: list[str]) -> None:
-        self._reply(lambda: [importlib.import_module(name) for name in preload] and None)
+        self._reply(lambda: import_for_good(preload))
         while True:
             self._handle(*self._parent.recv())
 
