@@ -1,4 +1,4 @@
-"""The examples, and the code in the README and the docs, run from a built wheel outside the checkout."""
+"""The examples, and the code in the README and the docs, starting from a wheel outside the checkout."""
 
 import json
 import os
@@ -15,6 +15,7 @@ from hatchling.builders.wheel import WheelBuilder
 from hpsearch.api.preparing import prepare
 from hpsearch.spec.fixed_params import read_fixed_params
 from hpsearch.spec.loading import load_settings
+from tests.cli.in_process import succeeding
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["--trials=2", "--workers=1", "--set=training.epochs=2"]
@@ -25,9 +26,13 @@ def blocks(page, language):
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("outside")
+
+
+@pytest.fixture(scope="module")
+def python(folder):
     """Runs Python in a folder that holds the examples, the unpacked wheel, and a run of flights.yaml."""
-    folder = tmp_path_factory.mktemp("outside")
     [wheel] = WheelBuilder(str(ROOT)).build(directory=str(folder), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder / "site")
@@ -48,9 +53,10 @@ def python(tmp_path_factory):
 
 
 @pytest.mark.parametrize("files", [["builtin"], ["flights", "small"], ["flights", "fine-tune"]], ids=str)
-def test_example(python, files):
+def test_example(python, folder, files, monkeypatch):
+    monkeypatch.chdir(folder)
     spaces = [f"search_spaces/{name}.yaml" for name in files]
-    result = json.loads(python("-m", "hpsearch", "worker", *spaces, *QUICK, "--json"))
+    result = json.loads(succeeding("worker", *spaces, *QUICK, "--json")[0])
     assert (result["study"], result["trials"]) == (files[-1], 2)
     assert result["best"]["value"] < 25
 
@@ -77,7 +83,8 @@ def test_the_readmes_space_and_the_fixed_parameters_are_valid(tmp_path):
     "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
 )
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         linked = page.parent / (target or page.name)
         assert linked.exists()
         if anchor:

@@ -33,7 +33,8 @@ def searched(tmp_path_factory):
     folder = tmp_path_factory.mktemp("searched")
     table(200, seed=1).write_csv(folder / "validation.csv")
     layers = [space_file(folder), SEARCH, {"data": {"validation": str(folder / "validation.csv")}}]
-    commands.run_search(load_settings(layers)[0], [], export=False)
+    with jobs_in_process():
+        commands.run_search(load_settings(layers)[0], [], export=False)
     return folder, layers
 
 

@@ -10,6 +10,7 @@ import optuna
 import polars as pl
 import pytest
 
+from tests.cli.in_process import succeeding
 from tests.small_tables import space_file, table
 
 COMMAND = [sys.executable, "-m", "hpsearch"]
@@ -71,21 +72,21 @@ def test_a_run_leaves_the_documented_files(first):
 
 
 def test_predict_and_evaluate_agree_with_the_test_score(first):
-    hpsearch("predict", first.out / "best", first.folder / "test.csv", "-o", first.folder / "out.csv")
+    done = hpsearch("predict", first.out / "best", first.folder / "test.csv", "-o", first.folder / "out.csv")
+    assert done.stderr == ""
     predictions = pl.read_csv(first.folder / "out.csv")
     assert predictions.columns == ["prediction", "probability_low", "probability_médium", "probability_top"]
     assert (predictions["prediction"] == table(80, seed=1)["grade"]).mean() == first.info["test"]["accuracy"]
-    done = hpsearch("evaluate", first.out / "best", first.folder / "test.csv", "--json")
-    assert json.loads(done.stdout)["log_loss"] == pytest.approx(first.info["test"]["log_loss"])
-    assert done.stderr == ""
+    out, _ = succeeding("evaluate", first.out / "best", first.folder / "test.csv", "--json")
+    assert json.loads(out)["log_loss"] == pytest.approx(first.info["test"]["log_loss"])
 
 
 def test_evaluate_takes_reading_options(first, tmp_path):
     rows = table(80, seed=1).with_columns(pl.col("age").cast(pl.String).fill_null("unknown"))
     rows.write_csv(tmp_path / "rows.csv")
     options = ["--set", "data.missing=[unknown]", "--json"]
-    done = hpsearch("evaluate", first.out / "best", tmp_path / "rows.csv", *options)
-    assert json.loads(done.stdout)["log_loss"] == pytest.approx(first.info["test"]["log_loss"])
+    out, _ = succeeding("evaluate", first.out / "best", tmp_path / "rows.csv", *options)
+    assert json.loads(out)["log_loss"] == pytest.approx(first.info["test"]["log_loss"])
 
 
 def test_a_finished_study_adds_nothing(first):
@@ -97,7 +98,7 @@ def test_a_finished_study_adds_nothing(first):
 
 def test_one_seed_gives_one_study_and_retraining_reproduces_the_trial(first, tmp_path):
     options = ["--set", "export={retrain_on: train, formats: keras}", "--output", tmp_path]
-    hpsearch("run", first.space, *options)
+    succeeding("run", first.space, *options)
     assert stored_trials(tmp_path) == stored_trials(first.out)
     assert json.loads((tmp_path / "best/history.json").read_text())["val_log_loss"][-1] == first.best["value"]
 
@@ -115,8 +116,8 @@ def test_ctrl_c_stops_cleanly_and_says_how_to_resume(tmp_path):
 def test_train_exports_one_configuration_with_no_study(tmp_path):
     params = tmp_path / "params.yaml"
     params.write_text("{hidden_units: [[8, relu], [4, elu]], loss_fn: CategoricalCrossentropy, epochs: 2}")
-    done = hpsearch("train", write_space(tmp_path), "--params", params, "--set", "export.formats=keras")
-    assert "No one value is given for learning_rate" in done.stderr
+    _, err = succeeding("train", write_space(tmp_path), "--params", params, "--set", "export.formats=keras")
+    assert "No one value is given for learning_rate" in err
     info = json.loads((tmp_path / "out/best/info.json").read_text())
     assert (info["trial"], info["config"]["hidden_units"]) == (None, [[8, "relu"], [4, "elu"]])
     assert not (tmp_path / "out/study.db").exists()

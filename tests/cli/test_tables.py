@@ -3,10 +3,8 @@ import io
 import json
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
-from unittest.mock import patch
 
 import jsonschema
 import polars as pl
@@ -15,29 +13,17 @@ import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hpsearch.cli.app import main
 from hpsearch.cli.starter import _source
 from hpsearch.spec.documents import read_document
 from hpsearch.spec.schema import build_schema
 from hpsearch.spec.sources import Query
+from tests.cli.in_process import hpsearch
 from tests.data.tables import csv_text, trips, with_label, write
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def hpsearch(*arguments):
-    out, err = io.StringIO(), io.StringIO()
-    with (
-        patch.object(sys, "argv", ["hpsearch", *map(str, arguments)]),
-        redirect_stdout(out),
-        redirect_stderr(err),
-        pytest.raises(SystemExit) as stop,
-    ):
-        main()
-    return stop.value.code, out.getvalue(), err.getvalue()
 
 
 def checked(*arguments):

@@ -3,19 +3,20 @@
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
-from hpsearch.api import commands, workspace
+from hpsearch.api import commands, workers
 from hpsearch.spec.loading import load_settings
 from tests.small_tables import space_file
+from tests.study.searching import ThreadExecutor
 
 
-class InProcess:
+class InProcess(ThreadExecutor):
     def map(self, jobs):
         return [job() for job in jobs]
 
 
 @contextmanager
 def jobs_in_process():
-    with mock.patch.object(workspace, "LocalExecutor", lambda *_: nullcontext(InProcess())):
+    with mock.patch.object(workers, "LocalExecutor", lambda *_: nullcontext(InProcess())):
         yield
 
 

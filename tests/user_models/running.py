@@ -1,20 +1,14 @@
 """Whole commands with a user's model, in the test's own process."""
 
-from contextlib import nullcontext
 from textwrap import dedent
-from unittest import mock
 
-from hpsearch.api import commands, workers
+from hpsearch.api import commands
 from hpsearch.spec.loading import load_settings
+from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file
-from tests.study.searching import Recorder, ThreadExecutor
+from tests.study.searching import Recorder
 
 IMPORTS = "import keras, keras_tuner, numpy as np, tensorflow as tf\nfrom keras import layers\n"
-
-
-class InProcess(ThreadExecutor):
-    def map(self, jobs):
-        return [job() for job in jobs]
 
 
 def settings_with(folder, code, *layers, task="regression"):
@@ -31,5 +25,5 @@ def settings_with(folder, code, *layers, task="regression"):
 def run(settings, export=True):
     """What the command returns, and what it told its listeners."""
     recorder = Recorder()
-    with mock.patch.object(workers, "LocalExecutor", lambda *_: nullcontext(InProcess())):
+    with jobs_in_process():
         return commands.run_search(settings, [recorder], export=export), recorder

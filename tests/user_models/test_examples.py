@@ -9,25 +9,24 @@ import numpy as np
 import pytest
 
 import hpsearch
+from tests.cli.in_process import succeeding
 
 EXAMPLES = Path(__file__).parents[2] / "search_spaces"
 
 
 def command(*arguments):
-    done = subprocess.run(
-        [sys.executable, "-m", "hpsearch", *map(str, arguments), "--json"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "Warning" not in done.stderr
-    return json.loads(done.stdout)
+    out, err = succeeding(*arguments, "--json")
+    assert "Warning" not in err
+    return json.loads(out)
 
 
 @pytest.mark.parametrize("name", ["hypermodel", "images"])
 def test_an_example(tmp_path, name):
     shared = (EXAMPLES / f"{name}.yaml", "--output", tmp_path, "--set=training.epochs=4")
-    command("run", *shared, "--workers=2", "--trials=2", "--no-export")
+    search = ["run", *shared, "--workers=2", "--trials=2", "--no-export"]
+    subprocess.run([sys.executable, "-m", "hpsearch", *search], check=True)
     before = command("trials", *shared)
-    finished = command("run", *shared, "--workers=2", "--trials=4")
+    finished = command("run", *shared, "--trials=4")
     assert (finished["trials"], command("trials", *shared)[:2]) == (4, before)
     info, model = finished["info"], hpsearch.load(tmp_path)
     assert info["formats"] == ["keras", "saved_model"]
