@@ -1,10 +1,12 @@
 import polars as pl
+import pytest
 
 import hpsearch
 from tests.data.streams import shrink
 from tests.small_tables import space_file, table
 
 
+@pytest.mark.slow
 def test_a_streamed_table_is_searched_scored_and_exported(tmp_path, monkeypatch):
     shrink(monkeypatch)
     frame = table(600).with_columns(w=pl.int_range(pl.len()) % 3).sort("price")

@@ -43,6 +43,7 @@ def commands(folder, *roles):
         yield started
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_a_search_survives_the_kill_of_a_rank_and_exports_once(tmp_path):
     (tmp_path / "space.yaml").write_text(json.dumps(space_file(tmp_path) | LAYER))

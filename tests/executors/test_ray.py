@@ -123,6 +123,7 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
     assert first_epochs["2"] == "2", "the retry goes on from the checkpoint of the lost node"
 
 
+@pytest.mark.slow
 def test_a_search_with_two_ranks_a_trial_exports_on_the_driver(nodes, tmp_path):
     layer = {
         "ray": {"address": nodes.address, "ranks": 2},

@@ -16,7 +16,7 @@ from hpsearch.export.model import Model
 from tests.reporting.searches import command, settings_with
 from tests.reporting.services import runs_of
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 EXAMPLES = Path(__file__).parents[2] / "search_spaces"
 LOAD_FROM_MLFLOW = """
 import sys, mlflow, pandas

@@ -47,6 +47,7 @@ def dashboard_command(space):
             process.send_signal(signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_the_dashboard_shows_a_live_search(page, tmp_path):
     space, info, gate = tmp_path / "study.yaml", tmp_path / "info.json", tmp_path / "gate"
     space.write_text("data: {train: rows.csv, label: y}\noutput: .\n")

@@ -20,6 +20,7 @@ def command(*arguments):
     return json.loads(out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hypermodel", "images"])
 def test_an_example(tmp_path, name):
     shared = (EXAMPLES / f"{name}.yaml", "--output", tmp_path, "--set=training.epochs=4")

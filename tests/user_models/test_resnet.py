@@ -1,3 +1,5 @@
+import pytest
+
 from tests.user_models.running import run, settings_with
 
 CODE = """
@@ -14,6 +16,7 @@ def load():
 """
 
 
+@pytest.mark.slow
 def test_keras_tuners_own_resnet_runs(tmp_path):
     finished, _ = run(settings_with(tmp_path, CODE, {"training": {"epochs": 1}}), export=False)
     assert finished.best.params["pooling"] in ("avg", "max")

@@ -10,8 +10,9 @@ from hpsearch.api.jobs import build_trainer
 from hpsearch.api.user_code import prepare_loaded
 from hpsearch.errors import InputError
 from hpsearch.trial import Outcome, Trial
+from tests.export.exports import InProcess
 from tests.small_tables import table
-from tests.user_models.running import InProcess, run, settings_with
+from tests.user_models.running import run, settings_with
 
 REPRODUCE = {"export": {"retrain_on": "train"}}
 SIGNS = """
