@@ -1,5 +1,7 @@
 """The `hpsearch` command: its subcommands, and how errors become exit statuses."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -34,6 +36,9 @@ for command in (
 
 
 def main() -> None:
+    # Most objects come from imports and never die, so scanning them all, now or at exit, is time wasted.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    atexit.register(gc.freeze)
     try:
         app()
     except HpsearchError as error:

@@ -86,17 +86,13 @@ def check(
     from hpsearch.api.user_code import try_user_code
     from hpsearch.data.loaded import Loaded
     from hpsearch.data.summary import summarize
+    from hpsearch.study.checking import check_study
 
     flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
     settings, origins = options.settings_from(spaces, sets, trials=trials, **flags)
-    # Optuna and SQLAlchemy take longer to import than the rest of this command takes to run.
-    needs_optuna = settings.study.model_fields_set & {"storage", "sampler", "start_with"}
     with origins.locating():
         settings, table = try_user_code(settings) if settings.model else prepare(settings)[:2]
-        if needs_optuna:
-            from hpsearch.study import check_study
-
-            check_study(settings)
+        check_study(settings)
         if not isinstance(table, Loaded):
             table.read_every_cell()
     columns = [] if isinstance(table, Loaded) else summarize(table)

@@ -1,13 +1,16 @@
 """The JSON Schema of space files. To write it again after a change: `python -m hpsearch.spec.schema`."""
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from hpsearch.spec.section import OneOrMany
+from hpsearch.spec.section import OneOrMany, Section
 from hpsearch.spec.settings import Settings
 
 SCHEMA_PATH = Path(__file__).parent.parent / "space.schema.json"
@@ -23,8 +26,27 @@ class _AsWritten(GenerateJsonSchema):
         is_list_of_one = schema["function"]["function"] is OneOrMany.func and "items" in inner
         return {"anyOf": [inner["items"], inner]} if is_list_of_one else inner
 
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        described = super().model_schema(schema)
+        for name, text in _docstrings(schema["cls"]).items():
+            described["properties"][schema["cls"].model_fields[name].alias or name]["description"] = text
+        return described
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def _docstrings(section: type[Section]) -> dict[str, str]:
+    """By field. Pydantic's `use_attribute_docstrings` would parse the source in every process that starts."""
+    found = {}
+    for each in reversed(section.__mro__[: section.__mro__.index(Section)]):
+        [definition] = ast.parse(inspect.getsource(each)).body
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return {name: text for name, text in found.items() if name in section.model_fields}
 
 
 def build_schema() -> dict[str, Any]:

@@ -25,7 +25,6 @@ class Section(BaseModel):
         frozen=True,
         serialize_by_alias=True,
         extra="forbid",
-        use_attribute_docstrings=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
     )

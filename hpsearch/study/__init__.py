@@ -1,17 +1,18 @@
 """The search's state: an Optuna study in SQL that any number of processes share."""
 
-from hpsearch.listener import TrialRecord
-from hpsearch.study.export_claim import ExportClaim
-from hpsearch.study.opening import NoStudy, check_study, open_study, read_study
-from hpsearch.study.shared import SharedStudy, StudyView
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "ExportClaim",
-    "NoStudy",
-    "SharedStudy",
-    "StudyView",
-    "TrialRecord",
-    "check_study",
-    "open_study",
-    "read_study",
-]
+if TYPE_CHECKING:
+    from hpsearch.study.opening import NoStudy, open_study, read_study
+    from hpsearch.study.shared import SharedStudy, StudyView
+
+__all__ = ["NoStudy", "SharedStudy", "StudyView", "open_study", "read_study"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the modules that need no database load without Optuna and SQLAlchemy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'hpsearch.study' has no attribute {name!r}")
+    from hpsearch.study import opening
+
+    return getattr(opening, name)

@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote
 
-from sqlalchemy import URL
-
 from hpsearch.errors import SettingError, did_you_mean, missing_extra
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL
 
 _KINDS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"} | dict.fromkeys(
     ("mysql", "mariadb"), "mysql"
@@ -22,18 +24,21 @@ _KEY = ("study", "storage")
 
 @dataclass(frozen=True)
 class Address:
-    url: URL
-    """Holds no password, so that no message or attribute made from it can."""
+    kind: str
+    parts: dict[str, Any]
+    """Of the URL. They hold no password, so that no message or attribute made from them can."""
     passwords: tuple[str, ...] = field(default=(), repr=False)
     """The ways to read what was written, likeliest first: "%41" may stand for "A" or for itself."""
 
     @property
-    def kind(self) -> str:
-        return self.url.get_backend_name()
+    def url(self) -> "URL":
+        from sqlalchemy import URL  # here, so that `hpsearch check` does without it
+
+        return URL.create(self.kind if self.file else f"{self.kind}+{_DRIVERS[self.kind]}", **self.parts)
 
     @property
     def file(self) -> Path | None:
-        return Path(str(self.url.database)) if self.kind == "sqlite" else None
+        return Path(self.parts["database"]) if self.kind == "sqlite" else None
 
     def __str__(self) -> str:
         return str(self.file or self.url.set(drivername=self.kind, query={}))
@@ -57,7 +62,7 @@ def parse_address(written: str) -> Address:
 
 
 def _sqlite(path: str) -> Address:
-    return Address(URL.create("sqlite", database=str(Path(path).expanduser().absolute())))
+    return Address("sqlite", {"database": str(Path(path).expanduser().absolute())})
 
 
 def _server(kind: str, rest: str) -> Address:
@@ -72,12 +77,11 @@ def _server(kind: str, rest: str) -> Address:
         raise SettingError(_KEY, f"expected a URL like {kind}://USER:PASSWORD@HOST:PORT/DATABASE.")
     query = dict(parse_qsl(parts["query"] or ""))
     passwords = [query.pop("password", ""), query.pop("passwd", ""), unquote(password), password]
-    url = URL.create(
-        f"{kind}+{_DRIVERS[kind]}",
-        username=unquote(user) or None,
-        host=unquote(parts["host"].strip("[]")) or None,
-        port=int(parts["port"]) if parts["port"] else None,
-        database=unquote(parts["database"]),
-        query=query,
-    )
-    return Address(url, tuple(dict.fromkeys(filter(None, passwords))))
+    shown = {
+        "username": unquote(user) or None,
+        "host": unquote(parts["host"].strip("[]")) or None,
+        "port": int(parts["port"]) if parts["port"] else None,
+        "database": unquote(parts["database"]),
+        "query": query,
+    }
+    return Address(kind, shown, tuple(dict.fromkeys(filter(None, passwords))))

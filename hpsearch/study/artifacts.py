@@ -8,7 +8,6 @@ import uuid
 from pathlib import Path
 from typing import BinaryIO
 
-from optuna.artifacts.exceptions import ArtifactNotFound
 from sqlalchemy import Connection
 
 from hpsearch.study import tables
@@ -45,6 +44,8 @@ class StudyArtifacts:
             )
         )
         if encoded is None:
+            from optuna.artifacts.exceptions import ArtifactNotFound  # which imports boto3 and gRPC
+
             raise ArtifactNotFound(artifact_id)
         return io.BytesIO(base64.b64decode(encoded))
 

@@ -22,7 +22,7 @@ from hpsearch.spec.user_model import Ask
 from hpsearch.study import points, tables
 from hpsearch.study.history import History, lease_of
 from hpsearch.study.sampling import BEST_MODELLED, RECENT_MODELLED, as_observed, tpe_suggester
-from hpsearch.study.spaces import Spaces
+from hpsearch.study.spaces import Spaces, distribution_of
 from hpsearch.study.tables import StoredTrial
 from hpsearch.trial import Params, Scalar
 
@@ -35,9 +35,7 @@ class DeclaredSampler:
     def __init__(self, study: StudySettings, spaces: Spaces, history: History) -> None:
         self._seed, self._settings = study.seed, study.sampler
         self._spaces, self._history = spaces, history
-        self._static = {
-            name: points.distribution_of(each) for name, each in spaces.current.dimensions().items()
-        }
+        self._static = {name: distribution_of(each) for name, each in spaces.current.dimensions().items()}
         self._running: dict[int, StoredTrial] = {}
         self._joint: dict[int, Suggest] = {}
         """By trial number: TPE draws the parameters that all trials share once, together."""
@@ -71,7 +69,7 @@ class DeclaredSampler:
             stored: Scalar = trial.params[ask.name]
             return stored
         value = self._value(number, trial.params, ask, self._owed_to(trial))
-        distribution = points.distribution_of(ask.dimension)
+        distribution = distribution_of(ask.dimension)
         tables.insert_params(connection, trial.id, {ask.name: value}, {ask.name: distribution})
         return value
 
@@ -131,7 +129,7 @@ class DeclaredSampler:
 
     def _favourite(self, number: int, ask: Ask, seed: int) -> Scalar:
         trials, objectives = self._modelled(number), self._history.objectives
-        asked = points.distribution_of(ask.dimension)
+        asked = distribution_of(ask.dimension)
         if any(trial.distributions.get(ask.name, asked) != asked for trial in trials):
             seen = [self._as_far_as_it_fits(trial, ask) for trial in trials]
             return tpe_suggester(self._settings, seen, objectives, seed)(ask.name, ask.dimension)
@@ -155,7 +153,7 @@ class DeclaredSampler:
         """A name can have another range in another scope, or after an edit. Values inside this one count."""
         value = points.member(ask.dimension, trial.params.get(ask.name))
         params = {} if value is None else {ask.name: value}
-        distributions = {ask.name: points.distribution_of(ask.dimension)}
+        distributions = {ask.name: distribution_of(ask.dimension)}
         return as_observed(trial, params, distributions, self._history.objectives)
 
 

@@ -12,8 +12,9 @@ from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
 from hpsearch.study import first_trials, identity, points, tables
 from hpsearch.study.address import Address, parse_address
+from hpsearch.study.checking import check_study
 from hpsearch.study.database import Database, Notice, Unavailable
-from hpsearch.study.sampling import check_sampler, planned_trials
+from hpsearch.study.sampling import planned_trials
 from hpsearch.study.shared import SharedStudy, StudyView
 from hpsearch.study.spaces import Spaces
 from hpsearch.trial import Params
@@ -23,13 +24,6 @@ _READ_PATIENCE = 20.0
 
 class NoStudy(InputError):
     """Nothing has been run yet under this name in this storage."""
-
-
-def check_study(settings: Settings) -> None:
-    """Refuse the `study` settings that do not fit the space. This touches no database."""
-    parse_address(settings.storage_url)
-    check_sampler(settings.study, settings.space)
-    first_trials.start_with(settings.study, settings.space)
 
 
 def open_study(

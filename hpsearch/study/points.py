@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-
 from hpsearch.spec.config import Config, Part
 from hpsearch.spec.dimensions import Choice, Dimension, Range
 from hpsearch.spec.hidden_units import HiddenUnits
@@ -81,16 +79,6 @@ def is_same(one: Any, other: Any) -> bool:
     if isinstance(one, int | float) and isinstance(other, int | float):
         return math.isclose(one, other, rel_tol=1e-11)
     return False
-
-
-def distribution_of(dimension: Dimension) -> BaseDistribution:
-    if isinstance(dimension, Choice):
-        return CategoricalDistribution(dimension.values)
-    size = size_of(dimension)
-    high = dimension.max if size is None else float(nth(dimension, size - 1))
-    if dimension.is_integer:
-        return IntDistribution(int(dimension.min), int(high), dimension.log, int(dimension.step or 1))
-    return FloatDistribution(dimension.min, high, dimension.log, dimension.step)
 
 
 def every_point(space: Space) -> Iterator[Params]:

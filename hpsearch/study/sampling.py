@@ -20,15 +20,13 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import Connection
 
-from hpsearch.errors import SettingError
 from hpsearch.metrics import direction_of
 from hpsearch.spec.dimensions import Dimension, Range, Suggest
 from hpsearch.spec.settings import Settings
-from hpsearch.spec.space import Space
 from hpsearch.spec.study import SamplerSettings, StudySettings
 from hpsearch.study import points
 from hpsearch.study.history import History, outcome_of
-from hpsearch.study.spaces import Spaces
+from hpsearch.study.spaces import Spaces, distribution_of
 from hpsearch.study.tables import StoredTrial
 from hpsearch.trial import Outcome, Params, Scalar
 
@@ -40,13 +38,6 @@ _MOST_COUNTED = 10_000
 
 def trial_seed(seed: int, number: int) -> int:
     return int(np.random.SeedSequence([seed, number, 1]).generate_state(1)[0]) % 2**31
-
-
-def check_sampler(study: StudySettings, space: Space) -> None:
-    endless = [name for name, each in space.dimensions().items() if points.size_of(each) is None]
-    if study.sampler.name == "grid" and endless:
-        problem = f"a grid needs a list of values, or a range with a step, for {', '.join(endless)}."
-        raise SettingError(("study", "sampler"), problem)
 
 
 def planned_trials(settings: Settings) -> int | None:
@@ -70,7 +61,7 @@ class Sampler:
         self._seed, self._settings = study.seed, study.sampler
         self._spaces, self._space, self._history = spaces, spaces.current, history
         self._dimensions = self._space.dimensions()
-        self._distributions = {name: points.distribution_of(each) for name, each in self._dimensions.items()}
+        self._distributions = {name: distribution_of(each) for name, each in self._dimensions.items()}
         self._tried: set[points.Key] = set()
         self._params: dict[int, Params | None] = {}
         """By trial number, in the terms of the current space."""
@@ -191,7 +182,7 @@ def tpe_suggester(
     def suggest(name: str, dimension: Dimension) -> Scalar:
         value: Any = together.get(name)
         if value is None:
-            value = sampler.sample_independent(study, asking, name, points.distribution_of(dimension))
+            value = sampler.sample_independent(study, asking, name, distribution_of(dimension))
         return points.nearest(dimension, value) if isinstance(dimension, Range) else value
 
     return suggest

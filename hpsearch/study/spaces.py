@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError
 from hpsearch.spec.config import Config
+from hpsearch.spec.dimensions import Choice, Dimension
 from hpsearch.spec.space import Space
 from hpsearch.spec.user_model import with_declared
 from hpsearch.study import points, tables
@@ -38,7 +39,7 @@ class Spaces:
     @cached_property
     def distributions(self) -> dict[str, BaseDistribution]:
         """As they are stored. After `register`, choices also list those of earlier spaces."""
-        return {name: points.distribution_of(each) for name, each in self.current.dimensions().items()}
+        return {name: distribution_of(each) for name, each in self.current.dimensions().items()}
 
     def register(self, connection: Connection) -> None:
         """Store the current space. Hold the study's lock."""
@@ -80,6 +81,16 @@ class Spaces:
             return Translation(params, exact=self.current.configure(params) == config)
         except InputError:
             return Translation(params, exact=False)
+
+
+def distribution_of(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(dimension.values)
+    size = points.size_of(dimension)
+    high = dimension.max if size is None else float(points.nth(dimension, size - 1))
+    if dimension.is_integer:
+        return IntDistribution(int(dimension.min), int(high), dimension.log, int(dimension.step or 1))
+    return FloatDistribution(dimension.min, high, dimension.log, dimension.step)
 
 
 def _key(digest: str) -> str:

@@ -4,7 +4,7 @@ from hpsearch.spec.complete import complete
 from hpsearch.spec.dimensions import Range, fixed
 from hpsearch.spec.loading import load_settings
 from hpsearch.spec.space import Space
-from hpsearch.study import check_study
+from hpsearch.study.checking import check_study
 
 DATA = {"data": {"train": "a.csv", "label": "y"}}
 SPACE = {

@@ -4,7 +4,8 @@ import optuna
 import pytest
 
 from hpsearch.errors import InputError
-from hpsearch.study import check_study, open_study, read_study
+from hpsearch.study import open_study, read_study
+from hpsearch.study.checking import check_study
 from tests.study.searching import FINGERPRINT, RATES, SPACE, run, settings_for, trials_of
 
 

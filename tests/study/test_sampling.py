@@ -12,7 +12,9 @@ from optuna.trial import TrialState, create_trial
 from hpsearch.errors import InputError
 from hpsearch.executors.scheduler import Ending
 from hpsearch.spec.dimensions import Range
-from hpsearch.study import check_study, points, sampling
+from hpsearch.study import points, sampling
+from hpsearch.study.checking import check_study
+from hpsearch.study.spaces import distribution_of
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import RATES, Recorder, outcomes, run, settings_for
 
@@ -127,7 +129,7 @@ def test_a_grid_refuses_a_continuous_range(tmp_path):
 def test_every_drawn_value_is_in_range_and_survives_storage(low, span, scale, kind, step, quantile):
     low, high, step = (round(each * scale, 9) for each in (low, low + span * step, step))
     dimension = Range(low, high, kind == "log", step if kind == "step" else None)
-    value, distribution = points.at_quantile(dimension, quantile), points.distribution_of(dimension)
+    value, distribution = points.at_quantile(dimension, quantile), distribution_of(dimension)
     assert dimension.min <= value <= dimension.max
     assert isinstance(value, int) == dimension.is_integer
     assert points.member(dimension, value) == value
