@@ -8,7 +8,7 @@ These invariants hold because every change is one transaction under the study's 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -16,16 +16,15 @@ from enum import Enum, auto
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
-from hpsearch.metrics import as_cost
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.user_model import Ask
 from hpsearch.study import liveness, points, tables
 from hpsearch.study.checkpoints import Checkpoints
 from hpsearch.study.database import Database
 from hpsearch.study.declared import DeclaredSampler
-from hpsearch.study.front import is_no_dearer
 from hpsearch.study.history import AGAIN, UNSPENT, History, Lease, lease_of
-from hpsearch.study.pruning import Pruner, make_pruner
+from hpsearch.study.judge import Judge
+from hpsearch.study.pruning import Pruner
 from hpsearch.study.sampling import Sampler, trial_seed
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
@@ -85,8 +84,7 @@ class Ledger:
         self._first_trials = {points.digest(dict(params)): params for params in first_trials}
         self._owner = liveness.new_owner(settings.study.heartbeat_timeout)
         self._sampler = (DeclaredSampler if settings.model else Sampler)(settings.study, spaces, history)
-        self._pruner = self._new_pruner()
-        self._results_learned = 0
+        self._judge = Judge(settings, history)
         self._held: dict[int, Attempt] = {}
         self.suspects_a_death = False
         """Whether, when last tended, another worker had missed heartbeats but was not yet given up."""
@@ -132,8 +130,8 @@ class Ledger:
         self._note(attempt, report)
         if not report.prunable or attempt.best is None or not math.isfinite(report.value):
             return True
-        costs = self._cost(report.value), self._cost(attempt.best.value)
-        attempt.pruner = attempt.pruner or self._pruner_for(self._other_costs(report.metrics))
+        costs = self._judge.cost(report.value), self._judge.cost(attempt.best.value)
+        attempt.pruner = attempt.pruner or self._judge.pruner_for(report.metrics)
         hopeless = attempt.pruner.should_prune(attempt.lease.origin, report.epoch, *costs)
         return not hopeless or report.epoch >= attempt.epochs
 
@@ -182,40 +180,15 @@ class Ledger:
     def _running(self) -> list[StoredTrial]:
         return self._history.in_state(TrialState.RUNNING)
 
-    def _cost(self, value: float) -> float:
-        return as_cost(self._settings.objective, value)
-
-    def _other_costs(self, metrics: Mapping[str, float]) -> list[float]:
-        return [metrics.get(name, math.inf) for name in self._settings.objectives[1:]]
-
-    def _new_pruner(self) -> Pruner:
-        study = self._settings.study
-        return make_pruner(study.pruner, self._settings.training.epochs, study.seed)
-
-    def _pruner_for(self, costs: list[float]) -> Pruner:
-        """With several objectives, a trial is hopeless only beside those that are no larger or slower."""
-        if not costs:
-            return self._pruner
-        pruner, valued = self._new_pruner(), [trial for trial in self._history.results if trial.values]
-        self._teach(pruner, [trial for trial in valued if is_no_dearer(trial.values[1:], costs)])
-        return pruner
-
-    def _teach(self, pruner: Pruner, trials: Sequence[StoredTrial]) -> None:
-        for trial in trials:
-            lease = lease_of(trial)
-            curve = {epoch: self._cost(value) for epoch, value in trial.curve.items()}
-            pruner.learn(lease.origin if lease else trial.number, curve, trial.state == TrialState.COMPLETE)
-
     def _note(self, attempt: Attempt, report: EpochReport) -> None:
         attempt.unsaved[report.epoch], attempt.last_epoch = report.value, report.epoch
-        best = math.inf if attempt.best is None else self._cost(attempt.best.value)
-        if math.isfinite(report.value) and self._cost(report.value) < best:
+        best = math.inf if attempt.best is None else self._judge.cost(attempt.best.value)
+        if math.isfinite(report.value) and self._judge.cost(report.value) < best:
             attempt.best = report
 
     def _refresh(self, connection: Connection) -> None:
         self._history.refresh(connection)
-        self._teach(self._pruner, self._history.results[self._results_learned :])
-        self._results_learned = len(self._history.results)
+        self._judge.catch_up()
 
     def _claim(self, connection: Connection) -> Attempt | NoTrial:
         history = self._history
@@ -321,7 +294,7 @@ class Ledger:
         if not tables.move_trial(connection, id, TrialState.RUNNING, state, self._database.now(connection)):
             return False
         if result.value is not None and (result.outcome.is_complete or result.outcome == Outcome.PRUNED):
-            tables.insert_values(connection, id, [result.value, *self._other_costs(result.metrics)])
+            tables.insert_values(connection, id, [result.value, *self._judge.other_costs(result.metrics)])
         attributes = {
             "outcome": result.outcome,
             "reason": result.reason and result.reason[:_LONGEST_REASON],
