@@ -16,7 +16,11 @@ from hpsearch.spec.settings import Settings
 from hpsearch.training.snapshot import Retrained
 from hpsearch.trial import Report, Trial, TrialResult
 
-PRELOAD = ("hpsearch.training.trainer",)
+
+def preload(settings: Settings) -> list[str]:
+    """What a worker imports as it starts."""
+    is_plain = settings.model is None and settings.training.precision == "float32"
+    return ["hpsearch.training.without_onednn"] * is_plain + ["hpsearch.training.trainer"]
 
 
 class ConfigTrainer(Protocol):

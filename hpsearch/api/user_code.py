@@ -38,7 +38,7 @@ def try_user_code(settings: Settings) -> tuple[Settings, "Table | Loaded"]:
     """The checks of a run, with a worker of their own."""
     from hpsearch.api.preparing import prepare
 
-    with LocalExecutor(1, jobs.PRELOAD) as executor, tempfile.TemporaryDirectory() as folder:
+    with LocalExecutor(1, jobs.preload(settings)) as executor, tempfile.TemporaryDirectory() as folder:
         settings, table, _ = prepare_loaded(settings, executor) if settings.data.loader else prepare(settings)
         dataset = table.encode(Path(folder), [str(name) for name in settings.space.scaling.values])
         check_user_model(settings, dataset, executor)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from hpsearch.api.clock import Clock
-from hpsearch.api.jobs import PRELOAD
+from hpsearch.api.jobs import preload
 from hpsearch.errors import SettingError
 from hpsearch.executors.base import Executor
 from hpsearch.executors.gpus import visible_gpus
@@ -39,7 +39,7 @@ class Workers:
         self, settings: Settings, folder: Path, stack: ExitStack, notice: Callable[[str], None]
     ) -> None:
         self._settings, self._folder, self._stack, self._notice = settings, folder, stack, notice
-        self._membership = _membership(settings)
+        self._membership, self._preload = _membership(settings), preload(settings)
         if settings.ray.address:
             self._start_on_ray(settings.ray.address)
         elif self._membership is None:
@@ -66,8 +66,8 @@ class Workers:
                 f"This is the chief of {len(self._membership.addresses)} hosts. Waiting for the others."
             )
             self._group.gather(fingerprint(), min(JOIN_SECONDS, max(1, clock.seconds_left())))
-            self.executor = self._stack.enter_context(GroupExecutor(self._group, PRELOAD, self._folder))
-            self.exporter = self._stack.enter_context(LocalExecutor(1, PRELOAD))
+            self.executor = self._stack.enter_context(GroupExecutor(self._group, self._preload, self._folder))
+            self.exporter = self._stack.enter_context(LocalExecutor(1, self._preload))
 
     def _start_here(self) -> None:
         study, strategy = self._settings.study, self._settings.training.distribute_strategy
@@ -81,7 +81,9 @@ class Workers:
         else:
             count = 1
         self.count = min(count, study.trials or count)
-        self.executor = self.exporter = self._stack.enter_context(LocalExecutor(self.count, PRELOAD, gpus))
+        self.executor = self.exporter = self._stack.enter_context(
+            LocalExecutor(self.count, self._preload, gpus)
+        )
 
     def _start_on_ray(self, address: str) -> None:
         from hpsearch.executors.ray_cluster import connected
@@ -91,7 +93,7 @@ class Workers:
 
         ray, study = self._settings.ray, self._settings.study
         limits = [limit for limit in (study.workers, study.budget) if isinstance(limit, int)]
-        executor = RayExecutor(ray, min(limits, default=None), PRELOAD, self._folder)
+        executor = RayExecutor(ray, min(limits, default=None), self._preload, self._folder)
         if not (room := executor.room()):
             need = f"a trial needs {ray.ranks} x ({ray.cpus:g} CPUs, {ray.gpus:g} GPUs)"
             if address == "local":
@@ -99,7 +101,7 @@ class Workers:
             self._notice(f"Waiting for the Ray cluster to grow: {need}.")
         self.count = max(1, min([room, *limits]))
         self.executor = self._stack.enter_context(executor)
-        self.exporter = self._stack.enter_context(LocalExecutor(1, PRELOAD))
+        self.exporter = self._stack.enter_context(LocalExecutor(1, self._preload))
 
 
 def _membership(settings: Settings) -> Membership | None:

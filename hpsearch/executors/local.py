@@ -20,7 +20,7 @@ __all__ = ["WORKER_BYTES", "LocalExecutor", "auto_workers"]
 T = TypeVar("T")
 
 # TensorFlow never frees all that a trial used, so a worker is replaced at whichever of these comes first.
-TRIALS_PER_WORKER = 100
+TRIALS_PER_WORKER = 1_000
 GROWTH_PER_WORKER = 600 * 2**20
 _FAILED_STARTS = 3
 

@@ -48,34 +48,26 @@ class Window(Resident):
         )
         return inputs, labels
 
-    def run(
-        self,
-        loop: EpochLoop,
-        order: Array,
-        size: int,
-        weights: Array | None,
-        rates: Array,
-        validation: Batches,
-        *,
-        xla: bool,
-    ) -> tuple[float, Array, Array]:
-        """Gives what `loop.run(plan_batches(order, size, weights), rates, validation)` would."""
+    def train(
+        self, loop: EpochLoop, order: Array, size: int, weights: Array | None, rates: Array, *, xla: bool
+    ) -> float:
+        """Gives what `loop.train(plan_batches(order, size, weights), rates)` would."""
         total, piece_rows = 0.0, max(1, self.chunk_rows // size) * size
-        # The loop always validates, and would be compiled anew for batches of another width.
-        one_validation = Batches(np.zeros_like(validation.rows[:1]), validation.shares[:1])
         # A last, short batch stays with the piece before it, whose rows fill it up.
         for start, stop in pairwise([*range(0, len(order) - size + 1, piece_rows), len(order)]):
             batches = self._show(plan_batches(order[start:stop], size, weights))
             own_rates = rates[start // size :][: len(batches.rows)]
-            total += loop.run(batches, own_rates, one_validation, xla=xla)[0] * len(own_rates)
-        no_training = Batches(np.empty((0, size), np.int32), np.empty((0, size), np.float32))
-        step = max(1, self.chunk_rows // validation.rows.shape[1])
+            total += loop.train(batches, own_rates, xla=xla) * len(own_rates)
+        return total / len(rates)
+
+    def validate(self, loop: EpochLoop, batches: Batches) -> tuple[Array, Array]:
+        step = max(1, self.chunk_rows // batches.rows.shape[1])
         results = [
-            loop.run(no_training, rates[:0], self._show(Batches(*(a[at : at + step] for a in validation))))
-            for at in range(0, len(validation.rows), step)
+            loop.validate(self._show(Batches(*(array[at : at + step] for array in batches))))
+            for at in range(0, len(batches.rows), step)
         ]
-        _, losses, predictions = zip(*results, strict=True)
-        return total / len(rates), np.concatenate(losses), np.concatenate(predictions)
+        losses, predictions = zip(*results, strict=True)
+        return np.concatenate(losses), np.concatenate(predictions)
 
     def _show(self, batches: Batches) -> Batches:
         """Load the rows of these batches, and give the same batches in terms of the window."""

@@ -1,6 +1,6 @@
-"""The epoch loop: every training step of an epoch, and the validation after it, as one compiled call."""
+"""The epoch loop: every training step of an epoch as one compiled call, and the validation after it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from hpsearch.metrics import Array
 from hpsearch.training.batches import Batches, Resident
-from hpsearch.training.division import State, Undivided
+from hpsearch.training.division import Undivided
+from hpsearch.training.flat_weights import FlatWeights, State
 from hpsearch.training.losses import RowLoss
 
 Tensor = Any
@@ -25,9 +26,7 @@ def low_overhead_executor(*, is_plain: bool = True) -> Any:
 class EpochLoop:
     """Trains a Keras model with a Keras optimizer, to the same weights as `model.fit`.
 
-    The trainable weights live in one flat variable, and the model is called statelessly on slices of it.
-    The optimizer then makes one update a step instead of one per variable, which on small networks is most
-    of both the tracing and the running time. The model's own trainable variables are left as they were.
+    After `restart`, the same programs train another model, whose `elastic` layers may have other widths.
     """
 
     def __init__(
@@ -38,42 +37,41 @@ class EpochLoop:
         to_predictions: Callable[[Tensor], Tensor],
         data: Resident,
         division: Undivided | None = None,
+        elastic: Container[str] = (),
     ) -> None:
+        self.data = data
         self._division = division or Undivided()
-        self._model, self._optimizer, self._loss = model, optimizer, loss
-        self._to_predictions, self._data = to_predictions, data
-        self._shapes = [tuple(variable.shape) for variable in model.trainable_variables]
-        self._sizes = [int(np.prod(shape)) for shape in self._shapes]
-        start = np.concatenate([variable.numpy().ravel() for variable in model.trainable_variables])
-        self._flat = keras.Variable(start, name="weights")
-        optimizer.build([self._flat])
-        self._programs: dict[bool, Callable[..., Any]] = {}
+        self._optimizer, self._loss, self._to_predictions = optimizer, loss, to_predictions
+        self._weights = FlatWeights(model, elastic)
+        with self._weights.creating_variables():
+            optimizer.build([self._weights.flat])
+        # An optimizer starts each of its variables at one value throughout.
+        self._optimizer_start = [each.numpy().flat[0] for each in optimizer.variables]
+        self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
-    def run(
-        self, training: Batches, rates: Array, validation: Batches, *, xla: bool = False
-    ) -> tuple[float, Array, Array]:
-        """Train one epoch. Gives its mean loss, and the loss and prediction of each validation row."""
-        division, width = self._division, validation.rows.shape[1]
-        training, validation = division.widened(training), division.widened(validation)
-        arguments = (training.rows, training.shares, rates, validation.rows)
-        xla = xla and not division.is_divided
-        # That executor cannot span devices, and it deadlocks on the branches of loss scaling.
-        scales_loss = isinstance(self._optimizer, keras.optimizers.LossScaleOptimizer)
-        with low_overhead_executor(is_plain=not (division.is_divided or scales_loss)):
-            if xla not in self._programs:
-                with division.tracing(self._model):
-                    self._programs[xla] = self._compile(training, validation, xla)
-            loss, losses, predictions = self._programs[xla](*map(tf.convert_to_tensor, arguments))
-        return float(loss) / (len(rates) or 1), losses.numpy()[:, :width], predictions.numpy()[:, :width]
+    def restart(self, model: keras.Model) -> None:
+        self._weights.load(model)
+        for variable, start in zip(self._optimizer.variables, self._optimizer_start, strict=True):
+            variable.value.assign(np.full((self._weights.size,) * variable.ndim, start))
+
+    def train(self, batches: Batches, rates: Array, *, xla: bool = False) -> float:
+        """One epoch, with a learning rate for each step. Gives the mean loss."""
+        batches = self._division.widened(batches)
+        total = self._run(self._epoch, (*batches, rates), xla=xla and not self._division.is_divided)
+        return float(total) / len(rates)
+
+    def validate(self, batches: Batches) -> tuple[Array, Array]:
+        """The loss and the prediction of each row of the batches, in order."""
+        width = batches.rows.shape[1]
+        results = [self._run(self._validate, (rows[None],)) for rows in self._division.widened(batches).rows]
+        losses, predictions = (
+            np.concatenate([each.numpy()[:width] for each in column]) for column in zip(*results, strict=True)
+        )
+        return losses, predictions
 
     def weights(self) -> list[Array]:
-        """The model's current weights, as `model.set_weights` takes them."""
-        pieces = np.split(self._flat.numpy(), np.cumsum(self._sizes)[:-1])
-        trained = dict(zip(map(id, self._model.trainable_variables), pieces, strict=True))
-        return [
-            trained[id(weight)].reshape(weight.shape) if id(weight) in trained else weight.numpy()
-            for weight in self._model.weights
-        ]
+        """The current weights, as `model.set_weights` takes them."""
+        return self._weights.as_arrays()
 
     def state(self) -> list[Array]:
         """All that training changes, the optimizer's moments and the dropout seeds included."""
@@ -83,40 +81,36 @@ class EpochLoop:
         for variable, value in zip(self._variables(), state, strict=True):
             variable.assign(value)
 
-    def _variables(self) -> list[keras.Variable]:
-        return [self._flat, *self._model.non_trainable_variables, *self._optimizer.variables]
+    def _variables(self) -> list[tf.Variable]:
+        return [*self._weights.variables(), *(each.value for each in self._optimizer.variables)]
 
-    def _compile(self, training: Batches, validation: Batches, xla: bool) -> Any:
-        batches = (None, training.rows.shape[1])
-        return tf.function(self._epoch, autograph=False, jit_compile=xla).get_concrete_function(
-            tf.TensorSpec(batches, tf.int32),
-            tf.TensorSpec(batches, tf.float32),
-            tf.TensorSpec((None,), tf.float32),
-            tf.TensorSpec((None, validation.rows.shape[1]), tf.int32),
-        )
+    def _run(self, function: Callable[..., Any], arrays: tuple[Array, ...], *, xla: bool = False) -> Any:
+        """Traces at the first call. The arrays' first axis may have any length."""
+        arguments = [*map(tf.convert_to_tensor, arrays), self._weights.layout]
+        key = function.__name__, xla, arrays[0].shape[1]
+        # That executor cannot span devices, and it deadlocks on the branches of loss scaling.
+        scales_loss = isinstance(self._optimizer, keras.optimizers.LossScaleOptimizer)
+        with low_overhead_executor(is_plain=not (self._division.is_divided or scales_loss)):
+            if key not in self._programs:
+                specs = [tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in arrays]
+                specs.append(tf.TensorSpec.from_tensor(self._weights.layout))
+                with self._division.tracing(self._weights.model):
+                    traced = tf.function(function, autograph=False, jit_compile=xla)
+                    self._programs[key] = traced.get_concrete_function(*specs)
+            return self._programs[key](*arguments)
 
-    def _epoch(self, rows: Tensor, shares: Tensor, rates: Tensor, validation_rows: Tensor) -> Tensor:
+    def _epoch(self, rows: Tensor, shares: Tensor, rates: Tensor, layout: Tensor) -> Tensor:
         def step(index: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
             self._optimizer.learning_rate.assign(tf.gather(rates, index))
-            return index + 1, total + self._step(tf.gather(rows, index), tf.gather(shares, index))
+            batch = (*self.data.take(tf.gather(rows, index)), tf.gather(shares, index))
+            differentiate = partial(self._differentiate, split())
+            gradient, loss, state = self._division.gradient(differentiate, batch, self._weights.state())
+            self._optimizer.apply([gradient], [self._weights.flat])
+            self._weights.assign_state(state)
+            return index + 1, total + loss
 
-        steps = tf.shape(rows)[0]
-        _, total = tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)
-        losses, predictions = tf.map_fn(
-            self._validate,
-            validation_rows,
-            fn_output_signature=(tf.float32, tf.float32),
-            parallel_iterations=1,
-        )
-        return total, losses, predictions
-
-    def _step(self, rows: Tensor, shares: Tensor) -> Tensor:
-        batch, differentiate = (*self._data.take(rows), shares), partial(self._differentiate, self._split())
-        gradient, loss, updates = self._division.gradient(differentiate, batch, self._fixed())
-        self._optimizer.apply([gradient], [self._flat])
-        for variable, value in zip(self._model.non_trainable_variables, updates, strict=True):
-            variable.assign(value)
-        return loss
+        steps, split = tf.shape(rows)[0], self._weights.splitter(layout)
+        return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[1]
 
     def _differentiate(
         self, weights: list[Tensor], batch: Any, state: State, fraction: float
@@ -124,26 +118,18 @@ class EpochLoop:
         inputs, labels, shares = batch
         with tf.GradientTape() as tape:
             tape.watch(weights)
-            outputs, updates, penalties = self._model.stateless_call(
-                weights, state, inputs, training=True, return_losses=True
-            )
+            outputs, state, penalties = self._weights.call(weights, state, inputs, training=True)
             loss = tf.reduce_sum(self._loss.compute(labels, outputs) * shares)
             penalties = penalties if fraction == 1 else [fraction * penalty for penalty in penalties]
             minimised = self._optimizer.scale_loss(tf.add_n([loss / self._loss.unit, *penalties]))
         gradients = tape.gradient(minimised, weights, unconnected_gradients="zero")
-        return tf.concat([tf.reshape(gradient, (-1,)) for gradient in gradients], axis=0), loss, updates
+        return tf.concat([tf.reshape(gradient, (-1,)) for gradient in gradients], axis=0), loss, state
 
-    def _validate(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return self._division.predictions(partial(self._predict, self._split()), self._data.take(rows))
+    def _validate(self, rows: Tensor, layout: Tensor) -> tuple[Tensor, Tensor]:
+        predict = partial(self._predict, self._weights.splitter(layout)())
+        return self._division.predictions(predict, self.data.take(rows[0]))
 
     def _predict(self, weights: list[Tensor], batch: Any) -> tuple[Tensor, Tensor]:
         inputs, labels = batch
-        outputs, _ = self._model.stateless_call(weights, self._fixed(), inputs, training=False)
+        outputs, _, _ = self._weights.call(weights, self._weights.state(), inputs, training=False)
         return self._loss.compute(labels, outputs), self._to_predictions(outputs)
-
-    def _split(self) -> list[Tensor]:
-        pieces = tf.split(self._flat.value, self._sizes)
-        return [tf.reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
-
-    def _fixed(self) -> State:
-        return [variable.value for variable in self._model.non_trainable_variables]

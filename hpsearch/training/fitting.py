@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -10,21 +9,20 @@ from hpsearch.data.dataset import Dataset
 from hpsearch.metrics import LOSS, Array, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
-from hpsearch.training.batches import Batches, Resident, plan_batches
+from hpsearch.training.batches import Batches, plan_batches
 from hpsearch.training.chunks import Window, shuffle_by_chunk
-from hpsearch.training.division import divide_among
-from hpsearch.training.epoch import EpochLoop
 from hpsearch.training.fine_tuning import start_from_earlier
-from hpsearch.training.losses import build_loss
-from hpsearch.training.network import build_network, to_predictions
-from hpsearch.training.optimizers import build_optimizer
-from hpsearch.training.precision import apply_precision
+from hpsearch.training.loops import Loops
+from hpsearch.training.network import build_network
 from hpsearch.training.replicas import replicas_for
 from hpsearch.training.schedules import first_settled_epoch, learning_rates
+from hpsearch.training.size import flops_per_row
 
 _VALIDATION_BATCH = 4096
-_STEPS_THAT_REPAY_XLA = 30_000
-"""XLA takes a second or two to compile, and saves about 50 microseconds a step."""
+_SECONDS_THAT_REPAY_XLA = 1.5
+"""It takes a second or more to compile."""
+_XLA_SAVES_A_STEP, _XLA_SAVES_A_FLOP = 50e-6, 2e-12
+"""In seconds: the overhead of separate operations, and a fifth of the arithmetic's time on a typical core."""
 
 
 @dataclass(frozen=True)
@@ -60,27 +58,22 @@ class Fitting:
         settings: Settings,
         *,
         on_all_rows: bool = False,
+        loops: Loops | None = None,
     ) -> None:
         self._config, self._seed, self._metrics = config, seed, settings.recorded_metrics
         self._replicas = replicas_for(settings.training.distribute_strategy)
-        label = dataset.encoding.label
         self.network = build_network(config, dataset, seed)
         if dataset.earlier:
             start_from_earlier(self.network, config, dataset, settings.training.freeze)
-        self.data = (Window if dataset.chunk_rows else Resident).of(dataset, config.scaling)
-        self._loop = EpochLoop(
-            self.network,
-            apply_precision(self.network, build_optimizer(config), settings.training.precision),
-            build_loss(config, label),
-            partial(to_predictions, label=label),
-            self.data,
-            divide_among(self._replicas, settings.training.gradient_accumulation),
-        )
+        self._loop = (loops or Loops(dataset, settings.training)).loop_for(self.network, config)
+        self.data = self._loop.data
         self._labels, self._weights = dataset.labels(), dataset.weights()
         self._training_weights = _training_weights(dataset)
         self._folds = _folds(dataset, max(256, _VALIDATION_BATCH // config.heads), on_all_rows)
         self._validation_rows = np.concatenate([fold.validation for fold in self._folds])
         self._settled = first_settled_epoch(config)
+        flops = flops_per_row(config, dataset.encoding) * self._batch_size()
+        self._xla_saving = _XLA_SAVES_A_STEP + _XLA_SAVES_A_FLOP * flops
         if len(self._folds) > 1:
             self.restore([self._loop.state()] * len(self._folds))
 
@@ -123,19 +116,19 @@ class Fitting:
         certain_steps = len(rates) * len(self._folds) * max(epoch, self._settled)
         if fold.state:
             self._loop.restore(fold.state)
+        xla = certain_steps * self._xla_saving >= _SECONDS_THAT_REPAY_XLA
         if isinstance(self.data, Window):
             order = shuffle_by_chunk(fold.training, self.data.chunk_rows, random)
-            train = partial(self.data.run, self._loop, order, size, self._training_weights)
+            loss = self.data.train(self._loop, order, size, self._training_weights, rates, xla=xla)
+            losses, predictions = self.data.validate(self._loop, fold.validation_batches)
         else:
             batches = plan_batches(random.permutation(fold.training), size, self._training_weights)
-            train = partial(self._loop.run, batches)
-        loss, losses, predictions = train(
-            rates, fold.validation_batches, xla=certain_steps >= _STEPS_THAT_REPAY_XLA
-        )
+            loss = self._loop.train(batches, rates, xla=xla)
+            losses, predictions = self._loop.validate(fold.validation_batches)
         if fold.state:
             fold.state, fold.weights = self._loop.state(), self._loop.weights()
         count = len(fold.validation)
-        return loss, losses.ravel()[:count], predictions.reshape(-1, *predictions.shape[2:])[:count]
+        return loss, losses[:count], predictions[:count]
 
     def _batch_size(self) -> int:
         return min(self._config.batch_size, *(len(fold.training) for fold in self._folds))

@@ -32,6 +32,14 @@ def build_network(config: Config, dataset: Dataset, seed: int, name: str = "netw
     return keras.Model(inputs, _output(x, config, dataset.encoding.label, next(seeds)), name=name)
 
 
+def elastic_layers(network: keras.Model, config: Config) -> set[str]:
+    """The layers that the hidden widths shape; or none, where an operation has a width built in."""
+    if config.heads > 1:
+        return set()
+    kinds = ("hidden", "normalization", "shortcut", "output")
+    return {layer.name for layer in network.layers if layer.name.partition("_")[0] in kinds}
+
+
 def network_inputs(encoding: Encoding) -> dict[str, Tensor]:
     shapes = {
         "numbers": (encoding.number_count, "float32"),

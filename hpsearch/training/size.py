@@ -45,6 +45,12 @@ def count_parameters(config: Config, encoding: Encoding) -> int:
     return total + config.heads * (width + 1) * output_count(encoding.label)
 
 
+def flops_per_row(config: Config, encoding: Encoding) -> int:
+    """In training: a multiply and an add for each weight, once forwards and twice backwards."""
+    looked_up = sum(len(f.vocabulary) for f in encoding.features if f.kind == "embedding")
+    return 6 * (count_parameters(config, encoding) - looked_up * config.category_embedding) * config.heads
+
+
 def within_work_limit(config: Config, dataset: Dataset) -> Config:
     """The configuration with the epochs that `max_teraflops` pays for, and at least one.
 
@@ -53,8 +59,5 @@ def within_work_limit(config: Config, dataset: Dataset) -> Config:
     if not config.max_teraflops:
         return config
     rows = len(dataset.fitted_rows()) * max(1, dataset.fold_count - 1)
-    looked_up = sum(len(f.vocabulary) for f in dataset.encoding.features if f.kind == "embedding")
-    multiplied = count_parameters(config, dataset.encoding) - looked_up * config.category_embedding
-    # A multiply and an add for each weight, once forwards and twice backwards.
-    affordable = int(config.max_teraflops * 1e12 / (6 * multiplied * config.heads * rows))
+    affordable = int(config.max_teraflops * 1e12 / (flops_per_row(config, dataset.encoding) * rows))
     return replace(config, epochs=max(1, min(config.epochs, affordable)))

@@ -15,6 +15,7 @@ from hpsearch.spec.objectives import violation
 from hpsearch.spec.settings import Settings
 from hpsearch.training.fitting import Fitting
 from hpsearch.training.latency import measure_latency
+from hpsearch.training.loops import Loops
 from hpsearch.training.replicas import Replicas, replicas_for
 from hpsearch.training.schedules import first_settled_epoch
 from hpsearch.training.size import MAX_PARAMETERS, count_parameters, within_work_limit
@@ -30,6 +31,7 @@ class KerasTrainer:
     def __init__(self, settings: Settings, dataset: Dataset) -> None:
         self._settings, self._dataset = settings, dataset
         self._replicas = replicas_for(settings.training.distribute_strategy)
+        self._loops = Loops(dataset, settings.training)
 
     def __call__(self, trial: Trial, report: Report) -> TrialResult:
         return self.train(self._settings.space.configure(trial.params), trial.seed, report, trial.checkpoint)
@@ -44,7 +46,7 @@ class KerasTrainer:
             return TrialResult(Outcome.RULED_OUT, metrics=costs, reason=reason)
         if size > MAX_PARAMETERS:
             raise RunError(f"The network would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}.")
-        fitting = Fitting(config, self._dataset, seed, settings)
+        fitting = Fitting(config, self._dataset, seed, settings, loops=self._loops)
         if "latency" in settings.recorded_costs:
             costs["latency"] = replicas.chief_says(measure_latency(fitting.network, fitting.data))
         if reason := violation(settings.study.constraints, costs):

@@ -14,3 +14,12 @@ def test_what_is_hidden_while_preloading_can_be_imported_later(tmp_path, monkeyp
 
     with LocalExecutor(1, ["eager"]) as executor:
         assert executor.map([look]) == [(None, "boto3", True)]
+
+
+def test_signal_processing_is_loaded_only_when_used():
+    def look():
+        before = "scipy.stats" in sys.modules
+        return before, __import__("scipy.signal").signal.resample([1.0, 1.0], 3).round(6).tolist()
+
+    with LocalExecutor(1, ["hpsearch.training.trainer"]) as executor:
+        assert executor.map([look]) == [(False, [1, 1, 1])]

@@ -10,14 +10,18 @@ from hpsearch.spec.catalog import OPTIMIZER
 from hpsearch.training.batches import Resident, plan_batches
 from hpsearch.training.epoch import EpochLoop
 from hpsearch.training.losses import build_loss
-from hpsearch.training.network import build_network, to_predictions
-from hpsearch.training.optimizers import build_optimizer
+from hpsearch.training.network import build_network, elastic_layers, to_predictions
+from hpsearch.training.optimizers import build_optimizer, optimizer_settings
 from tests.small_tables import prepared
 
 ROWS = np.random.default_rng(0).permutation(97)  # three full batches, and a last one of one row
 CASES = [
     *(("regression", {"optimizer": name}) for name in OPTIMIZER.options),
     ("regression", {"optimizer": {"SGD": {"momentum": 0.9, "nesterov": True}}, "loss": "mae"}),
+    ("regression", {"optimizer": {"Adam": {"beta_1": 0.5, "beta_2": 0.9, "epsilon": 0.01}}}),
+    ("regression", {"optimizer": {"AdamW": {"amsgrad": True, "beta_2": 0.5, "weight_decay": 0.5}}}),
+    ("regression", {"optimizer": {"RMSprop": {"momentum": 0.8, "rho": 0.5, "epsilon": 0.01}}}),
+    ("regression", {"optimizer": {"RMSprop": {"centered": True}}}),
     ("regression", {"loss": "Huber", "l2": 0.01, "weight_decay": 0.1}),
     ("regression", {"optimizer": "SGD", "loss": "mape", "gradient_clip": 0.01}),
     ("binary", {"optimizer": "SGD", "label_smoothing": 0.1}),
@@ -44,12 +48,14 @@ def test_same_weights_as_fit(tmp_path, task, space):
     start = model.get_weights()
 
     data = Resident.of(dataset, config.scaling)
-    loop = EpochLoop(model, build_optimizer(config), loss, partial(to_predictions, label=label), data)
+    predict, elastic = partial(to_predictions, label=label), elastic_layers(model, config)
+    loop = EpochLoop(model, build_optimizer(config), loss, predict, data, elastic=elastic)
     batches = plan_batches(ROWS, config.batch_size, weights)
     for _ in range(2):
-        loop.run(batches, np.full(4, config.learning_rate, np.float32), plan_batches(ROWS, 97))
+        loop.train(batches, np.full(4, config.learning_rate, np.float32))
 
-    model.compile(build_optimizer(config), keras_loss(config, label), loss_weights=1 / loss.unit)
+    stock = getattr(keras.optimizers, config.optimizer.name)(**optimizer_settings(config))
+    model.compile(stock, keras_loss(config, label), loss_weights=1 / loss.unit)
     inputs = {"numbers": dataset.numbers(config.scaling)[ROWS], "categories": dataset.categories()[ROWS]}
     model.fit(inputs, labels[ROWS, None], 32, epochs=2, sample_weight=weights[ROWS], shuffle=False, verbose=0)
 

@@ -93,7 +93,7 @@ def test_folds_are_pooled_and_resume_exactly_from_a_checkpoint(tmp_path, monkeyp
 def test_moving_to_xla_midway_keeps_the_answer(tmp_path, monkeypatch):
     settings, _, dataset = prepared(tmp_path)
     plain = run(settings, dataset)[0].value
-    monkeypatch.setattr(fitting, "_STEPS_THAT_REPAY_XLA", 20)
+    monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 20 * fitting._XLA_SAVES_A_STEP)
     assert run(settings, dataset)[0].value == pytest.approx(plain, rel=1e-4)
 
 

@@ -79,9 +79,9 @@ def fast_epochs(
     rate, random = float(model.optimizer.learning_rate), np.random.default_rng(seed)
     while True:
         steps = plan_batches(random.permutation(count), batch_size, weights)
-        loss, _, outputs = loop.run(steps, np.full(len(steps.rows), rate, np.float32), held_out)
+        loss = loop.train(steps, np.full(len(steps.rows), rate, np.float32))
         model.set_weights(loop.weights())
-        yield loss, outputs.reshape(-1, *outputs.shape[2:])[: len(validation.labels)]
+        yield loss, loop.validate(held_out)[1][: len(validation.labels)]
 
 
 def _row_loss(model: keras.Model) -> RowLoss:

@@ -1,0 +1,83 @@
+"""A loop that an earlier trial traced must give what a trial's own would."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hpsearch.spec.config import Part
+from hpsearch.training import fitting, loops
+from hpsearch.training.fitting import Fitting
+from hpsearch.training.loops import Loops
+from tests.small_tables import RICH_SPACES, prepared
+
+EVERYTHING = RICH_SPACES["heads and bins"] | {"heads": 1, "l2": 0.01, "optimizer": "Adagrad"}
+
+
+def with_widths(config, *widths, **changes):
+    return replace(config, hidden_units=tuple((width, "relu") for width in widths), **changes)
+
+
+def trained(config, dataset, settings, seed, loops=None):
+    run = Fitting(config, dataset, seed, settings, loops=loops)
+    return run, [run.run_epoch(epoch) for epoch in (1, 2)][-1]
+
+
+@pytest.mark.parametrize(
+    ("task", "layer", "xla"),
+    [
+        ("regression", {"space": {"optimizer": "RMSprop", "gradient_clip": 0.1}}, False),
+        ("multiclass", {"space": EVERYTHING, "data": {"folds": 2}}, False),
+        ("binary", {"space": RICH_SPACES["periodic"]}, True),
+        ("regression", {"training": {"precision": "mixed_float16"}}, False),
+    ],
+    ids=["plain", "everything", "xla", "float16"],
+)
+def test_a_lent_loop_gives_the_weights_of_one_traced_for_the_trial(tmp_path, monkeypatch, task, layer, xla):
+    monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 0 if xla else 10**9)
+    settings, config, dataset = prepared(tmp_path, layer, task=task)
+    shared = Loops(dataset, settings.training)
+    earlier, _ = trained(with_widths(config, 9, 4, learning_rate=1e12), dataset, settings, 1, shared)
+    programs = dict(earlier._loop._programs)
+
+    config = with_widths(config, 1, 11, learning_rate=0.003, schedule=Part("step", {}), epochs=3)
+    lent, result = trained(config, dataset, settings, 2, shared)
+    assert lent._loop._programs == programs
+
+    _, same = trained(config, dataset, settings, 2)
+    np.testing.assert_array_equal(result.predictions, same.predictions)
+
+    monkeypatch.setattr(loops, "_LARGEST_KEPT", 0)  # So every shape is built into the graph.
+    own, expected = trained(config, dataset, settings, 2)
+    tolerance = 1e-2 if "training" in layer else 1e-4
+    assert result.metrics == pytest.approx(expected.metrics, rel=tolerance)
+    for ours, theirs in zip(lent.weights()[-1], own.weights()[-1], strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
+def test_only_what_stays_out_of_the_graph_may_differ(tmp_path):
+    settings, config, dataset = prepared(tmp_path, {"space": {"residual": True}})
+    shared = Loops(dataset, settings.training)
+    configs = [
+        with_widths(config, 8, 8),
+        with_widths(config, 8, 6),  # Its shortcut is a layer.
+        with_widths(config, 8, 8, dropout=0.1),
+        with_widths(config, 8, 8, optimizer=Part("Adam", {"beta_1": 0.5})),
+        with_widths(config, 8, 8, heads=2),
+        with_widths(config, 6, 6, heads=2),
+        replace(config, hidden_units=((8, "tanh"),) * 2),
+    ]
+    given = [Fitting(each, dataset, 0, settings, loops=shared)._loop for each in configs * 2]
+    assert len(set(given)) == len(configs)
+
+
+def test_the_loops_used_longest_ago_are_let_go(tmp_path, monkeypatch):
+    monkeypatch.setattr(loops, "_MOST_KEPT", 2)
+    settings, config, dataset = prepared(tmp_path)
+    shared = Loops(dataset, settings.training)
+    given = [
+        Fitting(replace(config, dropout=rate), dataset, 0, settings, loops=shared)._loop
+        for rate in (0.1, 0.2, 0.1, 0.3, 0.1, 0.2)
+    ]
+    assert given[0] is given[2] is given[4]
+    assert given[1] is not given[5]
