@@ -13,6 +13,10 @@ from typing import Any, NamedTuple
 import cloudpickle
 from filelock import FileLock
 
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.sources import Frame
+from hpsearch.spec.tracking import TrackingSettings
+
 FOLDER_VARIABLE = "HPSEARCH_ARRAYS"
 _CHUNK_BYTES = 16 * 2**20
 _NODE_PREFIX = "hpsearch-node-"
@@ -52,12 +56,14 @@ def store(folder: Path, file: File, chunks: Iterable[bytes]) -> None:
 
 
 def pack(work: object, folder: Path | None) -> bytes:
-    """Pickles it so that a path inside `folder` comes out as that path in the worker's own copy."""
+    """Pickles it for a network: with no logins, and a path inside `folder` as that in the worker's copy."""
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if folder and isinstance(value, Path) and value.is_relative_to(folder):
                 return _in_own_copy, (str(value.relative_to(folder)),)
+            if isinstance(value, Settings):
+                return _without_addresses(value).__reduce_ex__(self.proto)
             return super().reducer_override(value)
 
     buffer = io.BytesIO()
@@ -98,6 +104,13 @@ def _remove_unless_held(folder: Path) -> None:
 def _describe(folder: Path, path: Path) -> File:
     status = path.stat()
     return File(str(path.relative_to(folder)), status.st_size, status.st_mtime_ns)
+
+
+def _without_addresses(settings: Settings) -> Settings:
+    """A worker reaches no database, tracker or source of rows, and the address of each may hold a login."""
+    data = settings.data.model_copy(update={key[-1]: Frame(None) for key in settings.data.sources})
+    study = settings.study.model_copy(update={"storage": None, "warm_start_from": None})
+    return settings.model_copy(update={"data": data, "study": study, "tracking": TrackingSettings()})
 
 
 def _in_own_copy(name: str) -> Path:
