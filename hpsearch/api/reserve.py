@@ -1,6 +1,7 @@
 """How much of `study.timeout` the search must leave for confirming, retraining and export."""
 
 import time
+from bisect import insort
 
 from hpsearch.api.workspace import Workspace
 from hpsearch.listener import Listener, TrialRecord
@@ -17,8 +18,9 @@ class Reserve(Listener):
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._started: dict[int, float] = {}
-        self._trials: dict[int, tuple[float, float]] = {}
-        """By number: the cost to rank it by, and its seconds."""
+        self._trials: set[int] = set()
+        self._ranked: list[tuple[float, float]] = []
+        """The cost and the seconds of those trials, best first."""
         self._seconds = workspace.clock.export_seconds(1)
 
     def seconds_left(self) -> float:
@@ -42,12 +44,14 @@ class Reserve(Listener):
 
     def _add(self, number: int, value: float, seconds: float) -> None:
         settings, workers = self._workspace.settings, self._workspace.workers
-        self._trials[number] = (as_cost(settings.objective, value), seconds)
-        durations = [seconds for _, seconds in sorted(self._trials.values())]
-        members = [seconds * self._retraining_ratio() for seconds in durations[: settings.export.ensemble]]
+        self._trials.add(number)
+        insort(self._ranked, (as_cost(settings.objective, value), seconds))
+        ratio = self._retraining_ratio()
+        members = [seconds * ratio for _, seconds in self._ranked[: settings.export.ensemble]]
         training = max(*members, sum(members) / workers)
         if confirm := settings.study.confirm:
-            training += sum(durations[: confirm.trials]) * confirm.seeds / workers
+            once = sum(seconds for _, seconds in self._ranked[: confirm.trials])
+            training += once * confirm.seeds / workers
         self._seconds = _MARGIN * training + self._workspace.clock.export_seconds(len(members))
 
     def _retraining_ratio(self) -> float:

@@ -91,11 +91,14 @@ class Ledger:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """Keeps the claimed trials' heartbeats going."""
+        """Reads the study so far, and keeps the claimed trials' heartbeats going."""
 
         def beat(connection: Connection) -> None:
             tables.beat(connection, list(self._held), self._database.now(connection))
 
+        # Under the lock, reading a large study would hold up every other worker for seconds.
+        self._database.read(self._refresh)
+        self._database.read(self._sampler.catch_up)
         with liveness.beating(self._database, self._owner["timeout"], beat):
             yield
         self._checkpoints.sweep(self._history)
@@ -157,6 +160,8 @@ class Ledger:
 
         Returns a sentence for each trial that was released.
         """
+        if self.others_are_running():  # Then there is much to learn, and most of it needs no lock.
+            self._database.read(self._refresh)
         released = self._database.write(self._tend)
         for attempt in self._held.values():
             attempt.unsaved = {}

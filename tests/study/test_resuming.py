@@ -139,3 +139,9 @@ def test_a_warm_start_from_nowhere_is_refused_before_the_study_exists(tmp_path):
     with pytest.raises(InputError, match=r'study\.warm_start_from: .*Did you mean "taxi"'):
         open_study(settings, FINGERPRINT)
     assert trials_of(settings) == []
+
+
+def test_a_worker_that_joins_reads_the_study_before_it_takes_the_lock(tmp_path):
+    run(settings_for(tmp_path, trials=3))
+    with open_study(settings_for(tmp_path), FINGERPRINT) as study, study.ledger.working():
+        assert len(study.history.results) == 3
