@@ -108,7 +108,7 @@ def _describe(folder: Path, path: Path) -> File:
 
 def _without_addresses(settings: Settings) -> Settings:
     """A worker reaches no database, tracker or source of rows, and the address of each may hold a login."""
-    data = settings.data.model_copy(update={key[-1]: Frame(None) for key in settings.data.sources})
+    data = settings.data.model_copy(update={str(key[-1]): Frame(None) for key in settings.data.sources})
     study = settings.study.model_copy(update={"storage": None, "warm_start_from": None})
     return settings.model_copy(update={"data": data, "study": study, "tracking": TrackingSettings()})
 

@@ -1,6 +1,7 @@
 """The epoch loop: every training step of an epoch as one compiled call, and the validation after it."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,16 +12,25 @@ import tensorflow as tf
 from hpsearch.metrics import Array
 from hpsearch.training.batches import Batches, Resident
 from hpsearch.training.division import Undivided
-from hpsearch.training.flat_weights import FlatWeights, State
+from hpsearch.training.flat_weights import FlatWeights, State, variables_of_any_length
 from hpsearch.training.losses import RowLoss
 
 Tensor = Any
 
 
-def low_overhead_executor(*, is_plain: bool = True) -> Any:
-    """A context that runs chains of small operations with half the overhead. Each still uses every thread."""
-    fits = is_plain and not tf.config.list_logical_devices("GPU")
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR" if fits else None)
+@contextmanager
+def low_overhead_executor(*, is_plain: bool = True) -> Iterator[None]:
+    """Runs chains of small operations with half the overhead. Each still uses every thread."""
+    if not is_plain or tf.config.list_logical_devices("GPU"):
+        yield
+        return
+    # Under this executor, Grappler takes a quarter of a program's set-up and makes no loop faster.
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": False})
 
 
 class EpochLoop:
@@ -43,7 +53,7 @@ class EpochLoop:
         self._division = division or Undivided()
         self._optimizer, self._loss, self._to_predictions = optimizer, loss, to_predictions
         self._weights = FlatWeights(model, elastic)
-        with self._weights.creating_variables():
+        with variables_of_any_length() if elastic else nullcontext():
             optimizer.build([self._weights.flat])
         # An optimizer starts each of its variables at one value throughout.
         self._optimizer_start = [each.numpy().flat[0] for each in optimizer.variables]

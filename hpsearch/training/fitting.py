@@ -1,6 +1,7 @@
 """One configuration being trained, epoch by epoch. The search and the retraining both drive this."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from hpsearch.spec.settings import Settings
 from hpsearch.training.batches import Batches, plan_batches
 from hpsearch.training.chunks import Window, shuffle_by_chunk
 from hpsearch.training.fine_tuning import start_from_earlier
+from hpsearch.training.flat_weights import variables_of_any_length
 from hpsearch.training.loops import Loops
 from hpsearch.training.network import build_network
 from hpsearch.training.replicas import replicas_for
@@ -62,7 +64,9 @@ class Fitting:
     ) -> None:
         self._config, self._seed, self._metrics = config, seed, settings.recorded_metrics
         self._replicas = replicas_for(settings.training.distribute_strategy)
-        self.network = build_network(config, dataset, seed)
+        # TensorFlow compiles, and keeps, a kernel for each shape of variable. Only latency needs the shapes.
+        with nullcontext() if "latency" in settings.recorded_costs else variables_of_any_length():
+            self.network = build_network(config, dataset, seed)
         if dataset.earlier:
             start_from_earlier(self.network, config, dataset, settings.training.freeze)
         self._loop = (loops or Loops(dataset, settings.training)).loop_for(self.network, config)

@@ -16,6 +16,18 @@ State = list[Tensor]
 """The values of a model's non-trainable variables."""
 
 
+def variables_of_any_length() -> AbstractContextManager[Any]:
+    """In this context, TensorFlow is told only the rank of a new variable. Keras still knows its shape."""
+
+    def create(next_creator: Callable[..., Tensor], **options: Any) -> Tensor:
+        value = options["initial_value"]
+        value = tf.convert_to_tensor(value() if callable(value) else value, options.get("dtype"))
+        return next_creator(**options | {"initial_value": value, "shape": [None] * value.shape.rank})
+
+    context: AbstractContextManager[Any] = tf.variable_creator_scope(create)
+    return context
+
+
 class FlatWeights:
     """The trainable weights are one flat variable, and the model is called statelessly on slices of it.
 
@@ -30,22 +42,12 @@ class FlatWeights:
         self._elastic = {
             id(each) for layer in model.layers if layer.name in elastic for each in layer.weights
         }
-        with self.creating_variables():
+        with variables_of_any_length() if elastic else nullcontext():
             self.flat = keras.Variable(keras.initializers.Zeros(), (_size(model),), "float32", name="weights")
             self._others = [
                 tf.Variable(each.numpy(), trainable=False) for each in model.non_trainable_variables
             ]
         self.load(model)
-
-    def creating_variables(self) -> AbstractContextManager[Any]:
-        """In this context, a new variable can take values of any length."""
-
-        def create(next_creator: Callable[..., Tensor], **options: Any) -> Tensor:
-            value = options["initial_value"]
-            value = tf.convert_to_tensor(value() if callable(value) else value, options.get("dtype"))
-            return next_creator(**options | {"initial_value": value, "shape": [None] * value.shape.rank})
-
-        return tf.variable_creator_scope(create) if self._elastic else nullcontext()
 
     def load(self, model: keras.Model) -> None:
         """Take the weights of a model that differs from the first only in its elastic layers' shapes."""
@@ -64,9 +66,7 @@ class FlatWeights:
         model = self._latest
         pieces = np.split(self.flat.value.numpy(), np.cumsum(self._sizes)[:-1])
         values = [*pieces, *(each.numpy() for each in self._others)]
-        by_id = dict(
-            zip(map(id, (*model.trainable_variables, *model.non_trainable_variables)), values, strict=True)
-        )
+        by_id = dict(zip(map(id, _in_order(model)), values, strict=True))
         return [by_id[id(weight)].reshape(weight.shape) for weight in model.weights]
 
     def variables(self) -> list[tf.Variable]:
@@ -98,8 +98,8 @@ class FlatWeights:
         """The outputs, the new state and the penalties. `stateless_call` would refuse unknown shapes."""
         model, others = self.model, self.model.non_trainable_variables
         with keras.StatelessScope(collect_losses=training) as scope, self._adding_biases_fast():
-            for pair in zip((*model.trainable_variables, *others), (*weights, *state), strict=True):
-                scope.add_update((pair[0], tf.convert_to_tensor(pair[1])))
+            for pair in zip(_in_order(model), map(tf.convert_to_tensor, (*weights, *state)), strict=True):
+                scope.add_update(pair)
             outputs = model.call(inputs, training=training)
             penalties = model.losses if training else []
         if self._elastic:
@@ -119,6 +119,10 @@ class FlatWeights:
 
 def _dense(layer: keras.layers.Dense, inputs: Tensor, training: bool | None = None) -> Tensor:
     return layer.activation(tf.nn.bias_add(tf.matmul(inputs, layer.kernel), layer.bias))
+
+
+def _in_order(model: keras.Model) -> list[keras.Variable]:
+    return [*model.trainable_variables, *model.non_trainable_variables]
 
 
 def _size(model: keras.Model) -> int:
