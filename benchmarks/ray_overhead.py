@@ -1,6 +1,6 @@
 """What a trial costs on Ray against local workers, once both have started.
 
-    python benchmarks/ray_overhead.py [SPACE] [--trials 20] [--rounds 3] [--workers 2] [--ray ADDRESS]
+    python benchmarks/ray_overhead.py [SPACE] [--trials 60] [--rounds 3] [--workers 2] [--ray ADDRESS]
 
 Both run the same trials: seeded random sampling, no pruning. The rounds alternate, so that a change in the
 machine's load falls on both. By default Ray is local, and its own processes compete for the same cores.
@@ -55,7 +55,7 @@ def measure(space: Path, trials: int, workers: int, ray: str | None) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("space", type=Path, nargs="?", default=FLIGHTS)
-    for name, default in {"trials": 20, "rounds": 3, "workers": 2}.items():
+    for name, default in {"trials": 60, "rounds": 3, "workers": 2}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--ray", default="local")
     given = parser.parse_args()

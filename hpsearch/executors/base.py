@@ -1,7 +1,7 @@
 """What the scheduler needs from a place that runs trials.
 
 - A worker runs one trial at a time, and is never asked to before it is idle.
-- After each `Reported` event the trial waits for `answer`.
+- After each `Reported` event the trial waits for `answer`, unless an earlier answer covers it.
 - Every started trial ends in exactly one `Finished` or `Crashed` event, unless it is killed: then in none.
 - A worker that dies or is killed is replaced.
 """
@@ -49,7 +49,10 @@ class Executor(Protocol):
     def start(self, trial: Trial) -> None: ...
 
     def answer(self, number: int, reply: Scalar) -> None:
-        """For an epoch, whether to go on. For an `Ask`, the value."""
+        """For an `Ask`, the value. For an epoch, 0 to stop, or else how many more need no further leave.
+
+        A far worker may run those without waiting, and report them together a moment later.
+        """
 
     def kill(self, number: int) -> None: ...
 

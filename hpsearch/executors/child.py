@@ -1,7 +1,7 @@
 """The main program of a local worker process.
 
 It answers `Request`s from its parent in order, each with a final `Reply`. A trial sends its epochs before
-that, and reads a bool after each. An `Ask` travels as an epoch does, and is answered with its value.
+that, and reads an answer after each. An `Ask` travels as an epoch does, and is answered with its value.
 """
 
 import ctypes
@@ -68,7 +68,8 @@ class _Worker:
 
     def _report(self, report: EpochReport) -> Any:
         self._parent.send(("epoch", report))
-        return self._parent.recv()
+        answer = self._parent.recv()
+        return bool(answer) if isinstance(report, EpochReport) else answer
 
     def _reply(self, work: Callable[[], Any]) -> None:
         try:

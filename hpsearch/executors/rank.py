@@ -3,6 +3,7 @@
 import socket
 import tempfile
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -13,7 +14,9 @@ from hpsearch.executors.child import Request
 from hpsearch.executors.process import WorkerProcess
 from hpsearch.executors.resources import worker_environment
 from hpsearch.executors.shipping import FOLDER_VARIABLE
-from hpsearch.trial import Outcome, Scalar, TrialResult
+from hpsearch.trial import EpochReport, Outcome, Scalar, TrialResult
+
+_SECONDS_UNHEARD = 0.25
 
 
 class Answer(NamedTuple):
@@ -23,6 +26,8 @@ class Answer(NamedTuple):
     resident_bytes: int = 0
     checkpoint: bytes | None = None
     """The trial's checkpoint, if it has changed."""
+    earlier: Sequence[EpochReport] = ()
+    """The epochs that ran before this answer, and needed none of their own."""
 
     @property
     def problem(self) -> str | None:
@@ -43,6 +48,7 @@ class Rank:
         self._worker: WorkerProcess | None = None
         self._checkpoint = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(dir=folder)), "saved")
         self._seen: int | None = None
+        self._answers_an_epoch = False
 
     def start(self, preload: Sequence[str], cores: int | None, environment: Mapping[str, str]) -> Answer:
         """Its payload is the address at which the other ranks will reach this one."""
@@ -73,8 +79,11 @@ class Rank:
                 if message[0] == "trial":
                     self._put_checkpoint(checkpoint)
                     message = ("trial", replace(message[1], checkpoint=self._checkpoint))
+            unasked = message - 1 if self._answers_an_epoch and isinstance(message, int) else 0
             self._worker.send(message)
-            return self._hear()
+            answer = self._hear_after(unasked)
+            self._answers_an_epoch = isinstance(answer.payload, EpochReport)  # and not an `Ask`
+            return answer
 
     def follow(self, request: Request) -> Answer:
         """Work beside the chief, whose result alone is wanted. The trainer itself tells us when to stop."""
@@ -90,6 +99,18 @@ class Rank:
             self._worker.kill()
         with self._busy:
             self._cleanup.close()
+
+    def _hear_after(self, unasked: int) -> Answer:
+        """A call across Ray costs a third of a small network's epoch, so quick epochs travel together."""
+        assert self._worker is not None
+        earlier: list[EpochReport] = []
+        due = time.monotonic() + _SECONDS_UNHEARD
+        while isinstance((answer := self._hear()).payload, EpochReport):
+            if len(earlier) >= unasked or answer.checkpoint or time.monotonic() >= due:
+                break
+            earlier.append(answer.payload)
+            self._worker.send(True)
+        return answer._replace(earlier=earlier)
 
     def _hear(self) -> Answer:
         assert self._worker is not None

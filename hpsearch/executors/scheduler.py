@@ -165,7 +165,9 @@ class _Search:
                 if running.epoch_seconds > max(GRACE_SECONDS, self._seconds_left()):
                     # Killed in the middle of its next epoch, it would lose its weights.
                     running.stop, self._out_of_time = running.stop or Stop.STUDY_TIME, True
-                self._executor.answer(number, running.stop is None)
+                self._executor.answer(
+                    number, 0 if running.stop else self._ledger.epochs_before_doubt(attempt)
+                )
                 for listener in self._listeners:
                     listener.epoch_ended(attempt.trial, report)
             case Finished(_, result):

@@ -149,6 +149,9 @@ class Team:
         while True:
             if path and answer.checkpoint is not None:
                 _keep(path, answer.checkpoint)
+            for report in answer.earlier:
+                self._executor.send(("epoch", report))
+                self._executor.recv()  # A stop is given again for every later epoch.
             if answer.kind != "epoch":
                 return answer
             self._executor.send(("epoch", answer.payload))

@@ -32,6 +32,7 @@ from hpsearch.trial import EpochReport, Outcome, Params, Scalar, Trial, TrialRes
 
 MAX_RETRIES = 2
 _LONGEST_REASON = 2000
+_FURTHEST_AHEAD = 32
 _STATES = {
     Outcome.COMPLETED: TrialState.COMPLETE,
     Outcome.EARLY_STOPPED: TrialState.COMPLETE,
@@ -137,6 +138,16 @@ class Ledger:
         attempt.pruner = attempt.pruner or self._judge.pruner_for(report.metrics)
         hopeless = attempt.pruner.should_prune(attempt.lease.origin, report.epoch, *costs)
         return not hopeless or report.epoch >= attempt.epochs
+
+    def epochs_before_doubt(self, attempt: Attempt) -> int:
+        """How many more epochs the trial runs, as things stand, before a report could have it pruned."""
+        if attempt.pruner is None or attempt.best is None:
+            return 1
+        origin, cost = attempt.lease.origin, self._judge.cost(attempt.best.value)
+        for ahead in range(1, _FURTHEST_AHEAD):
+            if attempt.pruner.could_prune(origin, attempt.last_epoch + ahead, cost):
+                return ahead
+        return _FURTHEST_AHEAD
 
     def finish(self, attempt: Attempt, result: TrialResult, seconds: float) -> bool:
         """False when the trial had been given away, and so the result does not count."""

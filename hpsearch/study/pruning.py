@@ -24,6 +24,10 @@ class Pruner:
     def should_prune(self, origin: int, epoch: int, cost: float, best_cost: float) -> bool:
         return False
 
+    def could_prune(self, origin: int, epoch: int, best_cost: float) -> bool:
+        """Whether a later epoch could be the last of a trial that has been this good."""
+        return False
+
 
 class Median(Pruner):
     def __init__(self, settings: PrunerSettings) -> None:
@@ -47,6 +51,9 @@ class Median(Pruner):
         below, above = others[math.floor(position)], others[math.ceil(position)]
         return best_cost > below + (above - below) * (position % 1)
 
+    def could_prune(self, origin: int, epoch: int, best_cost: float) -> bool:
+        return self.should_prune(origin, epoch, best_cost, best_cost)
+
 
 class SuccessiveHalving(Pruner):
     def __init__(self, first_rung: int, factor: int) -> None:
@@ -64,6 +71,9 @@ class SuccessiveHalving(Pruner):
         self._enter(origin, epoch, cost)
         rivals = self._rungs[epoch]
         return bisect_left(rivals, cost) >= max(len(rivals) // self._factor, 1)
+
+    def could_prune(self, origin: int, epoch: int, best_cost: float) -> bool:
+        return epoch in self._rungs
 
     def _enter(self, origin: int, epoch: int, cost: float) -> None:
         if (origin, epoch) not in self._entered and math.isfinite(cost):
@@ -86,6 +96,9 @@ class Hyperband(Pruner):
 
     def should_prune(self, origin: int, epoch: int, cost: float, best_cost: float) -> bool:
         return self._bracket(origin).should_prune(origin, epoch, cost, best_cost)
+
+    def could_prune(self, origin: int, epoch: int, best_cost: float) -> bool:
+        return self._bracket(origin).could_prune(origin, epoch, best_cost)
 
     def _bracket(self, origin: int) -> Pruner:
         # Optuna hashes the study's name here, so that renaming a study changes its results.

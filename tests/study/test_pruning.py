@@ -39,13 +39,14 @@ def test_the_same_answers_as_optuna(pair, sign):
     for number in range(50):
         trial, curve, level, stop = study.ask(), {}, random.integers(12), False
         for epoch in range(1, random.integers(5, EPOCHS)):
-            curve[epoch] = cost = float(
-                level + random.integers(4) + 20 // epoch
-            )  # Whole numbers, to get ties.
+            was_safe = epoch > 1 and not ours.could_prune(number, epoch, min(curve.values()))
+            # Whole numbers, to get ties.
+            curve[epoch] = cost = float(level + random.integers(4) + 20 // epoch)
             trial.report(sign * cost, epoch)
             stop = trial.should_prune()
             assert ours.should_prune(number, epoch, cost, min(curve.values())) == stop
             if stop:
+                assert not was_safe
                 break
         pruned += stop
         study.tell(trial, *((None, TrialState.PRUNED) if stop else (sign * min(curve.values()),)))
