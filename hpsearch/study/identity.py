@@ -78,11 +78,11 @@ def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: M
         _change(key, then.get(key), now.get(key)) for key in then | now if then.get(key) != now.get(key)
     ]
     if changes:
+        advice = f" Add `--set study.warm_start_from={identity.name}` to try this one's best settings first."
         raise InputError(
             f'The study "{identity.name}" cannot go on, because its trials would not be comparable: '
             f"{'; '.join(changes)}.\n"
-            f"Undo that, or {_WAY_FORWARD}. "
-            f"Add `--set study.warm_start_from={identity.name}` to try this one's best settings first."
+            f"Undo that, or {_WAY_FORWARD}.{'' if 'model' in fingerprint else advice}"
         )
 
 
