@@ -8,6 +8,7 @@ output and temporary files apart from the database. Exits 1 if either grows.
 
 import argparse
 import os
+import re
 import sqlite3
 import sys
 import tempfile
@@ -31,8 +32,9 @@ def resident_bytes(command: psutil.Process) -> int:
 
 
 def disk_bytes(folder: Path) -> int:
-    files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("study.db"))
-    return sum(path.stat().st_size for path in files)
+    """The report is left out: it is written once, at the end."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in files if not re.search(r"study\.db|report", path.name))
 
 
 def main() -> None:
