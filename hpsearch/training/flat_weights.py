@@ -43,7 +43,8 @@ class FlatWeights:
             id(each) for layer in model.layers if layer.name in elastic for each in layer.weights
         }
         with variables_of_any_length() if elastic else nullcontext():
-            self.flat = keras.Variable(keras.initializers.Zeros(), (_size(model),), "float32", name="weights")
+            shape = (sum(_sizes_of(model)),)
+            self.flat = keras.Variable(keras.initializers.Zeros(), shape, "float32", name="weights")
             self._others = [
                 tf.Variable(each.numpy(), trainable=False) for each in model.non_trainable_variables
             ]
@@ -54,7 +55,7 @@ class FlatWeights:
         self._latest, trained = model, model.trainable_variables
         self.flat.value.assign(np.concatenate([each.numpy().ravel() for each in trained]))
         self.assign_state([each.value for each in model.non_trainable_variables])
-        self._sizes = [int(np.prod(each.shape)) for each in trained]
+        self._sizes = _sizes_of(model)
         self.layout = tf.constant(np.concatenate([self._sizes, *(each.shape for each in trained)]), tf.int32)
 
     @property
@@ -108,7 +109,7 @@ class FlatWeights:
 
     @contextmanager
     def _adding_biases_fast(self) -> Iterator[None]:
-        """Where it cannot see the width, Keras adds a bias by broadcasting, which is slow and never fused."""
+        """Where it cannot see the width, Keras adds a bias by broadcasting, which takes more operations."""
         with ExitStack() as undo:
             for layer in self.model.layers:
                 if type(layer) is keras.layers.Dense and layer.use_bias and id(layer.bias) in self._elastic:
@@ -125,5 +126,5 @@ def _in_order(model: keras.Model) -> list[keras.Variable]:
     return [*model.trainable_variables, *model.non_trainable_variables]
 
 
-def _size(model: keras.Model) -> int:
-    return sum(int(np.prod(each.shape)) for each in model.trainable_variables)
+def _sizes_of(model: keras.Model) -> list[int]:
+    return [int(np.prod(each.shape)) for each in model.trainable_variables]
