@@ -13,8 +13,9 @@ import numpy as np
 from hpsearch.errors import InputError
 from hpsearch.metrics import Array
 
-_FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NOTHING_TO_RUN = re.compile(r"[\s=+\-@/*<>?!.]+|\s*[+-]\$?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
+"""Signs with no operand, such as `+` and `+/-`, or one number, such as `-1,5` and `+5%`."""
 _BLOCK_ROWS = 50_000
 
 
@@ -59,8 +60,10 @@ def _cells(values: Sequence[Any] | Array) -> Any:
 
 
 def _cell(value: Any) -> str:
-    if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+    if value is None:
         return ""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value)
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # a bare return would go unquoted, and end the row
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if _FORMULA.match(text) and not _NOTHING_TO_RUN.fullmatch(text) else text
