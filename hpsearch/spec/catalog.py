@@ -10,6 +10,9 @@ FRACTION = Number(at_least=0, below=1)
 _MOMENTS: dict[str, Rule] = {"beta_1": FRACTION, "beta_2": FRACTION, "epsilon": POSITIVE}
 _MOMENTUM = Number(at_least=0, at_most=1)
 
+ADAMW_WEIGHT_DECAY = 0.004
+"""Where the space gives none. It is Keras's default."""
+
 OPTIMIZER = Name(
     "an optimizer",
     {

@@ -3,12 +3,19 @@
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import (
+    ConfigDict,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from hpsearch.errors import InputError
 from hpsearch.spec import catalog
 from hpsearch.spec.config import Config, Part
-from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, is_searched
+from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, fixed, is_searched
 from hpsearch.spec.hidden_units import HiddenUnits, Networks, Shape
 from hpsearch.spec.rules import Flag, Number
 from hpsearch.spec.section import Section
@@ -52,7 +59,7 @@ class Space(Section):
     l1: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
     l2: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
     weight_decay: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
-    """Decoupled from the loss, for any optimizer."""
+    """Decoupled from the loss, for any optimizer. Default: 0, or 0.004 with AdamW."""
     gradient_clip: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
     """The largest global norm of a step's gradients. 0 turns it off."""
     label_smoothing: Annotated[Dimension, catalog.FRACTION] = _default(0)
@@ -60,6 +67,27 @@ class Space(Section):
     """How the learning rate falls over the epochs."""
     warmup: Annotated[Dimension, catalog.FRACTION] = _default(0)
     """The share of training over which the learning rate first rises from 0."""
+
+    @model_serializer(mode="wrap")
+    def _write_zero_decay(self, write: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        """A stored space lists every key, with 0 for a decay that is not set. So AdamW's real 0 is [0]."""
+        written = write(self)
+        is_zero = "weight_decay" in self.model_fields_set and self.weight_decay == fixed(0)
+        if is_zero and not info.exclude_unset and self._applies_to_adamw():
+            written["weight_decay"] = [0]
+        return written
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_unset_decay(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.keys() == cls.model_fields.keys() and given["weight_decay"] == 0:
+            return {key: value for key, value in given.items() if key != "weight_decay"}
+        return given
+
+    def _applies_to_adamw(self) -> bool:
+        """Whether `weight_decay` does: one among AdamW's own settings takes its place."""
+        own = self.optimizer.settings.get("AdamW", {})
+        return "AdamW" in self.optimizer.values and "weight_decay" not in own
 
     def sample(self, suggest: Suggest) -> Params:
         """Draw one trial's active, searched parameters."""
@@ -103,6 +131,9 @@ class Space(Section):
                 nested = dimension.settings.get(value, {})
                 drawn = {key: draw(f"{name}.{value}.{key}", inner, suggest) for key, inner in nested.items()}
                 values[name] = Part(value, drawn)
+        is_unset = "weight_decay" not in self.model_fields_set
+        if is_unset and values["optimizer"].name == "AdamW" and self._applies_to_adamw():
+            values["weight_decay"] = catalog.ADAMW_WEIGHT_DECAY
         return Config(**values)
 
 

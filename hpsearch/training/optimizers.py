@@ -20,8 +20,8 @@ def build_optimizer(config: Config) -> keras.Optimizer:
 
 def optimizer_settings(config: Config) -> dict[str, float]:
     settings = {"learning_rate": float(config.learning_rate)}
-    if config.weight_decay:
-        settings["weight_decay"] = config.weight_decay
+    if config.weight_decay or config.optimizer.name == "AdamW":  # which has a default other than 0
+        settings["weight_decay"] = float(config.weight_decay)
     if config.gradient_clip:
         settings["global_clipnorm"] = config.gradient_clip
     for key, value in config.optimizer.settings.items():
