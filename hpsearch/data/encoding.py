@@ -77,6 +77,8 @@ class Label(_Fitted, frozen=True):
     task: Task
     classes: tuple[str, ...] = ()
     """In the order of the probabilities. Of two, the second is the positive one."""
+    class_type: str | None = None
+    """The name of the Polars type that the label had in a training frame, if it was not text."""
     center: float = 0.0
     spread: float = 1.0
     """A regression network's last layer gives (label - center) / spread."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hpsearch.data import splitting
+from hpsearch.data.class_types import with_class_type
 from hpsearch.data.column import Column, column_hint
 from hpsearch.data.encoding import Label
 from hpsearch.data.kinds import infer_content
@@ -60,7 +61,7 @@ def read_rows(
     before_test = len(parts) - part_roles.count(TEST)
 
     column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label")
-    label = infer_label(column, settings.task, before_test)
+    label = with_class_type(infer_label(column, settings.task, before_test), settings.train)
     labels, kept = read_labels(column, label)
     notes += column.notes
     parts, labels = keep_rows(parts, labels, kept, "no label", notes)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hpsearch.data.class_types import typed_classes
 from hpsearch.data.examples import Examples
 from hpsearch.data.new_rows import read_examples
 from hpsearch.data.writing import write_csv
@@ -49,15 +50,17 @@ class Model:
             raise InputError(f"{self.path / 'model.keras'}: cannot be loaded: {error}") from error
 
     def predict(self, data: Any, *, options: Mapping[str, Any] | None = None) -> pl.DataFrame:
-        """One row per input row, in order: `prediction`, and for classes `probability_<class>`."""
+        """One row per input row, in order: `prediction`, and for classes `probability_<class>`.
+
+        A class has the type that the label had in the training frame. After training on files it is text.
+        """
         outputs = self._run(self._read(data, options, labelled=False))
         classes = self._encoding.label.classes
         if not classes:
             return pl.DataFrame({"prediction": outputs["prediction"]})
         columns = {f"probability_{name}": outputs["probabilities"][:, i] for i, name in enumerate(classes)}
-        return pl.DataFrame(
-            {"prediction": pl.Series(list(outputs["prediction"]), dtype=pl.String), **columns}
-        )
+        names = pl.Series(list(outputs["prediction"]), dtype=pl.String)
+        return pl.DataFrame({"prediction": typed_classes(names, self._encoding.label), **columns})
 
     def evaluate(
         self,
