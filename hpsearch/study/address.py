@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, unquote
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from hpsearch.errors import SettingError, did_you_mean, missing_extra
 
@@ -16,17 +16,14 @@ _KINDS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresq
     ("mysql", "mariadb"), "mysql"
 )
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql"}
-_SERVER = re.compile(
-    r"(?P<host>\[[\w:.%]+\]|[^:/?]*)(?::(?P<port>\d{1,5}))?(?:/(?P<database>[^?]*))?(?:\?(?P<query>.*))?"
-)
 _KEY = ("study", "storage")
 
 
 @dataclass(frozen=True)
 class Address:
     kind: str
-    parts: dict[str, Any]
-    """Of the URL. They hold no password, so that no message or attribute made from them can."""
+    location: "Path | URL"
+    """It holds no password, so that no message or attribute made from it can."""
     passwords: tuple[str, ...] = field(default=(), repr=False)
     """The ways to read what was written, likeliest first: "%41" may stand for "A" or for itself."""
 
@@ -34,11 +31,13 @@ class Address:
     def url(self) -> "URL":
         from sqlalchemy import URL  # here, so that `hpsearch check` does without it
 
-        return URL.create(self.kind if self.file else f"{self.kind}+{_DRIVERS[self.kind]}", **self.parts)
+        if isinstance(self.location, Path):
+            return URL.create(self.kind, database=str(self.location))
+        return self.location
 
     @property
     def file(self) -> Path | None:
-        return Path(self.parts["database"]) if self.kind == "sqlite" else None
+        return self.location if isinstance(self.location, Path) else None
 
     def __str__(self) -> str:
         return str(self.file or self.url.set(drivername=self.kind, query={}))
@@ -62,7 +61,7 @@ def parse_address(written: str) -> Address:
 
 
 def _sqlite(path: str) -> Address:
-    return Address("sqlite", {"database": str(Path(path).expanduser().absolute())})
+    return Address("sqlite", Path(path).expanduser().absolute())
 
 
 def _server(kind: str, rest: str) -> Address:
@@ -72,16 +71,34 @@ def _server(kind: str, rest: str) -> Address:
     option = re.search(r"/[^/?@]*\?(?:[^@]*&)?(?:password|passwd|user)=", rest)
     at = rest.rfind("@", 0, option.start() if option else None)
     user, _, password = rest[: max(at, 0)].partition(":")
-    parts = _SERVER.fullmatch(rest[at + 1 :])
-    if parts is None or not parts["database"]:
-        raise SettingError(_KEY, f"expected a URL like {kind}://USER:PASSWORD@HOST:PORT/DATABASE.")
-    query = dict(parse_qsl(parts["query"] or ""))
-    passwords = [query.pop("password", ""), query.pop("passwd", ""), unquote(password), password]
-    shown = {
-        "username": unquote(user) or None,
-        "host": unquote(parts["host"].strip("[]")) or None,
-        "port": int(parts["port"]) if parts["port"] else None,
-        "database": unquote(parts["database"]),
-        "query": query,
-    }
-    return Address(kind, shown, tuple(dict.fromkeys(filter(None, passwords))))
+    try:
+        url = _url(kind, unquote(user), rest[at + 1 :])
+    except ValueError:
+        raise SettingError(_KEY, f"expected a URL like {kind}://USER:PASSWORD@HOST:PORT/DATABASE.") from None
+    keys = ("password", "passwd")
+    passwords = [*(str(url.query.get(key, "")) for key in keys), unquote(password), password]
+    return Address(kind, url.difference_update_query(keys), tuple(dict.fromkeys(filter(None, passwords))))
+
+
+def _url(kind: str, user: str, after_login: str) -> "URL":
+    """SQLAlchemy's grammar, plus libpq's list of hosts. Raises ValueError."""
+    from sqlalchemy import URL, make_url
+
+    hosts, _, path = after_login.partition("/")
+    # The empty login keeps an "@" among the options from being read as the end of one.
+    urls = [make_url(f"{kind}://:@{host}/{path}") for host in hosts.split(",")]
+    url, names = urls[0], ",".join(unquote(each.host or "") for each in urls)
+    if not url.database or "?" in hosts or (len(urls) > 1 and kind != "postgresql"):
+        raise ValueError
+    query = {key: given if key == "host" else given[-1:] for key, given in url.normalized_query.items()}
+    if len(urls) > 1:
+        query = {"host": (names,), "port": (",".join(str(each.port or "") for each in urls),)} | query
+    if "/" in names and kind == "postgresql":  # A socket's folder survives as text only among the options.
+        query, names = {"host": (names,)} | query, ""
+    if kind == "postgresql" and "," in ",".join(query.get("host", ())):
+        query.setdefault("target_session_attrs", ("read-write",))  # or else libpq settles for a standby
+    options = {key: given if len(given) > 1 else given[0] for key, given in query.items()}
+    port = url.port if len(urls) == 1 else None
+    return URL.create(
+        f"{kind}+{_DRIVERS[kind]}", user or None, None, names or None, port, url.database, options
+    )

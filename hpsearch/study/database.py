@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import tenacity
 from optuna.storages import RDBStorage
-from sqlalchemy import Connection, Engine, create_engine, text
+from sqlalchemy import Connection, Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
 
 from hpsearch.errors import HpsearchError, InputError, RunError
@@ -30,7 +30,10 @@ _LOCK_WAIT = 3
 _FROZEN_CLIENT = 30
 """Seconds after which the server drops a client that stopped inside a transaction, and frees its locks."""
 _SCHEMA_LOCK = 0x68707365
-_REFUSALS = ("authentication failed", "no password", "pg_hba.conf", "does not exist", "permission denied")
+_REFUSALS = (
+    *("authentication failed", "no password", "pg_hba.conf", "does not exist", "permission denied"),
+    *("no such database", "no such user", "unsupported startup parameter"),  # PgBouncer's
+)
 _MYSQL_PASSING = {1040, 1053, 1205, 1213, 1290, 1317, 1836, 1927, 2002, 2003, 2006, 2013, 2014, 2055, 4031}
 
 # The pool logs a traceback for a connection that dies as it is handed back, which is routine here.
@@ -119,7 +122,9 @@ class Database:
         options: dict[str, Any] = self._options | {"pool_pre_ping": True}
         if self.address.file:
             options["creator"] = partial(options["creator"], isolation_level="DEFERRED", timeout=60)
-        return RDBStorage(url, engine_kwargs=options, skip_table_creation=True)
+        storage = RDBStorage(url, options, skip_compatibility_check=True, skip_table_creation=True)
+        _limit_waits(storage.engine)
+        return storage
 
     def close(self) -> None:
         self._engine.dispose()
@@ -140,6 +145,7 @@ class Database:
     def _log_in(self, password: str | None, patience: float) -> None:
         self._options = _engine_options(self.address, password)
         self._engine: Engine = create_engine(self.address.url, **self._options)
+        _limit_waits(self._engine)
         try:
             self._retry(lambda: self._engine.connect().close(), lambda: patience)
         except Unavailable:
@@ -187,12 +193,10 @@ def _engine_options(address: Address, password: str | None) -> dict[str, Any]:
     arguments: dict[str, Any] = {"connect_timeout": 5}
     secret: str | bytes | None = password
     if address.kind == "postgresql":
-        limits = f"-c lock_timeout={_LOCK_WAIT}s -c idle_in_transaction_session_timeout={_FROZEN_CLIENT}s"
-        arguments |= {"options": limits, "tcp_user_timeout": 20_000}
+        # Behind PgBouncer, the next transaction may get a session that lacks the prepared statement.
+        arguments |= {"prepare_threshold": None, "tcp_user_timeout": 20_000}
         arguments |= {"keepalives_idle": 10, "keepalives_interval": 3, "keepalives_count": 3}
     else:
-        limits = f"innodb_lock_wait_timeout={_LOCK_WAIT}, lock_wait_timeout={_LOCK_WAIT}"
-        arguments |= {"init_command": f"SET SESSION {limits}, wait_timeout={_FROZEN_CLIENT}"}
         arguments |= {"read_timeout": 30, "write_timeout": 30, "charset": "utf8mb4"}
         secret = password and password.encode()  # PyMySQL would use Latin-1.
     arguments = {key: value for key, value in arguments.items() if key not in address.url.query}
@@ -202,6 +206,28 @@ def _engine_options(address: Address, password: str | None) -> dict[str, Any]:
         "isolation_level": "READ COMMITTED",
         "pool_recycle": _FROZEN_CLIENT - 5 if address.kind == "mysql" else -1,
     }
+
+
+def _limit_waits(engine: Engine) -> None:
+    """Not as startup options, which PgBouncer refuses and a URL's own would replace."""
+
+    def for_transaction(connection: Connection) -> None:
+        connection.exec_driver_sql(
+            f"SET LOCAL lock_timeout = '{_LOCK_WAIT}s'; "
+            f"SET LOCAL idle_in_transaction_session_timeout = '{_FROZEN_CLIENT}s'"
+        )
+
+    def for_session(connection: Any, _: Any) -> None:
+        with connection.cursor() as cursor:
+            cursor.execute(
+                f"SET SESSION innodb_lock_wait_timeout={_LOCK_WAIT}, lock_wait_timeout={_LOCK_WAIT}, "
+                f"wait_timeout={_FROZEN_CLIENT}"
+            )
+
+    if engine.name == "postgresql":
+        event.listen(engine, "begin", for_transaction)
+    elif engine.name == "mysql":
+        event.listen(engine, "connect", for_session)
 
 
 def _will_pass(error: BaseException) -> bool:

@@ -6,19 +6,21 @@ compares what it writes with what Optuna reads.
 """
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
+from optuna.exceptions import StorageInternalError
+from optuna.storages import RDBStorage
 from optuna.storages._rdb import models
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
-from sqlalchemy import BindParameter, Connection, Table, bindparam, inspect, select, text
+from sqlalchemy import BindParameter, Connection, StaticPool, Table, bindparam, inspect, select, text
 
 from hpsearch.errors import InputError
 
@@ -28,6 +30,10 @@ STUDY_USER, STUDY_SYSTEM = _ALL["study_user_attributes"], _ALL["study_system_att
 TRIAL_USER, TRIAL_SYSTEM = _ALL["trial_user_attributes"], _ALL["trial_system_attributes"]
 PARAMS, VALUES, CURVES = _ALL["trial_params"], _ALL["trial_values"], _ALL["trial_intermediate_values"]
 HEARTBEATS, _VERSION = _ALL["trial_heartbeats"], _ALL["version_info"]
+
+REVISION = "v3.2.0.a"
+"""Optuna's name for these tables' layout, in `alembic_version`. Asking it would load Alembic every time."""
+_OPTUNA_REVISION = re.compile(r"v\d+\.\d+\.\d+\.[a-z]")
 
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
 _BY_TRIAL = {
@@ -59,29 +65,67 @@ class StoredTrial:
 
 
 def has_schema(connection: Connection) -> bool:
-    if not inspect(connection).has_table(_VERSION.name):
-        return False
-    version = connection.execute(select(_VERSION)).first()
-    if version and version.schema_version != models.SCHEMA_VERSION:
+    """False where it may be created or completed. Refuses the tables of another Optuna or application."""
+    inspector = inspect(connection)
+    names = set(inspector.get_table_names())
+
+    def is_foreign(name: str) -> bool:
+        return {column["name"] for column in inspector.get_columns(name)} != set(_ALL[name].c.keys())
+
+    has_alembic = "alembic_version" in names
+    if _VERSION.name not in names and has_alembic:  # Optuna creates them in the other order.
+        raise _taken("alembic_version")
+    if _VERSION.name in names and is_foreign(_VERSION.name):
+        raise _taken(_VERSION.name)
+    version = connection.execute(select(_VERSION)).first() if _VERSION.name in names else None
+    revisions = set(
+        connection.scalars(text("SELECT version_num FROM alembic_version")) if has_alembic else ()
+    )
+    if not all(map(_OPTUNA_REVISION.fullmatch, revisions)):
+        # Earlier versions of hpsearch took the row over. Its owner may have put it back since.
+        if version and version.library_version.startswith("5.") and study_names(connection):
+            return True
+        raise _taken("alembic_version")
+    if version and (revisions - {REVISION} or version.schema_version != models.SCHEMA_VERSION):
         raise InputError(
             f"The database was set up by Optuna {version.library_version}, whose tables differ from those of "
             f"Optuna {optuna.__version__}. Use another database, or see `optuna storage upgrade`."
         )
-    return version is not None
+    if version and revisions:
+        return True
+    if foreign := next(filter(is_foreign, sorted(names & _ALL.keys())), None):
+        raise _taken(foreign)
+    return False
+
+
+def _taken(table: str) -> InputError:
+    return InputError(
+        f'The database belongs to another application, such as MLflow: its table "{table}" is not Optuna\'s. '
+        "Nothing was changed. Give the study a database of its own, in study.storage."
+    )
 
 
 def create_schema(connection: Connection) -> None:
-    """What Optuna's storage does, without loading Alembic. The version goes in last: it marks the end."""
-    models.BaseModel.metadata.create_all(connection)
-    migrations = Path(models.__file__).with_name("alembic") / "versions"
-    revision = max(migrations.glob("v*.py")).stem.rstrip("_")
-    connection.execute(
-        text("CREATE TABLE IF NOT EXISTS alembic_version (version_num VARCHAR(32) PRIMARY KEY)")
-    )
-    connection.execute(text("DELETE FROM alembic_version"))
-    connection.execute(text("INSERT INTO alembic_version VALUES (:revision)"), {"revision": revision})
-    version = {"schema_version": models.SCHEMA_VERSION, "library_version": optuna.__version__}
-    connection.execute(_VERSION.insert(), version)
+    """Optuna does it, inside this transaction and so under its locks."""
+    options = {
+        "creator": lambda: _Uncommitted(connection.connection.dbapi_connection),
+        "poolclass": StaticPool,
+    }
+    hstore = {"use_native_hstore": False} if connection.dialect.name == "postgresql" else {}
+    try:
+        RDBStorage(f"{connection.engine.url.drivername}://", engine_kwargs=options | hstore)
+    except StorageInternalError as error:
+        raise error.__cause__ or error from None  # The cause tells whether to try again.
+
+
+class _Uncommitted:
+    """A driver's connection, whose transaction only its owner can end."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def __getattr__(self, name: str) -> Any:
+        return (lambda: None) if name in ("commit", "rollback", "close") else getattr(self._connection, name)
 
 
 def study_names(connection: Connection) -> list[str]:

@@ -34,7 +34,7 @@ class _Server:
         self.folder = Path(tempfile.mkdtemp(prefix="hpsearch-db-"))
         self.process = None
         self._as_user = {"cwd": self.folder}
-        if os.geteuid() == 0:  # Neither server runs as root.
+        if os.geteuid() == 0:  # None of them runs as root.
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
@@ -121,6 +121,40 @@ class Postgres(_Server):
         with closing(self.admin(url.rpartition("/")[2])) as connection:
             connection.execute("BEGIN; LOCK TABLE studies, trial_heartbeats IN EXCLUSIVE MODE")
             yield
+
+
+class PgBouncer(_Server):
+    """In transaction mode, in front of a `Postgres`. Its few sessions take turns between the clients."""
+
+    CRASH = signal.SIGKILL
+
+    def __init__(self, postgres):
+        self.postgres = postgres
+
+    def install(self):
+        users = '"searcher" "{}"\n'.format(PASSWORD.replace('"', '""'))
+        (self.folder / "users").write_text(users, "utf-8")
+        settings = [
+            *("[databases]", f"* = host={self.postgres.folder} port={self.postgres.port}", "[pgbouncer]"),
+            *("listen_addr = 127.0.0.1", f"listen_port = {self.port}", "unix_socket_dir ="),
+            *("auth_type = scram-sha-256", "auth_file = users", "admin_users = searcher"),
+            *("pool_mode = transaction", "default_pool_size = 2", "server_round_robin = 1"),
+        ]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(settings))
+        self.start()
+
+    def command(self):
+        return [_program("pgbouncer", "pgbouncer"), "pgbouncer.ini"]
+
+    def admin(self):
+        import psycopg
+
+        return psycopg.connect(
+            host="127.0.0.1", port=self.port, user="searcher", password=PASSWORD, dbname="pgbouncer"
+        )
+
+    def new_url(self):
+        return self.postgres.new_url().replace(f":{self.postgres.port}/", f":{self.port}/")
 
 
 class MariaDB(_Server):

@@ -1,0 +1,176 @@
+"""Databases that others have used, connection poolers, and the options and hosts of a URL."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import optuna
+import pytest
+from sqlalchemy import MetaData, text
+
+from hpsearch.errors import InputError
+from hpsearch.study import open_study, read_study, tables
+from hpsearch.study.address import parse_address
+from hpsearch.study.database import Database
+from tests.study.conftest import skip_outside_ci
+from tests.study.searching import FINGERPRINT, run, settings_for, trials_of
+from tests.study.servers import Missing, PgBouncer
+
+on_postgresql = pytest.mark.parametrize("server", ["postgresql"], indirect=True)
+ALEMBIC = "CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"
+LIMITS = "SELECT current_setting('lock_timeout'), current_setting('idle_in_transaction_session_timeout')"
+
+
+def execute(url, *statements):
+    """Returns the last one's rows."""
+
+    def work(connection):
+        *_, result = [connection.execute(text(each)) for each in statements]
+        return result.all() if result.returns_rows else None
+
+    with closing(Database(parse_address(url))) as database:
+        return database.write(work)
+
+
+def contents(url):
+    def read(connection):
+        (found := MetaData()).reflect(connection)
+        return {name: connection.execute(table.select()).all() for name, table in found.tables.items()}
+
+    with closing(Database(parse_address(url))) as database:
+        return database.read(read)
+
+
+def assert_refused_untouched(settings, problem):
+    before = contents(settings.storage_url)
+    for opening in (lambda: open_study(settings, FINGERPRINT), lambda: read_study(settings)):
+        with pytest.raises(InputError, match=problem):
+            opening()
+    assert contents(settings.storage_url) == before
+
+
+@pytest.mark.parametrize(
+    ("table", "statements"),
+    [
+        ("alembic_version", [ALEMBIC, "INSERT INTO alembic_version VALUES ('4465047574b1')"]),
+        ("alembic_version", [ALEMBIC]),
+        ("trials", ["CREATE TABLE trials (patient INTEGER)"]),
+        ("version_info", ["CREATE TABLE version_info (build INTEGER)"]),
+    ],
+    ids=["revision", "no revision yet", "trials", "version_info"],
+)
+def test_another_applications_database_is_refused(url, tmp_path, table, statements):
+    execute(url, *statements)
+    assert_refused_untouched(settings_for(tmp_path, storage=url), f'another application.*"{table}"')
+
+
+def test_mlflows_own_database_is_refused(tmp_path):
+    file = tmp_path / "mlflow.db"
+    create = "import sys, mlflow; mlflow.MlflowClient(sys.argv[1]).create_experiment('theirs')"
+    offline = os.environ | {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+    subprocess.run([sys.executable, "-c", create, f"sqlite:///{file}"], check=True, env=offline, cwd=tmp_path)
+    before = file.read_bytes()
+    assert_refused_untouched(settings_for(tmp_path, storage=str(file)), "another application, such as MLflow")
+    assert file.read_bytes() == before
+
+
+@pytest.mark.parametrize("revision", ["v2.6.0.a", "v9.0.0.a"])
+def test_the_tables_of_another_optuna_are_refused(url, tmp_path, revision):
+    run(settings_for(tmp_path, storage=url, trials=1))
+    execute(
+        url,
+        f"UPDATE alembic_version SET version_num = '{revision}'",
+        f"UPDATE version_info SET library_version = '{revision[1:-2]}'",
+    )
+    assert_refused_untouched(settings_for(tmp_path, storage=url), f"Optuna {revision[1:-2]}.*storage upgrade")
+
+
+def test_the_revision_is_optunas_newest():
+    assert optuna.storages.RDBStorage("sqlite://").get_head_version() == tables.REVISION
+
+
+def test_a_study_still_opens_after_the_other_application_got_its_revision_back(tmp_path):
+    run(settings := settings_for(tmp_path, trials=1))
+    execute(settings.storage_url, "UPDATE alembic_version SET version_num = '4465047574b1'")
+    run(settings := settings_for(tmp_path, trials=2))
+    assert len(trials_of(settings)) == 2
+    assert contents(settings.storage_url)["alembic_version"] == [("4465047574b1",)]
+
+
+def test_a_first_start_that_is_cut_short_is_made_good_by_the_next(url, tmp_path):
+    def interrupted(connection):
+        tables.create_schema(connection)
+        raise KeyboardInterrupt
+
+    with closing(Database(parse_address(url))) as database, pytest.raises(KeyboardInterrupt):
+        database.write(interrupted)
+    assert contents(url) == {} or url.startswith("mysql")  # which commits each new table
+    run(settings_for(tmp_path, storage=url, trials=1))
+    assert contents(url)["alembic_version"] == [("v3.2.0.a",)]
+
+
+@pytest.fixture
+def pooled_url(server):
+    try:
+        with PgBouncer(server) as pooler:
+            yield pooler.new_url()
+    except Missing as missing:
+        skip_outside_ci(str(missing))
+
+
+@on_postgresql
+def test_workers_start_together_through_pgbouncer(pooled_url, crew, tmp_path):
+    assert execute(pooled_url, LIMITS) == [("3s", "30s")]
+    settings = settings_for(tmp_path, storage=pooled_url, trials=24)
+    for _ in range(3):
+        crew.start(run, settings)
+    assert crew.exit_codes() == [0, 0, 0]
+    assert [trial.outcome for trial in trials_of(settings)] == ["completed"] * 24
+    with read_study(settings) as study:
+        assert len(study.optuna.trials) == 24
+
+
+@on_postgresql
+def test_what_pgbouncer_refuses_is_not_waited_for(pooled_url, tmp_path):
+    for wrong in (pooled_url.replace("p@ss", "p@sz"), f"{pooled_url}?options=-c%20geqo%3Doff"):
+        with pytest.raises(InputError, match="Cannot use the database"):
+            open_study(settings_for(tmp_path, storage=wrong), FINGERPRINT)
+
+
+@on_postgresql
+def test_a_urls_options_hold_beside_our_limits(url):
+    query = f"{LIMITS}, current_setting('work_mem')"
+    assert execute(f"{url}?options=-c%20work_mem%3D7MB", query) == [("3s", "30s", "7MB")]
+
+
+@pytest.mark.parametrize("server", ["mariadb"], indirect=True)
+def test_a_urls_init_command_holds_beside_our_limits(url):
+    query = "SELECT @@innodb_lock_wait_timeout, @@lock_wait_timeout, @@wait_timeout, @own"
+    assert execute(f"{url}?init_command=SET%20%40own%3D7", query) == [(3, 3, 30, 7)]
+
+
+@on_postgresql
+def test_a_list_of_hosts_leads_to_the_one_that_is_up(server, url, tmp_path):
+    down = str(Path(server.folder, "down")).replace("/", "%2F")
+    listed = url.replace("@127.0.0.1", f"@{down}:5432,127.0.0.1")
+    run(settings := settings_for(tmp_path, storage=listed, trials=1))
+    with read_study(settings) as study:
+        assert len(study.optuna.trials) == 1
+
+
+@pytest.mark.parametrize(
+    ("written", "hosts", "ports"),
+    [
+        ("a:5432,b:5433/d", "a,b", "5432,5433"),
+        ("a,[::1]:7/d", "a,::1", ",7"),
+        ("/d?host=a,b&port=1,2", "a,b", "1,2"),
+        ("/d?host=a:1&host=b:2", "a,b", "1,2"),
+    ],
+)
+def test_the_spellings_of_a_list_of_hosts(written, hosts, ports):
+    url = parse_address(f"postgresql://u:secret@{written}").url
+    _, arguments = url.get_dialect()().create_connect_args(url)
+    assert (arguments["host"], arguments["port"]) == (hosts, ports)
+    assert arguments["target_session_attrs"] == "read-write"
