@@ -13,6 +13,10 @@ Scalar = str | int | float | bool
 Params = Mapping[str, Scalar]
 
 
+OUT_OF_TIME = "The study's time ran out"
+"""How the reason starts for a trial that `study.timeout` cut short. It is stored as early stopped."""
+
+
 class Outcome(StrEnum):
     """How a trial ended. A trainer returns the first five; the rest are decided for it."""
 

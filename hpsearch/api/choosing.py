@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.api import jobs
@@ -62,17 +63,34 @@ def named_trial(settings: Settings, study: "StudyView", number: int) -> Member:
     return Member(record, config, Shelf(settings).load(record))
 
 
-def shortlist(settings: Settings, study: "StudyView") -> list[Member]:
-    """The best trials, as many as confirming and the ensemble can use."""
+def shortlist(workspace: Workspace, study: "StudyView") -> list[Member]:
+    """The best trials within the constraints, as many as confirming and the ensemble can use."""
+    settings = workspace.settings
     shelf, confirm = Shelf(settings), settings.study.confirm
-    complete = [record for record in study.trials() if record.outcome and record.outcome.is_complete]
-    # The constraints may be newer than the trials.
-    allowed = [record for record in complete if not violation(settings.study.constraints, record.metrics)]
-    if not allowed:
-        raise RunError("No complete trial is within study.constraints. Run more trials, or loosen them.")
-    ranked = sorted(allowed, key=lambda record: as_cost(settings.objective, record.value or 0))
-    del ranked[max(settings.export.candidates, confirm.trials if confirm else 1) :]
-    return [Member(record, study.config(record.number), shelf.load(record)) for record in ranked]
+    members = (Member(each, study.config(each.number), shelf.load(each)) for each in study.ranked())
+    allowed = filter(None, (_if_allowed(workspace, member) for member in members))
+    if not (top := list(islice(allowed, max(settings.export.candidates, confirm.trials if confirm else 1)))):
+        raise none_within_constraints(settings)
+    return top
+
+
+def none_within_constraints(settings: Settings) -> RunError:
+    stale = " The model in best/ is from before, and may break them." * (settings.output / "best").exists()
+    return RunError(f"No complete trial is within study.constraints. Run more trials, or loosen them.{stale}")
+
+
+def _if_allowed(workspace: Workspace, member: Member) -> Member | None:
+    """A trial from before a constraint may lack the measurement, which running it again supplies."""
+    settings, record = workspace.settings, member.record
+    if not (missing := settings.study.constraints.keys() - record.metrics.keys()):
+        return member
+    workspace.notice(f"Running trial {record.number} again, to measure its {' and '.join(sorted(missing))}.")
+    dataset = workspace.covering([member.config]).dataset
+    job = partial(jobs.train_once, settings, dataset, member.config, record.seed, None)
+    [result] = workspace.executor.map([job])
+    metrics = {**result.metrics, **record.metrics}
+    is_allowed = result.outcome.is_complete and not violation(settings.study.constraints, metrics)
+    return replace(member, record=replace(record, metrics=metrics)) if is_allowed else None
 
 
 def choose(workspace: Workspace, top: list[Member]) -> Selection:
@@ -87,16 +105,13 @@ def choose(workspace: Workspace, top: list[Member]) -> Selection:
 def _confirm(workspace: Workspace, top: list[Member], seeds: int) -> tuple[Member, dict[str, Any]]:
     """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
     settings = workspace.settings
-    workspace.notice(f"Confirming the best {len(top)} trials over {seeds} more seeds each.")
     deadline = workspace.clock.training_deadline(settings.export.ensemble)
     run = partial(jobs.train_once, settings, workspace.dataset)
-    results = workspace.executor.map(
-        [
-            partial(run, member.config, member.record.seed + repeat, deadline)
-            for repeat in range(1, seeds + 1)
-            for member in top
-        ]
-    )
+    runs = [
+        partial(run, m.config, m.record.seed + 1 + repeat, deadline) for repeat in range(seeds) for m in top
+    ]
+    with workspace.step(f"Confirming the best {len(top)} trials over {seeds} more seeds each."):
+        results = workspace.executor.map(runs)
     rounds = [results[start : start + len(top)] for start in range(0, len(results), len(top))]
     rounds = [each for each in rounds if all(result.outcome != Outcome.PRUNED for result in each)]
     if len(rounds) < seeds:
@@ -134,6 +149,9 @@ def _with_ensemble(workspace: Workspace, single: Selection, top: list[Member]) -
         )
         return single
     validation = score([name for name in settings.recorded_metrics if name != LOSS], labels, average, weights)
+    if reason := violation(settings.study.constraints, validation):
+        workspace.notice(f"The best trial is exported alone, since for the average of trials {reason}")
+        return single
     members = [replace(candidates[number], share=share) for number, share in shares.items()]
     return replace(single, members=members, validation=validation)
 

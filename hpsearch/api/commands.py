@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.api import jobs
-from hpsearch.api.choosing import Member, Selection, choose, named_trial, shortlist
+from hpsearch.api.choosing import Member, Selection, choose, named_trial, none_within_constraints, shortlist
 from hpsearch.api.exporting import export_selection
 from hpsearch.api.reporting import reporting
 from hpsearch.api.reserve import Reserve
@@ -16,7 +17,8 @@ from hpsearch.api.shelf import Shelf
 from hpsearch.api.workers import is_chief
 from hpsearch.api.workspace import Workspace, open_workspace
 from hpsearch.errors import InputError, RunError, SettingError
-from hpsearch.export.folder import INFO_FILE, read_folder
+from hpsearch.export.conversion import refuse_failed_formats
+from hpsearch.export.folder import ENCODING_FILE, INFO_FILE, is_whole, read_folder
 from hpsearch.listener import Listener, TrialRecord
 from hpsearch.spec.settings import Settings
 from hpsearch.training.snapshot import Snapshot
@@ -33,14 +35,16 @@ class Finished:
     best: TrialRecord | None = None
     info: dict[str, Any] | None = None
     """The info.json of `best/`, if this command exported it or found it up to date."""
+    folder: Path | None = None
+    """Where the model is, if not in `best/`."""
 
 
 def run_search(settings: Settings, listeners: Sequence[Listener], *, export: bool) -> Finished:
     """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
     with (
-        open_workspace(settings, listeners) as workspace,
-        _open_study(workspace) as study,
-        reporting(workspace, study, exports=export) as report,
+        open_workspace(settings, listeners) as opened,
+        _open_study(opened, searches=True) as study,
+        reporting(workspace := replace(opened, settings=study.settings), study, exports=export) as report,
     ):
         from hpsearch.executors.scheduler import search
 
@@ -58,25 +62,42 @@ def run_search(settings: Settings, listeners: Sequence[Listener], *, export: boo
         return Finished(settings, study.trials(), study.best(), info)
 
 
-def export_study(settings: Settings, listeners: Sequence[Listener], trial: int | None) -> Finished:
-    """Retrain and export now, whether or not the search has ended."""
+def export_study(
+    settings: Settings, listeners: Sequence[Listener], trial: int | None, to: Path | None = None
+) -> Finished:
+    """Retrain and export now, whether or not the search has ended. With `to`, `best/` is left alone."""
     from hpsearch.study import read_study
 
+    to = to and _free_for_a_model(to.resolve(), settings.output)
     if is_chief(settings):
         with read_study(settings):  # So that a missing study is reported, and not created.
             pass
     with (
-        open_workspace(settings, listeners) as workspace,
-        _open_study(workspace) as study,
-        reporting(workspace, study) as report,
+        open_workspace(settings, listeners) as opened,
+        _open_study(opened, searches=False) as study,
+        reporting(workspace := replace(opened, settings=study.settings), study) as report,
     ):
         if trial is None:
             _require_result(study)
-            candidates = shortlist(workspace.settings, study)
+            candidates = shortlist(workspace, study)
         else:
             candidates = [named_trial(workspace.settings, study, trial)]
-        report.info = info = _export(workspace, study, candidates, source=None)
-        return Finished(workspace.settings, study.trials(), study.best(), info)
+        info = _export(workspace, study, candidates, None, is_winner=trial is None, to=to)
+        if to:
+            refuse_failed_formats(info, to)
+        else:
+            report.info = info
+        return Finished(workspace.settings, study.trials(), study.best(), info, to)
+
+
+def _free_for_a_model(folder: Path, output: Path) -> Path:
+    """An export replaces its folder whole."""
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if output.is_relative_to(folder) or not (is_free or (folder / ENCODING_FILE).exists()):
+        raise InputError(
+            f"--to: {folder} holds other files, which the model would replace. Name a new folder."
+        )
+    return folder
 
 
 def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
@@ -110,7 +131,7 @@ def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Finished:
         return Finished(settings, info=info)
 
 
-def _open_study(workspace: Workspace) -> "SharedStudy":
+def _open_study(workspace: Workspace, *, searches: bool) -> "SharedStudy":
     from hpsearch.study import open_study
 
     fingerprint = dict(workspace.table.fingerprint)
@@ -120,11 +141,21 @@ def _open_study(workspace: Workspace) -> "SharedStudy":
         fingerprint["training.init_from"] = hashlib.sha256(
             workspace.dataset.earlier_model.read_bytes()
         ).hexdigest()[:12]
-    return open_study(workspace.settings, fingerprint, notice=workspace.notice)
+    study = open_study(
+        workspace.settings, fingerprint, notice=workspace.notice, sized=workspace.sized, searches=searches
+    )
+    if searches and study.settings.space != workspace.settings.space:
+        workspace.notice(
+            "The built-in space stays sized for the study's first timeout, so that its trials compare. "
+            "To size it for this one, start a new study with `--set study.name=NEW`."
+        )
+    return study
 
 
 def _require_result(study: "SharedStudy") -> TrialRecord:
     if (best := study.best()) is None:
+        if study.history.best:
+            raise none_within_constraints(study.settings)
         reasons = [f"trial {record.number}: {record.reason}" for record in study.trials() if record.reason]
         detail = f"The last was {reasons[-1]}" if reasons else "Run it for longer."
         raise RunError(f"No trial has completed, so there is nothing to export. {detail}")
@@ -137,13 +168,13 @@ def _export_once(workspace: Workspace, study: "SharedStudy") -> dict[str, Any] |
 
     def up_to_date() -> dict[str, Any] | None:
         with suppress(InputError):
-            info = read_folder(settings.output / "best")[1]
-            return info if info.get("source") == source else None
+            folder, info, _ = read_folder(settings.output / "best")
+            return info if info.get("source") == source and is_whole(folder, info) else None
         return None
 
     with study.claim_export(source, have_copy=up_to_date() is not None) as claim:
         if claim.mine:
-            return _export(workspace, study, shortlist(settings, study), source)
+            return _export(workspace, study, shortlist(workspace, study), source, is_winner=True)
     workspace.notice(f"The model is already exported, in {claim.place}.")
     return up_to_date()
 
@@ -151,7 +182,11 @@ def _export_once(workspace: Workspace, study: "SharedStudy") -> dict[str, Any] |
 def _source(workspace: Workspace, best: TrialRecord, done: int) -> str:
     """A digest of all that an export depends on."""
     settings, test = workspace.settings, workspace.table.test
-    options = (settings.export, settings.study.confirm, settings.recorded_metrics)
+    options: tuple[object, ...] = (settings.export, settings.study.confirm, settings.recorded_metrics)
+    # Only where they are set, so that a folder which a release exported without them stays up to date.
+    stopping = {"early_stopping_epochs"} if settings.study.confirm else set()
+    training = settings.training.model_dump(include={"precision", "freeze", *stopping}, exclude_defaults=True)
+    options += tuple(filter(None, (settings.study.constraints, training)))
     digest = hashlib.sha256(
         repr((best.number, best.value, done, options, workspace.table.fingerprint)).encode()
     )
@@ -162,7 +197,13 @@ def _source(workspace: Workspace, best: TrialRecord, done: int) -> str:
 
 
 def _export(
-    workspace: Workspace, study: "SharedStudy", candidates: list[Member], source: str | None
+    workspace: Workspace,
+    study: "SharedStudy",
+    candidates: list[Member],
+    source: str | None,
+    *,
+    is_winner: bool,
+    to: Path | None = None,
 ) -> dict[str, Any]:
     workspace = workspace.covering(member.config for member in candidates)
     selection = choose(workspace, candidates)
@@ -171,6 +212,8 @@ def _export(
             f"Warning: {code.file.name} or the space has changed since the exported trial ran. "
             "It is built from the file as it is now, so its validation score may not hold."
         )
-    info = export_selection(workspace, selection, {"study": study.name, "source": source})
-    study.attach(selection.winner.record.number, workspace.settings.output / "best" / INFO_FILE)
+    facts, superseded = {"study": study.name, "source": source}, study.trials() if is_winner else ()
+    info = export_selection(workspace, selection, facts, superseded, to)
+    if to is None:
+        study.attach(selection.winner.record.number, workspace.settings.output / "best" / INFO_FILE)
     return info

@@ -1,6 +1,7 @@
 """From settings as written to a table, and the settings that fit it. No TensorFlow."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from hpsearch.data.encoding import Encoding
 from hpsearch.data.table import Table, load_table
 from hpsearch.errors import InputError, SettingError
 from hpsearch.export.folder import read_folder
-from hpsearch.spec.complete import complete
+from hpsearch.spec.complete import Sized, complete_for
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
 
@@ -25,6 +26,11 @@ class EarlierModel:
 
 
 def prepare(settings: Settings, *, on_ray: bool = False) -> tuple[Settings, Table, EarlierModel | None]:
+    sized, table, earlier = prepare_for_any_timeout(settings, on_ray=on_ray)
+    return sized(settings.study.timeout), table, earlier
+
+
+def prepare_for_any_timeout(settings: Settings, *, on_ray: bool) -> tuple[Sized, Table, EarlierModel | None]:
     earlier = None
     if settings.training.init_from:
         try:
@@ -39,10 +45,11 @@ def prepare(settings: Settings, *, on_ray: bool = False) -> tuple[Settings, Tabl
         config = (info["ensemble"]["members"][0] if "ensemble" in info else info)["config"]
         settings = settings.model_copy(update={"space": _with_architecture(settings.space, config)})
     table = load_table(settings.data, on_ray=on_ray)
-    completed = complete(settings, table.task, table.row_counts["train"])
+    sized = partial(complete_for, settings, table.task, table.row_counts["train"])
+    completed = sized(settings.study.timeout)
     if completed.data.folds != settings.data.folds:  # A built-in space's choice, for a small table.
         table = load_table(completed.data, on_ray=on_ray)
-    return completed, table, earlier
+    return sized, table, earlier
 
 
 def _with_architecture(space: Space, earlier: dict[str, Any]) -> Space:

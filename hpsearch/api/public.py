@@ -68,7 +68,7 @@ def run(
         return Result(
             output=settings.output,
             best=finished.best,
-            trials=pl.DataFrame(trial_columns(finished.trials), strict=False),
+            trials=pl.DataFrame(trial_columns(study.listed_trials()), strict=False),
             study=study.optuna,
             model=load(settings.output / "best") if finished.info else None,
         )

@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,6 +20,7 @@ from hpsearch.data.loaded import Loaded
 from hpsearch.errors import RunError, SettingError
 from hpsearch.executors.base import Executor
 from hpsearch.listener import Listener
+from hpsearch.spec.complete import Sized
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import RayRows
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from hpsearch.data.table import Table
 
 _SCRATCH_PREFIX = "hpsearch-arrays-"
+_REMINDER_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,24 @@ class Workspace:
     workers: int
     clock: Clock
     listeners: Sequence[Listener]
+    sized: Sized | None
+    """For a built-in space."""
+
+    @contextmanager
+    def step(self, text: str) -> Iterator[None]:
+        """Announces work that reports nothing itself, and says every so often that it goes on."""
+
+        def remind() -> None:
+            while not ended.wait(_REMINDER_SECONDS):
+                self.notice(f"Still at it, after {time.monotonic() - started:.0f} s.")
+
+        self.notice(text)
+        started, ended = time.monotonic(), threading.Event()
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield
+        finally:
+            ended.set()
 
     def notice(self, text: str) -> None:
         for listener in self.listeners:
@@ -71,13 +93,14 @@ def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterato
             scratch = stack.enter_context(_scratch_folder())
         # First, so that the workers import TensorFlow while we import Polars and read the data.
         workers = Workers(settings, scratch, stack, notice)
-        from hpsearch.api.preparing import prepare
+        from hpsearch.api.preparing import prepare_for_any_timeout
 
-        settings, table, earlier = (
-            prepare_loaded(settings, workers.executor)
-            if settings.data.loader
-            else prepare(settings, on_ray=bool(settings.ray.address))
-        )
+        table: Table | Loaded
+        if settings.data.loader:
+            sized, (settings, table, earlier) = None, prepare_loaded(settings, workers.executor)
+        else:
+            sized, table, earlier = prepare_for_any_timeout(settings, on_ray=bool(settings.ray.address))
+            settings, sized = sized(settings.study.timeout), sized if settings.space.preset else None
         workers.follow_unless_chief(lambda: table.fingerprint)
         _make_output_folder(settings.output)
         with _writing_encoded_data():
@@ -90,7 +113,15 @@ def open_workspace(settings: Settings, listeners: Sequence[Listener]) -> Iterato
         workers.gather(lambda: table.fingerprint, clock)
         check_user_model(settings, dataset, workers.executor)
         yield Workspace(
-            settings, table, dataset, workers.executor, workers.exporter, workers.count, clock, listeners
+            settings,
+            table,
+            dataset,
+            workers.executor,
+            workers.exporter,
+            workers.count,
+            clock,
+            listeners,
+            sized,
         )
 
 

@@ -2,7 +2,10 @@
 
 import atexit
 import gc
+import io
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -13,6 +16,7 @@ app = typer.Typer(
     help="From a table and a search space to a trained, exported Keras model.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # Typer's panels show a flag as if it took a value.
     # Tracebacks with local variables would show database passwords.
     pretty_exceptions_enable=False,
 )
@@ -35,7 +39,24 @@ for command in (
     app.command()(command)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"hpsearch {version('hpsearch')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of the user's data.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Most objects come from imports and never die, so scanning them all, now or at exit, is time wasted.
     gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)

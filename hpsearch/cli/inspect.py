@@ -11,10 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, settings_from
+from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, study_settings_from
 from hpsearch.errors import InputError
 from hpsearch.listener import TrialRecord
-from hpsearch.reporting.columns import front_row, outcome_name, trial_columns, trial_row
+from hpsearch.reporting.columns import (
+    count_outcomes,
+    front_row,
+    outcome_name,
+    outcome_words,
+    trial_columns,
+    trial_row,
+)
 
 if TYPE_CHECKING:
     from hpsearch.study import StudyView
@@ -32,10 +39,8 @@ def status(
     from hpsearch.study.front import pareto_front
 
     with _reading(spaces, sets, storage, output) as study:
-        outcomes = Counter(outcome_name(trial) for trial in study.trials())
-        front = [
-            front_row(trial, study.objectives) for trial in pareto_front(study.trials(), study.objectives)
-        ]
+        records = study.trials()
+        front = [front_row(trial, study.objectives) for trial in pareto_front(records, study.objectives)]
         done, running, best = study.done(), study.workers(), study.best()
     direction = direction_of(study.objective)
     if as_json:
@@ -45,14 +50,14 @@ def status(
             "objective": {"name": study.objective, "direction": direction},
             "done": done,
             "total": study.total,
-            "outcomes": outcomes,
+            "outcomes": Counter(map(outcome_name, records)),
             "running": [{"number": number, "worker": worker} for number, worker in running.items()],
             "best": trial_row(best) if best else None,
             "front": front,
         }
         print(json.dumps(summary, indent=2))
         return
-    counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in outcomes.most_common())
+    counts = count_outcomes(records)
     of_total = f" of {max(study.total, done)}" if study.total else ""
     print(f"Study      {study.name}, in {study.database.address}")
     print(f"Objective  {study.objective} on the validation rows ({direction})")
@@ -86,7 +91,7 @@ def trials(
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
     with _reading(spaces, sets, storage, output) as study:
-        records = study.trials()
+        records = study.listed_trials()
     if top:
         complete = [trial for trial in records if trial.outcome and trial.outcome.is_complete]
         records = sorted(complete, key=lambda trial: as_cost(study.objective, trial.value or 0))[:top]
@@ -134,7 +139,7 @@ def dashboard(
 def _reading(
     spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
 ) -> "Iterator[StudyView]":
-    settings, origins = settings_from(spaces, sets, storage=storage, output=output)
+    settings, origins = study_settings_from(spaces, sets, storage, output)
     from hpsearch.study import read_study
 
     with origins.locating(), read_study(settings) as study:
@@ -156,7 +161,7 @@ def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
     if troubled:
         print()
     for trial in troubled:
-        print(f"Trial {trial.number}, {outcome_name(trial).replace('_', ' ')}: {trial.reason}")
+        print(f"Trial {trial.number}, {outcome_words(trial)}: {trial.reason}")
 
 
 def _cell(value: Any) -> str:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hpsearch.errors import InputError
+
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
@@ -46,6 +48,10 @@ def settings_from(
     """Work with the result inside `origins.locating()`, so that errors name their file and line."""
     from hpsearch.spec.loading import load_settings, override
 
+    if folder := next((each for each in spaces if isinstance(each, Path) and each.is_dir()), None):
+        raise InputError(
+            f"{folder}: this is a folder. Give the space file, and any output folder as --output."
+        )
     flags = {
         "study.trials": trials,
         "study.timeout": timeout,
@@ -58,3 +64,19 @@ def settings_from(
     ]
     given += [] if ray is None else [override("ray.address", ray, "--ray")]
     return load_settings(spaces, [*(sets or []), *given])
+
+
+def study_settings_from(
+    spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
+) -> "tuple[Settings, Origins]":
+    """For the commands that only read a study, to which its output folder is as good as its space file."""
+    if not spaces[0].is_dir():
+        return settings_from(spaces, sets, storage=storage, output=output)
+    from hpsearch.study.opening import study_in
+
+    layer = {
+        "data": {"train": "unread", "label": "unread"},
+        "study": study_in(spaces[0]),
+        "output": spaces[0],
+    }
+    return settings_from([layer, *spaces[1:]], sets, storage=storage, output=output)

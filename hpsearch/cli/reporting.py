@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from hpsearch.cli.options import Output, Set, SpaceFiles, Storage, settings_from
+from hpsearch.cli.options import Output, Set, SpaceFiles, Storage, settings_from, study_settings_from
 from hpsearch.errors import RunError, SettingError
 
 
 def report(spaces: SpaceFiles, sets: Set = None, storage: Storage = None, output: Output = None) -> None:
     """Write report.html from the study and its export as they are now, and print its path."""
-    settings, origins = settings_from(spaces, sets, storage=storage, output=output)
+    settings, origins = study_settings_from(spaces, sets, storage, output)
     from hpsearch.api.reporting import report_study
 
     with origins.locating():

@@ -74,6 +74,9 @@ def worker(
 def export(
     spaces: SpaceFiles,
     trial: Annotated[int | None, typer.Option(metavar="N", help="This trial, instead of the best.")] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the model here, and leave best/ as it is.")
+    ] = None,
     sets: Set = None,
     timeout: Timeout = None,
     workers: Workers = None,
@@ -88,7 +91,7 @@ def export(
     )
     from hpsearch.api.commands import export_study
 
-    _perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial), as_json)
+    _perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial, to), as_json)
 
 
 def train(

@@ -5,7 +5,8 @@ from collections import Counter
 from typing import Any
 
 from hpsearch.api.commands import Finished
-from hpsearch.reporting.columns import front_row
+from hpsearch.listener import TrialRecord
+from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time
 from hpsearch.reporting.terminal import number, pairs
 from hpsearch.study.front import pareto_front
 from hpsearch.trial import Outcome
@@ -16,15 +17,18 @@ def print_summary(finished: Finished, as_json: bool) -> None:
     if as_json:
         print(json.dumps(facts, indent=2))
         return
-    rows = _rows(facts, finished.info or {})
+    rows = _rows(facts, finished)
     width = max(len(name) for name, _ in rows)
     print("\n".join(f"{name:<{width}}  {text}" for name, text in rows))
 
 
+def _results(finished: Finished) -> list[TrialRecord]:
+    return [each for each in finished.trials if each.outcome not in (None, Outcome.LOST, Outcome.INTERRUPTED)]
+
+
 def _facts(finished: Finished) -> dict[str, Any]:
     settings, best, info = finished.settings, finished.best, finished.info
-    attempts = (None, Outcome.LOST, Outcome.INTERRUPTED)
-    outcomes = Counter(str(record.outcome) for record in finished.trials if record.outcome not in attempts)
+    outcomes = Counter(str(record.outcome) for record in _results(finished))
     return {
         "study": settings.study.name if finished.trials else None,
         "objective": settings.objective,
@@ -36,20 +40,22 @@ def _facts(finished: Finished) -> dict[str, Any]:
             for trial in pareto_front(finished.trials, settings.objectives)
         ],
         "output": str(settings.output),
-        "model": info and str(settings.output / "best"),
+        "model": info and str(finished.folder or settings.output / "best"),
         "info": info,
     }
 
 
-def _rows(facts: dict[str, Any], info: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = []
+def _rows(facts: dict[str, Any], finished: Finished) -> list[tuple[str, str]]:
+    rows, info = [], finished.info or {}
     if facts["study"]:
-        counts = ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in facts["outcomes"].items())
+        counts = count_outcomes(_results(finished))
         rows.append(("Study", f"{facts['study']}: {facts['trials']} trials ({counts})"))
     if best := facts["best"]:
         rows.append(
             ("Best trial", f"{best['trial']}, validation {facts['objective']} {number(best['value'])}")
         )
+    if finished.best and ran_out_of_time(finished.best):
+        rows.append(("", f"{finished.best.reason} Give it a longer --timeout."))
     for index, row in enumerate(facts["front"] if len(facts["front"]) > 1 else ()):
         rows.append(("" if index else "Pareto front", pairs(row)))
     if ensemble := info.get("ensemble"):

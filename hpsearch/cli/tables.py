@@ -61,7 +61,7 @@ def init(
     if PASSWORD_VARIABLE in text:
         print(f"The password is not in the file. Put it in {PASSWORD_VARIABLE}.", file=sys.stderr)
     if to_stdout:
-        print(text, end="")
+        typer.echo(text.encode(), nl=False)  # A space file is UTF-8 in any locale.
         return
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

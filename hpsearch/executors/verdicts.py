@@ -7,7 +7,7 @@ from enum import Enum, auto
 from hpsearch.spec.objectives import violation
 from hpsearch.spec.study import StudySettings
 from hpsearch.study.ledger import Attempt
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.trial import OUT_OF_TIME, Outcome, TrialResult
 
 
 class Stop(Enum):
@@ -51,7 +51,7 @@ def _as_it_ended(
         return replace(result, outcome=Outcome.TIMED_OUT, value=None, reason=reason)
     if stop is Stop.STUDY_TIME:
         outcome = Outcome.INTERRUPTED if result.value is None else Outcome.EARLY_STOPPED
-        return replace(result, outcome=outcome, reason=f"The study's time ran out {when}.")
+        return replace(result, outcome=outcome, reason=f"{OUT_OF_TIME} {when}.")
     if stop is Stop.PRUNED:
         return replace(result, reason=f"The {study.pruner.name} pruner stopped it {when}.")
     return result

@@ -1,8 +1,10 @@
 """A model folder on disk: replaced whole or not at all, and read with its format version checked."""
 
 import ctypes
+import hashlib
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -19,6 +21,16 @@ FORMAT_VERSION = 1
 INFO_FILE = "info.json"
 DIAGNOSTICS_FILE = "diagnostics.json"
 ENCODING_FILE = "assets/encoding.json"
+_SIZES_FILE = ".sizes.json"
+_FORMAT_FILES = {
+    "keras": ["model.keras"],
+    "saved_model": [
+        f"saved_model/{name}"
+        for name in ("saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001")
+    ],
+    "litert": ["model.tflite"],
+    "onnx": ["model.onnx"],
+}
 
 
 @contextmanager
@@ -34,6 +46,7 @@ def replacing(folder: Path) -> Iterator[Path]:
                 shutil.rmtree(draft, ignore_errors=True)
                 draft.mkdir()
                 yield draft
+                _list_sizes(draft)
                 _flush(draft)
                 _swap_in(draft, folder, previous)
             finally:
@@ -60,12 +73,40 @@ def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
         raise InputError(f"{found}: the model folder is damaged: {error}. Export it again.") from None
 
 
+def is_whole(folder: Path, info: dict[str, Any]) -> bool:
+    """Whether every format was written, and every file is still there at its size."""
+    try:
+        if (folder / _SIZES_FILE).exists():
+            sizes = json.loads((folder / _SIZES_FILE).read_bytes())
+            is_intact = all((folder / name).stat().st_size == size for name, size in sizes.items())
+        else:  # The first release listed none.
+            names = [name for each in info["formats"] for name in _FORMAT_FILES[each]]
+            is_intact = all(
+                (folder / name).stat().st_size for name in (*names, "history.json", "weights.txt")
+            )
+    except (OSError, ValueError):
+        return False
+    return is_intact and not info.get("failed_formats")
+
+
+def keep_copy(folder: Path, info: dict[str, Any]) -> Path:
+    """Copies a search's model into `earlier/` beside it."""
+    digest = hashlib.sha256((folder / INFO_FILE).read_bytes()).hexdigest()[:6]
+    name = re.sub(r"[^\w-]+", "-", f"{info['study'][:100]}-trial-{info['trial']}-{digest}")
+    return Path(shutil.copytree(folder, folder.parent / "earlier" / name, dirs_exist_ok=True))
+
+
 def write_json(path: Path, content: Any) -> None:
     path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
 def _beside(folder: Path, role: str) -> Path:
     return folder.absolute().parent / f".{folder.name}.{role}"
+
+
+def _list_sizes(folder: Path) -> None:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path != folder / INFO_FILE)
+    write_json(folder / _SIZES_FILE, {str(path.relative_to(folder)): path.stat().st_size for path in files})
 
 
 def _flush(folder: Path) -> None:

@@ -1,14 +1,31 @@
 """Trials as the rows of a table."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from hpsearch.listener import TrialRecord
+from hpsearch.trial import OUT_OF_TIME, Outcome, TrialResult
 
 
 def outcome_name(trial: TrialRecord) -> str:
     return str(trial.outcome or "running")
+
+
+def ran_out_of_time(trial: TrialRecord | TrialResult) -> bool:
+    return trial.outcome == Outcome.EARLY_STOPPED and (trial.reason or "").startswith(OUT_OF_TIME)
+
+
+def outcome_words(trial: TrialRecord | TrialResult) -> str:
+    """For people to read."""
+    return "out of time" if ran_out_of_time(trial) else str(trial.outcome or "running").replace("_", " ")
+
+
+def count_outcomes(trials: Iterable[TrialRecord]) -> str:
+    return ", ".join(
+        f"{count:,} {words}" for words, count in Counter(map(outcome_words, trials)).most_common()
+    )
 
 
 def trial_row(trial: TrialRecord) -> dict[str, Any]:

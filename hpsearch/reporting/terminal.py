@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hpsearch.listener import Listener, TrialRecord
+from hpsearch.reporting.columns import outcome_words
 from hpsearch.trial import EpochReport, Trial, TrialResult
 
 
@@ -63,7 +64,7 @@ class Display(Listener):
             if result.value is not None
             else result.reason
         )
-        self._ended.append(f"trial {trial.number} {result.outcome.replace('_', ' ')}: {detail}")
+        self._ended.append(f"trial {trial.number} {outcome_words(result)}: {detail}")
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
         self._done, self._total, self._best = done, total, best

@@ -19,8 +19,8 @@ _TERAFLOPS_PER_ROW_FOR_HEADS = 2e-5
 """Ten epochs of a small network with eight heads."""
 
 
-def with_builtin(settings: Settings, task: Task, rows: int) -> Settings:
-    """Whatever the user did write, in any section, stays as written."""
+def with_builtin(settings: Settings, task: Task, rows: int, timeout: float | None) -> Settings:
+    """Sized for `timeout`. Whatever the user did write, in any section, stays as written."""
     written = settings.space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
     if "epochs" in settings.training.model_fields_set:
         written.setdefault("epochs", settings.training.epochs)
@@ -28,7 +28,7 @@ def with_builtin(settings: Settings, task: Task, rows: int) -> Settings:
     if rows < SMALL_TABLE_ROWS and not data.model_fields_set & {"validation", "split", "folds"}:
         data = _defaults(data, folds=_FOLDS)
 
-    teraflops = round((settings.study.timeout or _SECONDS_WITHOUT_TIMEOUT) * _TERAFLOPS_PER_SECOND, 3)
+    teraflops = round((timeout or _SECONDS_WITHOUT_TIMEOUT) * _TERAFLOPS_PER_SECOND, 3)
     preset = settings.space.preset
     if preset not in ("light", "full"):
         preset = "full" if teraflops >= rows * (data.folds or 1) * _TERAFLOPS_PER_ROW_FOR_HEADS else "light"

@@ -1,5 +1,7 @@
 """The defaults and checks that have to wait until the data is known."""
 
+from collections.abc import Callable
+
 from hpsearch.errors import SettingError
 from hpsearch.metrics import LOSS, Task, default_objective, metrics_for
 from hpsearch.spec.builtin import with_builtin
@@ -10,15 +12,23 @@ from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
 from hpsearch.spec.user_model import plain_space
 
+Sized = Callable[[float | None], Settings]
+"""Gives the completed settings, with any built-in space sized for a timeout."""
+
 
 def complete(settings: Settings, task: Task, rows: int) -> Settings:
     """Fill in the objective and the space for this task, and refuse what does not fit it."""
+    return complete_for(settings, task, rows, settings.study.timeout)
+
+
+def complete_for(settings: Settings, task: Task, rows: int, timeout: float | None) -> Settings:
+    """With a built-in space sized for `timeout`."""
     if settings.objective == AUTOMATIC:
         settings = settings.model_copy(update={"objectives": (default_objective(task),)})
     if settings.model:
         settings = settings.model_copy(update={"space": plain_space(settings.space)})
     if settings.space.preset:
-        settings = with_builtin(settings, task, rows)
+        settings = with_builtin(settings, task, rows, timeout)
     space = settings.space
     if "loss" not in space.model_fields_set and not settings.model:
         space = space.model_copy(update={"loss": fixed(LOSSES_FOR[task][0])})

@@ -3,13 +3,14 @@
 import re
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError
 from hpsearch.metrics import direction_of
+from hpsearch.spec.objectives import Limit
 from hpsearch.spec.settings import Settings
 from hpsearch.study import tables
 from hpsearch.study.tables import STUDY_SYSTEM, STUDY_USER
@@ -17,6 +18,7 @@ from hpsearch.trial import Params
 
 FORMAT_VERSION = 1
 _OWN = "hpsearch:study"
+_SIZED = "hpsearch:sized_for"
 _WAY_FORWARD = "start a new study with `--set study.name=NEW`"
 
 
@@ -31,6 +33,8 @@ class Identity:
     fingerprint: Mapping[str, str]
     total: int | None
     warm_start: Sequence[Params]
+    constraints: Mapping[str, Limit] = field(default_factory=dict)
+    """Those of the last command to search."""
 
 
 def find(connection: Connection, name: str) -> Identity | None:
@@ -50,7 +54,11 @@ def find(connection: Connection, name: str) -> Identity | None:
     if (own := tables.study_attribute(connection, STUDY_SYSTEM, id, _OWN)) is None:
         raise InputError(f'The study "{name}" was not made by hpsearch. To keep it as it is, {_WAY_FORWARD}.')
     objectives, fingerprint = (attribute("objective"), *own["costs"]), attribute("fingerprint")
-    return Identity(id, name, own["uid"], objectives, fingerprint, attribute("trials"), own["warm_start"])
+    limits = (attribute("settings") or {}).get("study", {}).get("constraints", {})
+    constraints = {key: Limit(**limit) for key, limit in limits.items()}
+    return Identity(
+        id, name, own["uid"], objectives, fingerprint, attribute("trials"), own["warm_start"], constraints
+    )
 
 
 def create(
@@ -90,6 +98,17 @@ def _change(key: str, then: str | None, now: str | None) -> str:
     if any(re.search(r"[0-9a-f]{12}", value) or len(value) > 60 for value in (then, now) if value):
         return f"{key} changed"
     return f"{key} changed from {then or 'nothing'} to {now or 'nothing'}"
+
+
+def first_timeout(connection: Connection, id: int, settings: Settings) -> float | None:
+    """The `study.timeout` that the study's built-in space was first sized for. Hold the study's lock."""
+    if (stored := tables.study_attribute(connection, STUDY_SYSTEM, id, _SIZED)) is None:
+        # A study that has searched without this attribute was sized by its latest command.
+        latest = tables.study_attribute(connection, STUDY_USER, id, "settings")
+        stored = {"timeout": latest["study"]["timeout"] if latest else settings.study.timeout}
+        tables.set_study_attribute(connection, STUDY_SYSTEM, id, _SIZED, stored)
+    timeout: float | None = stored["timeout"]
+    return timeout
 
 
 def store_settings(connection: Connection, id: int, settings: Settings, total: int | None) -> None:

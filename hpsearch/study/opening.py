@@ -1,5 +1,6 @@
 """Creating, resuming and looking at a study."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError, SettingError, did_you_mean
+from hpsearch.spec.complete import Sized
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
 from hpsearch.study import first_trials, identity, points, tables
@@ -27,19 +29,25 @@ class NoStudy(InputError):
 
 
 def open_study(
-    settings: Settings, fingerprint: Mapping[str, str], *, notice: Notice | None = None
+    settings: Settings,
+    fingerprint: Mapping[str, str],
+    *,
+    notice: Notice | None = None,
+    sized: Sized | None = None,
+    searches: bool = True,
 ) -> SharedStudy:
     """Create the study, or resume it unless the objective or an entry of `fingerprint` has changed.
 
     Any number of processes may call this at once. `notice` is told of waits for the database.
+    `sized` gives the settings with a built-in space that is sized for a timeout: the study's first one.
+    Only a command that `searches` changes the study's stored settings.
     """
     check_study(settings)
     address, name = parse_address(settings.storage_url), settings.study.name
-    total = planned_trials(settings)
     code = settings.model.digest(("model",)) if settings.model else None
     warm_start = _warm_start(settings, address)
 
-    def join(connection: Connection) -> tuple[identity.Identity, Spaces]:
+    def join(connection: Connection) -> tuple[identity.Identity, Spaces, Settings]:
         with database.alone(connection):
             if not tables.has_schema(connection):
                 tables.create_schema(connection)
@@ -48,20 +56,34 @@ def open_study(
             )
             identity.refuse_changes(found, settings.objectives, fingerprint)
             tables.lock_study(connection, found.id)
-            identity.store_settings(connection, found.id, settings, total)
-            spaces = Spaces(found.id, settings.space, code)
-            spaces.register(connection)
-        return found, spaces
+            own = sized(identity.first_timeout(connection, found.id, settings)) if sized else settings
+            spaces = Spaces(found.id, own.space, code)
+            if searches:
+                identity.store_settings(connection, found.id, own, planned_trials(own))
+                spaces.register(connection)
+        return found, spaces, own
 
     with _closed_on_error(Database(address, notice=notice)) as database:
-        found, spaces = database.write(join)
-        first = [*first_trials.start_with(settings.study, settings.space), *(warm_start or found.warm_start)]
-        return SharedStudy(database, found, spaces, settings, first)
+        found, spaces, own = database.write(join)
+        first = [*first_trials.start_with(own.study, own.space), *(warm_start or found.warm_start)]
+        return SharedStudy(database, found, spaces, own, first)
 
 
 def read_study(settings: Settings) -> StudyView:
     """Open the study without creating or changing anything. It needs no data. Raises `NoStudy`."""
     return _read(parse_address(settings.storage_url), settings.study.name, settings.space)
+
+
+def study_in(folder: Path) -> dict[str, str]:
+    """The keys of `study` that an output folder stands for."""
+    found = {"name": folder.resolve().name}
+    with suppress(OSError, ValueError, KeyError):
+        found["name"] = json.loads((folder / "best" / "info.json").read_bytes())["study"]
+    if (file := folder / "study.db").is_file():
+        found["storage"] = str(file)
+        with suppress(NoStudy), _read(parse_address(str(file)), None, Space()) as only:
+            found["name"] = only.name
+    return found
 
 
 def _read(address: Address, name: str | None, space: Space) -> StudyView:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ from optuna.trial import TrialState
 from hpsearch.errors import InputError
 from hpsearch.listener import TrialRecord
 from hpsearch.spec.config import Config
+from hpsearch.spec.objectives import violation
 from hpsearch.spec.settings import Settings
 from hpsearch.study import liveness
 from hpsearch.study.artifacts import StudyArtifacts
@@ -36,6 +38,7 @@ class StudyView:
         self.objectives = identity.objectives
         self.total = identity.total
         """The number of trials planned by the last command to join, or None if only time limits them."""
+        self.constraints = identity.constraints
         self.was_warm_started = bool(identity.warm_start)
         self.history = History(identity.id, identity.objectives)
         self.artifacts = StudyArtifacts(database, identity.id)
@@ -57,9 +60,24 @@ class StudyView:
         stored = sorted(self._fresh().trials.items())
         return [record_of(trial) for _, trial in stored if trial.state != TrialState.WAITING]
 
+    def listed_trials(self) -> list[TrialRecord]:
+        """As `trials`, each also with the fixed values that it had for what other trials' spaces search."""
+        records = self.trials()
+        stored = [self.history.trials[record.number] for record in records]
+        fixed = self.database.read(lambda connection: self._spaces.fixed_elsewhere(connection, stored))
+        return [
+            replace(each, params={**each.params, **own}) for each, own in zip(records, fixed, strict=True)
+        ]
+
+    def ranked(self) -> list[TrialRecord]:
+        """The complete trials, from the best. The constraints may be newer than they, and leave some out."""
+        history = self._fresh()
+        complete = [trial for trial in history.results if trial.state == TrialState.COMPLETE]
+        records = map(record_of, sorted(complete, key=history.cost))
+        return [record for record in records if not violation(self.constraints, record.metrics)]
+
     def best(self) -> TrialRecord | None:
-        best = self._fresh().best
-        return record_of(best) if best else None
+        return next(iter(self.ranked()), None)
 
     def done(self) -> int:
         """How much of the budget is spent."""
@@ -103,7 +121,7 @@ class SharedStudy(StudyView):
     ) -> None:
         super().__init__(database, identity, spaces)
         database.longest_gap = settings.study.heartbeat_timeout / 3
-        self.settings = settings
+        self.settings, self.constraints = settings, settings.study.constraints
         self.total = planned_trials(settings)
         self.ledger = Ledger(
             settings, database, self.history, spaces, Checkpoints(settings, identity.uid), first

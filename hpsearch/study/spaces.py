@@ -1,5 +1,6 @@
 """The spaces that a study has been searched with. Each trial means what it meant in its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -59,11 +60,29 @@ class Spaces:
         tables.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _CHOICES, choices)
 
     def config_of(self, connection: Connection, trial: StoredTrial) -> Config:
-        digest = trial.system.get(LEASE, {}).get("space", self.digest)
+        return with_declared(self._known[self._load(connection, trial)], trial.params)
+
+    def fixed_elsewhere(self, connection: Connection, trials: Sequence[StoredTrial]) -> list[Params]:
+        """For each trial, the values that its space fixed and another trial's space searches."""
+        digests = [self._load(connection, trial) for trial in trials]
+        searched = {digest: self._known[digest].dimensions().keys() for digest in set(digests)}
+        anywhere = set().union(*searched.values())
+
+        def fixed(trial: StoredTrial, digest: str) -> Params:
+            if LEASE not in trial.system or not (names := anywhere - searched[digest]):
+                return {}
+            values = points.spell_out(self.config_of(connection, trial))
+            return {name: value for name, value in values.items() if name in names}
+
+        return list(map(fixed, trials, digests))
+
+    def _load(self, connection: Connection, trial: StoredTrial) -> str:
+        """The digest of the trial's space, which is known from then on."""
+        digest: str = trial.system.get(LEASE, {}).get("space", self.digest)
         if digest not in self._known:
             written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(digest))
             self._known[digest] = Space.model_validate(written)
-        return with_declared(self._known[digest], trial.params)
+        return digest
 
     def translate(self, connection: Connection, trial: StoredTrial) -> Translation | None:
         """None when the trial lies outside the current space."""

@@ -20,7 +20,7 @@ def learning_rates(config: Config, epoch: int, steps: int) -> Array:
 def first_settled_epoch(config: Config) -> int:
     """The epoch by which the rate has warmed up and made 95% of its fall.
 
-    Before it, a run's score says little about how it will end, so it is neither pruned nor stopped early.
+    Before it, a run's score says little about how it will end, so by default nothing stops it.
     """
     if config.schedule.name == "constant":
         return max(1, int(np.ceil(config.warmup * config.epochs)))

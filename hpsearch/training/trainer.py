@@ -52,6 +52,8 @@ class KerasTrainer:
         if reason := violation(settings.study.constraints, costs):
             return TrialResult(Outcome.RULED_OUT, metrics=costs, reason=reason)
         settled = first_settled_epoch(config)
+        # A pruner that the user named follows its own options. Its rungs would all lie before that epoch.
+        prunable_from = 1 if "pruner" in settings.study.model_fields_set else settled
         done, best = _resume(checkpoint, fitting, replicas)
         saved_at = time.monotonic()
 
@@ -65,7 +67,9 @@ class KerasTrainer:
                 best = Snapshot(epoch, result.metrics | costs, fitting.weights(), result.predictions)
             metrics = result.metrics | costs | {"training_loss": result.training_loss}
             is_last = epoch == config.epochs
-            go_on = report(EpochReport(epoch, value, metrics, prunable=epoch >= settled and not is_last))
+            go_on = report(
+                EpochReport(epoch, value, metrics, prunable=epoch >= prunable_from and not is_last)
+            )
             if is_last:
                 break
             if not replicas.chief_says(go_on):

@@ -76,15 +76,15 @@ def test_a_named_trial_keeps_the_space_that_it_was_drawn_from(export):
         export(trial=99)
 
 
-@pytest.mark.parametrize("overflows", [True, False])
-def test_diverged_retraining_falls_back_to_the_checkpoint(export, searched, monkeypatch, overflows):
+@pytest.mark.parametrize("factor", [None, 1e6, 1.1])
+def test_diverged_retraining_falls_back_to_the_checkpoint(export, searched, monkeypatch, factor):
     retrain = jobs.retrain
 
     def diverge(*arguments, **options):
-        if overflows:
+        if factor is None:
             return Retrained(None, {}, "retraining diverged in epoch 1")
-        result = retrain(*arguments, **options)
-        result.snapshot.metrics["rmse"] = 1e9
+        result = retrain(*arguments, **options | {"on_all_rows": False})
+        result.snapshot.metrics["rmse"] *= factor
         return result
 
     monkeypatch.setattr(jobs, "retrain", diverge)

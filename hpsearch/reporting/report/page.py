@@ -21,6 +21,7 @@ from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
 from hpsearch.export.folder import DIAGNOSTICS_FILE, read_folder
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import direction_of
+from hpsearch.reporting.columns import count_outcomes, ran_out_of_time
 from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.spec.dimensions import Choice, Dimension, Range
 from hpsearch.spec.space import Space
@@ -47,6 +48,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Space)
         written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         figures=figures,
         rules=findings,
+        ran_out_of_time=ran_out_of_time,
         direction_of=direction_of,
         search=study and _search(study, space),
         model=_model(output / "best", study),
@@ -63,13 +65,14 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Space)
 
 def _search(study: StudyView, space: Space) -> dict[str, Any]:
     objective = study.objective
-    trials = [trial for trial in study.trials() if trial.outcome not in (None, *UNSPENT)]
+    trials = [trial for trial in study.listed_trials() if trial.outcome not in (None, *UNSPENT)]
     ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
     checked = bounds.check_bounds(ranked, dimensions, space)
     return {
         "objective": objective,
         "trials": trials,
-        "outcomes": Counter(str(trial.outcome).replace("_", " ") for trial in trials).most_common(),
+        "outcomes": count_outcomes(trials),
+        "out_of_time": any(map(ran_out_of_time, trials[-1:])),
         "reasons": Counter(trial.reason for trial in trials if trial.reason).most_common(3),
         "ranked": ranked,
         "best": ranked[0] if ranked else None,
