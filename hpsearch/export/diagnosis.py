@@ -115,8 +115,9 @@ def _shuffled(
     for start in range(0, len(variants), step):
         if start and time.monotonic() > deadline:
             return None
+        batch = variants[start : start + step]
         stacked = {
-            column: values[np.concatenate([donors if column == v else rows for v in variants[start:][:step]])]
+            column: values[np.concatenate([donors if column == replaced else rows for replaced in batch])]
             for column, values in inputs.items()
         }
         predictions = predict(stacked)

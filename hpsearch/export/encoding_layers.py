@@ -1,12 +1,14 @@
 """The fitted encoding (see `data/encoding.py`) as Keras layers, from raw columns."""
 
 import math
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
 from keras import layers, ops
 
 from hpsearch.data.encoding import CLIP, TICK_SECONDS, AffineScaling, Encoding, Feature, QuantileScaling
+from hpsearch.metrics import Array
 
 Tensor = Any
 
@@ -15,31 +17,27 @@ _FAR = 1e15  # past this the soft clip is flat, and float32 could not hold the s
 
 
 class EncodedColumns:
-    """Builds each lookup and each scaling once, however many networks use it."""
+    """Builds each lookup and each scaling once, however many networks use it.
+
+    The columns of a kind go through each step together, as one matrix: to build or load a model takes
+    Keras a time that grows with its operations times its inputs.
+    """
 
     def __init__(self, columns: dict[str, Tensor], encoding: Encoding) -> None:
         self._encoding = encoding
         self._inputs: dict[str, Tensor] = {}
         self._numbers: dict[str, Tensor] = {}
         if encoding.categorical:
-            indices = [_index(columns[feature.column], feature) for feature in encoding.categorical]
-            self._inputs["categories"] = _as_matrix(indices)
-        measures, known, self._flags = [], [], []
-        for feature in encoding.measured:
-            own, is_known = _measures(columns[feature.column], feature)
-            measures += own
-            known += [is_known] * len(own)
-            self._flags += [ops.subtract(1.0, is_known)] if feature.flags_missing else []
-        if measures:
-            self._measures, self._known = _as_matrix(measures), _as_matrix(known)
+            self._inputs["categories"] = _indices(columns, encoding.categorical)
+        if encoding.measured:
+            self._measures, self._known, self._flags = _measures(columns, encoding.measured)
 
     def network_inputs(self, scaling: str) -> dict[str, Tensor]:
         if not self._encoding.measured:
             return self._inputs
         if scaling not in self._numbers:
             scaled = ops.multiply(_scale(self._measures, self._encoding.scalings[scaling]), self._known)
-            with_flags = ops.concatenate([scaled, _as_matrix(self._flags)], 1) if self._flags else scaled
-            self._numbers[scaling] = with_flags
+            self._numbers[scaling] = scaled if self._flags is None else _joined([scaled, self._flags])
         return self._inputs | {"numbers": self._numbers[scaling]}
 
 
@@ -51,38 +49,78 @@ def unused_token(words: Any) -> str:
     return token
 
 
-def _as_matrix(vectors: list[Tensor]) -> Tensor:
-    return ops.stack(vectors, axis=1)
+def _joined(matrices: list[Tensor]) -> Tensor:
+    return ops.concatenate(matrices, axis=1) if len(matrices) > 1 else matrices[0]
 
 
-def _index(text: Tensor, feature: Feature) -> Tensor:
-    """1 + the position in the vocabulary, or 0."""
-    indices = {word: index + 1 for index, word in enumerate(feature.vocabulary)}
-    aliases = {alias: indices[word] for alias, word in feature.aliases.items() if alias not in indices}
-    words = [*indices, *aliases]
-    lookup = layers.StringLookup(vocabulary=words, oov_token=unused_token(words), name=f"lookup-{text.name}")
-    # LiteRT loses the rank of a lookup, and then takes a batch of one row for a scalar.
-    found = ops.cast(ops.reshape(lookup(text), (-1,)), "int32")
-    if not aliases:
+def _picked(matrix: Tensor, places: list[int]) -> Tensor:
+    """The matrix's columns at these places."""
+    if places == list(range(matrix.shape[1])):
+        return matrix
+    return ops.take(matrix, np.array(places, np.int32), axis=1)
+
+
+def _indices(columns: dict[str, Tensor], features: list[Feature]) -> Tensor:
+    """[rows, features]: 1 + the position in the vocabulary, or 0."""
+    lookups, tables = [], []
+    for feature in features:
+        indices = {word: index + 1 for index, word in enumerate(feature.vocabulary)}
+        indices |= {alias: indices[word] for alias, word in feature.aliases.items() if alias not in indices}
+        text, token = columns[feature.column], unused_token(indices)
+        lookup = layers.StringLookup(vocabulary=list(indices), oov_token=token, name=f"lookup-{text.name}")
+        # LiteRT loses the rank of a lookup, and then takes a batch of one row for a scalar.
+        lookups.append(ops.reshape(lookup(text), (-1,)))
+        tables.append([0, *indices.values()])
+    found = ops.cast(ops.stack(lookups, axis=1), "int32")
+    if not any(feature.aliases for feature in features):
         return found
-    return ops.take(np.array([0, *indices.values(), *aliases.values()], np.int32), found, axis=0)
+    starts = np.cumsum([0, *map(len, tables[:-1])], dtype=np.int32)
+    return ops.take(np.concatenate(tables, dtype=np.int32), ops.add(found, starts), axis=0)
 
 
-def _measures(column: Tensor, feature: Feature) -> tuple[list[Tensor], Tensor]:
-    """The feature's measures, all finite, and 1.0 where the value is known."""
-    if feature.kind == "ordinal":
-        index = ops.cast(_index(column, feature), "float32")
-        return [ops.subtract(index, 1.0)], ops.minimum(index, 1.0)
-    is_known = ops.less_equal(ops.abs(column), _LARGEST)  # false for NaN, in every runtime
-    value = ops.where(is_known, column, 0.0)
-    measures = [value]
-    if feature.kind == "datetime":
-        measures = [ticks := ops.floor(ops.multiply(value, 1 / TICK_SECONDS))]
-        for period in map(float, feature.periods):
-            phase = ops.subtract(ticks, ops.multiply(ops.floor(ops.divide(ticks, period)), period))
-            angle = ops.multiply(phase, 2 * math.pi / period)
-            measures += [ops.sin(angle), ops.cos(angle)]
-    return measures, ops.cast(is_known, "float32")
+def _measures(columns: dict[str, Tensor], features: list[Feature]) -> tuple[Tensor, Tensor, Tensor | None]:
+    """The measures, all finite; 1.0 for each that is known; and the missing flags, if there are any."""
+    by_kind: dict[str, list[Feature]] = {}
+    for feature in features:
+        by_kind.setdefault(feature.kind, []).append(feature)
+    blocks = [_values(columns, alike) for alike in by_kind.values()]
+    values, known = (_joined(list(matrices)) for matrices in zip(*blocks, strict=True))
+    place = {feature.column: at for at, feature in enumerate(chain(*by_kind.values()))}
+
+    cycles = [(place[feature.column], period) for feature in features for period in feature.periods]
+    if cycles:
+        ticks = _picked(values, [at for at, _ in cycles])
+        values = _joined([values, *_waves(ticks, np.array([period for _, period in cycles]))])
+    order, sines = [], count(len(features))
+    for feature in features:
+        order.append(place[feature.column])
+        for sine in islice(sines, len(feature.periods)):
+            order += [sine, sine + len(cycles)]
+
+    owners = [place[feature.column] for feature in features for _ in range(feature.measure_count)]
+    flagged = [place[feature.column] for feature in features if feature.flags_missing]
+    flags = ops.subtract(1.0, _picked(known, flagged)) if flagged else None
+    return _picked(values, order), _picked(known, owners), flags
+
+
+def _values(columns: dict[str, Tensor], features: list[Feature]) -> tuple[Tensor, Tensor]:
+    """For features of one kind: each one's first measure, and 1.0 where it is known."""
+    if features[0].kind == "ordinal":
+        indices = ops.cast(_indices(columns, features), "float32")
+        return ops.subtract(indices, 1.0), ops.minimum(indices, 1.0)
+    raw = ops.stack([columns[feature.column] for feature in features], axis=1)
+    is_known = ops.less_equal(ops.abs(raw), _LARGEST)  # false for NaN, in every runtime
+    values = ops.where(is_known, raw, 0.0)
+    if features[0].kind == "datetime":
+        values = ops.floor(ops.multiply(values, 1 / TICK_SECONDS))
+    return values, ops.cast(is_known, "float32")
+
+
+def _waves(ticks: Tensor, periods: Array) -> tuple[Tensor, Tensor]:
+    lengths, steps = periods.astype(np.float32), (2 * math.pi / periods).astype(np.float32)
+    phases = ops.subtract(ticks, ops.multiply(ops.floor(ops.divide(ticks, lengths)), lengths))
+    angles = ops.multiply(phases, steps)
+    return ops.sin(angles), ops.cos(angles)
 
 
 def _scale(measures: Tensor, scaling: AffineScaling | QuantileScaling) -> Tensor:

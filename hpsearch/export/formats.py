@@ -21,7 +21,9 @@ class Format:
 def _write_saved_model(model: keras.Model, path: Path) -> None:
     signature = {name: tf.TensorSpec((None,), tensor.dtype, name) for name, tensor in model.input.items()}
     archive = keras.export.ExportArchive()
-    archive.track(model)
+    for layer in model.layers:  # Inputs hold nothing, and walking them is slow when there are thousands.
+        if not isinstance(layer, keras.layers.InputLayer):
+            archive.track(layer)
     archive.add_endpoint("serving_default", lambda inputs: model(inputs), input_signature=[signature])
     archive.write_out(str(path), verbose=False)
 

@@ -3,6 +3,8 @@
 import keyword
 import re
 import unicodedata
+from collections.abc import Iterator
+from itertools import count
 
 from hpsearch.data.encoding import Encoding
 
@@ -14,13 +16,12 @@ def input_names(encoding: Encoding) -> dict[str, str]:
     """Column -> input name. A column keeps its own name where that is safe and unique in any letter case."""
     columns = [feature.column for feature in encoding.features]
     taken = set(_RESERVED)
-    names = {}
+    names, suffixes = {}, dict[str, Iterator[int]]()
     for column in sorted(columns, key=lambda column: not _SAFE.fullmatch(column)):
         name = stem = column if _SAFE.fullmatch(column) else _simplified(column)
-        suffix = 1
+        unused = suffixes.setdefault(stem, count(2))  # In another alphabet, every column may have one stem.
         while name.lower() in taken:
-            suffix += 1
-            name = f"{stem}_{suffix}"
+            name = f"{stem}_{next(unused)}"
         taken.add(name.lower())
         names[column] = name
     return {column: names[column] for column in columns}
