@@ -67,8 +67,12 @@ def test_a_custom_layer_is_exported_as_a_saved_model(tmp_path):
     [
         "model.fit(x, y, epochs=hp.Int('passes', 5, 9), **kwargs)",
         "[each.on_epoch_end(n) for n in range(hp.Int('passes', 5, 9)) for each in kwargs['callbacks']]",
+        "[(c.set_model(model), c.on_train_begin(logs={}), c.on_epoch_begin(epoch=n, logs={}), "
+        "c.on_train_batch_begin(batch=0), c.on_batch_end(batch=0, logs={}), c.on_test_end(logs={}), "
+        "c.on_epoch_end(epoch=n, logs={'loss': 1.0})) "
+        "for n in range(hp.Int('passes', 5, 9)) for c in kwargs['callbacks']]",
     ],
-    ids=["fit", "own loop"],
+    ids=["fit", "own loop", "by keyword"],
 )
 def test_an_overridden_fit_draws_values_and_is_pruned(tmp_path, body):
     code = f"""{SIGNS}

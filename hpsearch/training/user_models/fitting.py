@@ -87,7 +87,8 @@ class UserFitting:
             )
         return None if weights is None else (weights / weights.mean()).astype(np.float32)
 
-    def _after_epoch(self, _: int, logs: Mapping[str, Any] | None = None) -> None:
+    def _after_epoch(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
+        """Its parameters are named as in `Callback.on_epoch_end`, since a loop may pass them by keyword."""
         self._end_epoch(logs or {}, *run_on(self._model, self._validation))
 
     def _end_epoch(self, logs: Mapping[str, Any], labels: Array, outputs: Array) -> None:
