@@ -28,7 +28,10 @@ def is_chief(settings: Settings) -> bool:
 
 
 class Workers:
-    """Starts all that needs no data, so that workers import TensorFlow while the data is read."""
+    """Starts all that needs no data, so that workers import TensorFlow while the data is read.
+
+    On an evaluator it raises what ends the command, once the chief has ended.
+    """
 
     executor: Executor
     exporter: Executor
@@ -44,10 +47,16 @@ class Workers:
             self._start_on_ray(settings.ray.address)
         elif self._membership is None:
             self._start_here()
+        elif self._membership.rank is None:
+            from hpsearch.executors.following import wait_for_chief
+
+            wait_for_chief(self._membership, notice)
         elif self._membership.rank == 0:
             from hpsearch.executors.leading import leading
 
             self._group = stack.enter_context(leading(self._membership))
+            if len(self._membership.addresses) == 1:  # Only an evaluator waits for it.
+                self._start_here()
 
     def follow_unless_chief(self, fingerprint: Callable[[], Mapping[str, str]]) -> None:
         """On a group's other ranks this does not return: it raises what ends the command."""
@@ -58,7 +67,7 @@ class Workers:
 
     def gather(self, fingerprint: Callable[[], Mapping[str, str]], clock: Clock) -> None:
         """The chief of a group waits here for the other ranks."""
-        if self._membership:
+        if self._membership and len(self._membership.addresses) > 1:
             from hpsearch.executors.following import JOIN_SECONDS
             from hpsearch.executors.leading import GroupExecutor
 

@@ -1,4 +1,4 @@
-"""What a `multi` group's other ranks do: run what the chief sends, until it says how it ended."""
+"""What a `multi` group's other tasks do: run whatever the chief sends, until it says how it ended."""
 
 import json
 import pickle
@@ -46,6 +46,28 @@ def follow(
             raise RunError(f"The chief, {chief}, is gone. {RESTART}") from None
         except OSError as error:
             raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where.") from None
+    _end_as_the_chief(status, reason)
+
+
+def wait_for_chief(
+    membership: Membership, notice: Callable[[str], None], patience: float = JOIN_SECONDS
+) -> NoReturn:
+    """All that an evaluator does, since trials score themselves. It ends as `follow` does."""
+    chief = membership.addresses[0]
+    if len(membership.addresses) == 1 and not membership.evaluators:  # Such a chief listens for nobody.
+        notice(f"This evaluator has nothing to do. The chief, {chief}, runs the search alone.")
+        raise SystemExit(0)
+    notice(f"This evaluator has nothing to do, and ends when the chief, {chief}, does.")
+    with closing(_connect(chief, patience)) as link:
+        link.send(json.dumps([None, {}]).encode())
+        try:
+            _, status, reason = pickle.loads(link.receive())
+        except ConnectionError:
+            raise RunError(f"The chief, {chief}, is gone. {RESTART}") from None
+    _end_as_the_chief(status, reason)
+
+
+def _end_as_the_chief(status: int, reason: str) -> NoReturn:
     if status == 0:
         raise SystemExit(0)
     if status == 130:
@@ -66,6 +88,7 @@ def _connect(chief: Address, patience: float) -> Link:
 
 class _Follower:
     def __init__(self, link: Link, membership: Membership, folder: Path) -> None:
+        assert membership.rank is not None
         self._link, self._folder, self._address = link, folder, membership.addresses[membership.rank]
         self._team: int | None = None
         self._rank: Rank | None = None

@@ -1,7 +1,8 @@
 """The chief of a `multi` group: an executor whose one worker is all the hosts together.
 
-Its command listens at its address in TF_CONFIG until the others have connected. Worker processes that die or
-time out are replaced on every host; when a host's command dies, all the others end.
+Its command listens at its address in TF_CONFIG until the others have connected, or to the end if an
+evaluator is listed, since the search never waits for one. Worker processes that die or time out are replaced
+on every host; when a rank's command dies, all the others end.
 """
 
 import itertools
@@ -30,9 +31,9 @@ _SECONDS_TO_HANG_UP = 10.0
 
 
 class _Peer:
-    """Another rank's command."""
+    """Another task's command."""
 
-    def __init__(self, link: Link, address: Address, facts: Mapping[str, str]) -> None:
+    def __init__(self, link: Link, address: Address | None, facts: Mapping[str, str]) -> None:
         self.link, self.address, self.facts = link, address, facts
         self._gone = Answer("lost", f"Its command, at {address}, ended or fell silent.")
         self._tickets, self._waiting = itertools.count(), dict[int, Future[Answer]]()
@@ -69,8 +70,9 @@ class Group:
     def __init__(self, membership: Membership) -> None:
         self.membership = membership
         self.peers: dict[int, _Peer] = {}
-        self._door = _listen_at(membership.addresses[0])
-        self._waited = False
+        self._evaluators: list[_Peer] = []
+        self._door, self._opened = _listen_at(membership.addresses[0]), time.monotonic()
+        self._waited = self._formed = False
         threading.Thread(target=self._admit, daemon=True).start()
 
     def gather(self, fingerprint: Mapping[str, str], patience: float = JOIN_SECONDS) -> None:
@@ -79,7 +81,9 @@ class Group:
         if missing := self._wait(patience):
             absent = ", ".join(f"rank {rank} ({self.membership.addresses[rank]})" for rank in missing)
             raise RunError(f"The group did not form in {patience:.0f} s. Missing: {absent}.")
-        self._close_door()
+        self._formed = True
+        if not self.membership.evaluators:
+            self._close_door()
         ours = facts_to_agree_on(self.membership, fingerprint)
         for rank, peer in sorted(self.peers.items()):
             if differing := [key for key in {**ours, **peer.facts} if ours.get(key) != peer.facts.get(key)]:
@@ -91,8 +95,11 @@ class Group:
     def end(self, status: int, reason: str) -> None:
         if not self._waited and status != 130:
             self._wait(_SECONDS_TO_TELL_LATECOMERS)
+        deadline = self._opened + (_SECONDS_TO_TELL_LATECOMERS if status != 130 else 0)
+        while len(self._evaluators) < self.membership.evaluators and time.monotonic() < deadline:
+            time.sleep(0.05)
         self._close_door()
-        peers = list(self.peers.values())
+        peers = [*self.peers.values(), *self._evaluators]
         for peer in peers:
             peer.tell("end", status, reason)
         deadline = time.monotonic() + _SECONDS_TO_HANG_UP
@@ -119,8 +126,11 @@ class Group:
             link = Link(connection)
             try:
                 rank, facts = json.loads(link.receive(_LONGEST_ANSWER))
-                is_taken = rank in self.peers and not self.peers[rank].link.broken.is_set()
-                if rank in range(1, len(self.membership.addresses)) and not is_taken:
+                is_taken = self._formed or (rank in self.peers and not self.peers[rank].link.broken.is_set())
+                if rank is None:
+                    self._evaluators.append(peer := _Peer(link, None, {}))
+                    peer.listen()
+                elif rank in range(1, len(self.membership.addresses)) and not is_taken:
                     peer = self.peers[rank] = _Peer(link, self.membership.addresses[rank], dict(facts))
                     peer.listen()
             finally:

@@ -25,11 +25,14 @@ class Address(NamedTuple):
 class Membership:
     addresses: tuple[Address, ...]
     """By rank. The chief's is the first."""
-    rank: int
+    rank: int | None
+    """None for an evaluator, which trains nothing and only waits for the chief to end."""
+    evaluators: int = 0
+    """How many the cluster lists."""
 
 
 def read_membership() -> Membership | None:
-    """None when there are no other hosts."""
+    """None when this task has the cluster to itself."""
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
         return _membership(config["cluster"], config["task"]) if config.get("cluster") else None
@@ -49,9 +52,12 @@ def _membership(cluster: dict[str, Any], task: dict[str, Any]) -> Membership | N
         raise InputError("TF_CONFIG: there is more than one chief.")
     if len(set(addresses)) < len(addresses):
         raise InputError("TF_CONFIG: two tasks have the same address.")
-    if (own := (task["type"], int(task.get("index", 0)))) not in places:
+    own, evaluators = (task["type"], int(task.get("index", 0))), len(cluster.get("evaluator") or ())
+    if own[0] == "evaluator" and places:  # TensorFlow lets a cluster leave its evaluator out.
+        return Membership(addresses, None, evaluators)
+    if own not in places:
         raise InputError(f"TF_CONFIG: this task, {own[0]} {own[1]}, is not a chief or worker of its cluster.")
-    return Membership(addresses, places.index(own)) if len(places) > 1 else None
+    return Membership(addresses, places.index(own), evaluators) if len(places) + evaluators > 1 else None
 
 
 def _address(text: str) -> Address:

@@ -20,7 +20,7 @@ def free_ports(count):
 
 
 def tf_configs(*roles):
-    """One for each role, which is "chief" or "worker"."""
+    """One for each role, which is "chief", "worker" or "evaluator"."""
     cluster, tasks = {}, []
     for role, port in zip(roles, free_ports(len(roles)), strict=True):
         tasks.append({"type": role, "index": len(cluster.setdefault(role, []))})
