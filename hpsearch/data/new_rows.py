@@ -38,7 +38,8 @@ def read_examples(
         reading.options,
         names=[feature.column for feature in encoding.features] + [label.column] * labelled,
         texts=texts + [label.column] * bool(label.classes),
-        keeps_empty_rows=not labelled,
+        is_to_predict=not labelled,
+        categories={text for feature in encoding.features for text in feature.vocabulary},
     )
     parts = [_named_by_position(part, encoding) for part in read_source(rows, request)]
     notes = [note for part in parts for note in part.notes]

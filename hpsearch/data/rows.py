@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from hpsearch.data.column import Column, column_hint
 from hpsearch.data.encoding import Label
 from hpsearch.data.kinds import infer_content
 from hpsearch.data.labels import infer_label, listed, read_labels, read_weights
+from hpsearch.data.readers.files import File, LocalFile, find_files
 from hpsearch.data.readers.part import Part, Request, counted, quoted
-from hpsearch.data.readers.sources import File, find_files, read_source
+from hpsearch.data.readers.sources import read_source
 from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
 from hpsearch.errors import InputError, KeyPath, SettingError
 from hpsearch.metrics import Array
@@ -134,11 +134,11 @@ def _check_apart(settings: DataSettings) -> None:
     used: dict[File, str] = {}
     for key in ROLES:
         if isinstance(source := getattr(settings, key), tuple):
-            for path in find_files(source, ("data", key)):
-                if (first := used.setdefault(path.resolve() if isinstance(path, Path) else path, key)) != key:
+            for file in find_files(source, ("data", key)):
+                if (first := used.setdefault(file, key)) != key:
+                    name = file.path.name if isinstance(file, LocalFile) else file.name
                     raise SettingError(
-                        ("data", key),
-                        f"{path.name} is also in data.{first}, so scores on it would mean nothing.",
+                        ("data", key), f"{name} is also in data.{first}, so scores on it would mean nothing."
                     )
 
 

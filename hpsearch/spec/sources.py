@@ -1,5 +1,6 @@
 """Where rows come from: files here or at URLs, a SQL query, a frame in memory, or a Ray Dataset."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -82,6 +83,20 @@ class RayRows(Frame):
         return "<Ray Dataset>"
 
 
+class Pipe(str):
+    """The path of a pipe. It gives its bytes once, and a table may be read again, as for its folds."""
+
+    @cached_property
+    def content(self) -> bytes:
+        return Path(self).read_bytes()
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+    def __deepcopy__(self, _: object) -> "Pipe":
+        return self
+
+
 Rows = tuple[str, ...] | Query | Frame
 
 _LOCATIONS = TypeAdapter(tuple[Location, ...])
@@ -107,7 +122,12 @@ def as_rows(given: Any) -> Rows:
         raise ValueError(f"expected {_EXPECTED}, got {hide_password(repr(given))[:80]}.")
     if any(is_database(str(path)) for path in paths):
         raise ValueError("a database cannot be read as a file. Write {url: ..., query: ...}.")
-    return _LOCATIONS.validate_python(paths)
+    return tuple(Pipe(path) if _is_pipe(path) else path for path in _LOCATIONS.validate_python(paths))
+
+
+def _is_pipe(path: str) -> bool:
+    """Or a terminal, or a socket. Unlike `Path`, `os.path` does not raise for a path that is too long."""
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))  # noqa: PTH110, PTH112, PTH113
 
 
 def _as_share_or_rows(given: Any) -> float | Rows:
@@ -125,7 +145,7 @@ def _dump(value: float | Rows) -> Any:
         return value.model_dump()
     if isinstance(value, Frame):
         return repr(value)
-    return list(value) if isinstance(value, tuple) else value
+    return list(map(str, value)) if isinstance(value, tuple) else value
 
 
 _Written = str | Annotated[list[str], Field(min_length=1)] | Query

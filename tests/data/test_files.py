@@ -1,7 +1,11 @@
 """Layouts, overrides, and files that cannot be read."""
 
+import bz2
 import gzip
 import io
+import lzma
+import os
+import pickle
 
 import numpy as np
 import polars as pl
@@ -190,3 +194,54 @@ def test_a_file_that_lacks_a_column(tmp_path):
         InputError, match=r'other.csv: the label "y" is missing. Its columns are: x, mass, name'
     ):
         load(tmp_path, columns, validation=without("y"))
+
+
+@pytest.mark.parametrize(
+    ("text", "note"),
+    [
+        ("a,b,y\nu,1,2\nv,3,4\nTotal,39.5,390.1\n", 'from row 4: "Total"'),
+        ("a,y\nu,1\na,y\nv,3\n", "1 repeat of the header, first at row 3"),
+        ("v,,\nu,1,2\nu,3,4\n", "1 row above the table, from row 1"),
+    ],
+)
+def test_a_row_that_is_left_out_is_named(tmp_path, text, note):
+    assert note in read(tmp_path, text).notes[-1]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_a_pipe_can_be_read_again(tmp_path, pack):
+    text = csv_text(with_label(mass=range(5, 25)))
+    outlet, inlet = os.pipe()
+    os.write(inlet, pack(text.encode()))
+    os.close(inlet)
+    settings = DataSettings(train=f"/dev/fd/{outlet}", label="y")
+    first, again = load_table(settings), load_table(settings.model_copy(update={"folds": 3}))
+    os.close(outlet)
+    assert first.fingerprint["data"] == again.fingerprint["data"] == load(tmp_path, text).fingerprint["data"]
+    assert b"mass" not in pickle.dumps(settings)
+
+
+@pytest.mark.parametrize("source", ["{}", "{}/**/*", "file://{}", "file://{}/**/*"])
+def test_what_spark_and_dask_leave_beside_parquet_files(tmp_path, source):
+    folder = tmp_path / "_trips"
+    (folder / "_temporary").mkdir(parents=True)
+    for name in ("part-0.parquet", "_temporary/part-1.parquet"):
+        pl.DataFrame(with_label(mass=range(5, 25))).write_parquet(folder / name)
+    for name in ("_metadata", "_common_metadata", "_committed_1", "_log.json", ".part-0.parquet.crc"):
+        write(folder, '{"added": []}', name)
+    assert len(load_table(DataSettings(train=source.format(folder), label="y")).labels) == 20
+
+
+def test_among_text_files_only_markers_are_skipped(tmp_path):
+    for name in ("_2023.csv", "2024.csv"):
+        write(tmp_path, with_label(mass=range(5, 25)), name)
+    write(tmp_path, '{"added": []}', "_committed_1")
+    assert len(load_table(DataSettings(train=tmp_path, label="y")).labels) == 40
+
+
+@pytest.mark.parametrize("town", ["é", "€5", "„Gruß“ é", "São Paulo"])
+@pytest.mark.parametrize(
+    "codec", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_the_encoding_of_a_short_file(tmp_path, codec, town):
+    assert cells(read(tmp_path, f"y,a\n1,{town}".encode(codec))) == {"y": ["1"], "a": [town]}

@@ -115,3 +115,46 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, capsys):
         write_csv({"a": [1]}, tmp_path)
     write_csv({"a": [1]}, None)
     assert capsys.readouterr().out == "a\n1\n"
+
+
+BRANDS = with_label(brand=["Shell", "Total", "Esso"] * 4, mass=range(5, 17))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Shell,1,2\nTotal,39.5,390.1\n",
+        "Shell,1,2\nSum,1,2\n",
+        "Shell,1,2\nGulf Oil,,\n",
+        "Shell,1,2\n#1 Fuel,3\nEsso,1,2\n",
+        "Shell,1,2,\n#1 Fuel,3,4,\nEsso,1,2,\n#2 Fuel,3\n",
+    ],
+)
+def test_a_row_that_could_be_data_is_predicted(tmp_path, rows):
+    _, read = trained(tmp_path, BRANDS)
+    brands = [row.partition(",")[0] for row in rows.splitlines()]
+    assert read(f"brand,x,mass\n{rows}").inputs["brand"].tolist() == brands
+
+
+def test_a_first_row_of_words_is_predicted_if_the_model_takes_words(tmp_path):
+    _, read = trained(tmp_path, with_label(zone=["01", "n"] * 6, lane=["02", "w"] * 6), drop="x")
+    assert read("zone,lane\nnorth,west\n01,02\n01,02\n01,02\n").inputs["zone"][0] == "north"
+
+
+def test_a_first_row_with_gaps_is_predicted_in_a_file_with_no_header(tmp_path):
+    rows = "".join(f"{'uv'[at % 2]},{at}.5,{at * 3},{at * 7}.25\n" for at in range(12))
+    _, read = trained(tmp_path, rows, label="column_4")
+    assert read("v,,\nu,1,2\nu,3,4\n").inputs["column_1"].tolist() == ["v", "u", "u"]
+
+
+def test_a_doubtful_last_row_is_named_whether_it_is_kept_or_not(tmp_path):
+    _, read = trained(tmp_path, BRANDS)
+    assert 'kept row 3, "Sum"' in read("brand,x,mass\nShell,1,2\nSum,1,2\n").notes[0]
+    no_data = read("x,mass,brand\n1,2,Esso\n3,4,Esso\nTotal,6,\n")
+    assert len(no_data) == 2 and 'from row 4: "Total"' in no_data.notes[0]
+
+
+def test_a_known_category_is_scored_and_totals_are_not(tmp_path):
+    _, read = trained(tmp_path, BRANDS)
+    for last, count in (("Total", 2), ("Sum", 1)):
+        assert len(read(f"brand,x,mass,y\nShell,1,2,3\n{last},1,2,3\n", labelled=True)) == count

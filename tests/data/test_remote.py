@@ -6,12 +6,16 @@ import os
 import socket
 import sys
 import threading
+import time
 from contextlib import contextmanager
 from unittest import mock
 
+import aiohttp
 import flask
 import polars as pl
 import pytest
+from fsspec.implementations.http import HTTPFileSystem
+from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from hpsearch.cli.starter import _source
@@ -130,3 +134,67 @@ def test_a_missing_client_is_named_with_its_extra(monkeypatch):
     monkeypatch.setattr("fsspec.url_to_fs", lambda url: __import__("gcsfs"))
     with pytest.raises(InputError, match=r'gs:// needs gcsfs.*pip install "\.\[gcs\]"'):
         remote.find_remote("gs://tables/a.csv", ("data", "train"))
+
+
+TEXT = csv_text(trips())
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+def answering(answer):
+    """A web server whose `answer` gets each request, and the address in it as it was sent."""
+    return serving(Request.application(lambda request: answer(request, request.environ["RAW_URI"])))
+
+
+SIGNED = "/a%3Db%7E/t%2C1.csv?credential=ann%2F2024%2Fs3&expires=12%3A00&signature=x%2By%3D"
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [(SIGNED, SIGNED), ("/moved", SIGNED), ("/café trips 5%.csv", "/caf%C3%A9%20trips%205%25.csv")],
+    ids=["signed", "redirected", "typed"],
+)
+def test_an_address_is_sent_as_it_was_signed(no_proxies, tmp_path, given, sent):
+    def answer(request, address):
+        if address == "/moved":
+            return lambda _, start: start("302 Found", [("Location", sent)]) and [b""]
+        response = Response(TEXT, 200 if address == sent else 403)
+        return response.make_conditional(request, accept_ranges=True, complete_length=len(TEXT.encode()))
+
+    with answering(answer) as host:
+        assert_alike(*both_ways(f"http://{host}{given}"), tmp_path)
+
+
+def test_a_download_may_outlast_the_clients_time_limit(no_proxies, monkeypatch):
+    def slowly():
+        for line in TEXT.splitlines(keepends=True):
+            time.sleep(0.005)
+            yield line
+
+    monkeypatch.setattr(aiohttp.client, "DEFAULT_TIMEOUT", aiohttp.ClientTimeout(total=0.1))
+    HTTPFileSystem.clear_instance_cache()
+    with answering(lambda *_: Response(slowly())) as host:
+        assert fingerprint(f"http://{host}/t.csv")["data"].startswith("60 rows")
+    HTTPFileSystem.clear_instance_cache()
+
+
+def test_the_environments_proxies_are_used(no_proxies, web, monkeypatch):
+    def proxy(request, address):
+        asked.add((request.method, address))
+        return Response(TEXT, 403 if request.method == "CONNECT" else 200)
+
+    asked = set()
+    with answering(proxy) as host:
+        monkeypatch.setenv("HTTP_PROXY", f"http://{host}")
+        monkeypatch.setenv("HTTPS_PROXY", f"http://{host}")
+        assert fingerprint(f"http://{web}/only-the-proxy-has-it.csv")["data"].startswith("60 rows")
+        with pytest.raises(InputError, match="cannot be read: 403"):
+            fingerprint(f"https://{web}/t.csv")
+        assert ("CONNECT", web) in asked
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        with pytest.raises(InputError, match="no such file"):
+            fingerprint(f"http://{web}/only-the-proxy-has-it.csv")

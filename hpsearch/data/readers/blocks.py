@@ -7,19 +7,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
 
-from hpsearch.data.readers.decoding import decompressing, evident_codec, is_compressed, to_utf8
+from hpsearch.data.readers.decoding import compression, decompressing, to_utf8, wide_codec
 from hpsearch.data.readers.delimited import HEAD_BYTES, Delimited
 from hpsearch.data.readers.dialect import split_rows
+from hpsearch.data.readers.files import File, LocalFile, find_files
 from hpsearch.data.readers.part import Part, Request, check_width, printable
 from hpsearch.data.readers.records import read_frame, read_json, typed_part
 from hpsearch.data.readers.remote import RemoteFile
-from hpsearch.data.readers.sources import File, file_name, find_files, format_of, frame_name, read_file
+from hpsearch.data.readers.sources import format_of, frame_name, read_file
 from hpsearch.errors import InputError, KeyPath
 from hpsearch.spec.sources import Frame, Query, RayRows, Rows
 
@@ -58,7 +58,7 @@ def is_larger(sources: dict[KeyPath, Rows], limit: int) -> bool:
         file for key, rows in sources.items() if isinstance(rows, tuple) for file in find_files(rows, key)
     ]
     total = sum(rows.materialized.size_bytes() or 0 for rows in sources.values() if isinstance(rows, RayRows))
-    sizes = [file.size if isinstance(file, RemoteFile) else file.stat().st_size for file in files]
+    sizes = [file.size for file in files]
     if 100 * sum(sizes) + total <= limit:  # not worth opening them
         return False
     for file, size in zip(files, sizes, strict=True):
@@ -68,10 +68,10 @@ def is_larger(sources: dict[KeyPath, Rows], limit: int) -> bool:
 
 
 def file_blocks(file: File, request: Request) -> Iterator[Part]:
-    name = file_name(file)
+    name = file.name
     with _opened(file) as raw:
         head = raw.read(HEAD_BYTES)
-        if (request.options.format or format_of(name, head)) == "parquet" and not is_compressed(head):
+        if (request.options.format or format_of(name, head)) == "parquet" and not compression(head):
             yield from _numbered(_parquet_blocks(name, raw))
             return
     with _opened(file, in_order=True) as raw, decompressing(name, head, raw) as stream:
@@ -89,22 +89,22 @@ def file_blocks(file: File, request: Request) -> Iterator[Part]:
 
 @contextmanager
 def _opened(file: File, *, in_order: bool = False) -> Iterator[IO[bytes]]:
-    if isinstance(file, Path) and not file.is_file():
-        raise InputError(f"{file_name(file)}: a pipe cannot be streamed, because it is read twice.")
+    if isinstance(file, LocalFile) and file.pipe:
+        raise InputError(f"{file.name}: a pipe cannot be streamed, because it is read twice.")
     try:
-        with file.open(in_order=in_order) if isinstance(file, RemoteFile) else file.open("rb") as raw:
+        with file.open(in_order=in_order) as raw:
             yield raw
     except OSError as error:
-        raise InputError(f"{file_name(file)}: cannot be read: {error.strerror or error}.") from None
+        raise InputError(f"{file.name}: cannot be read: {error.strerror or error}.") from None
 
 
 def _unpacked_size(file: File, size: int) -> int:
     with _opened(file) as raw:
         head = raw.read(1024)
         if format_of("", head) != "parquet":
-            return size * (_COMPRESSION if is_compressed(head) else 1)
+            return size * (_COMPRESSION if compression(head) else 1)
         try:
-            with _parquet(file_name(file), raw) as parquet:
+            with _parquet(file.name, raw) as parquet:
                 return int(8 * parquet.metadata.num_rows * parquet.metadata.num_columns)
         except InputError:  # such as from a server that sends whole files only
             return size
@@ -152,7 +152,7 @@ def _as_utf8(name: str, pieces: Iterator[bytes], request: Request, notes: list[s
     """Whole lines, as `to_utf8` gives them."""
     head = next(pieces)
     pieces = chain([head], pieces)
-    if codec := request.options.encoding or evident_codec(head):
+    if codec := request.options.encoding or wide_codec(head):
         pieces = (text.encode() for text in codecs.iterdecode(pieces, codec))
         request = replace(request, options=request.options.model_copy(update={"encoding": None}))
     rest, lines = b"", 0

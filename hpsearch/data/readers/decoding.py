@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import re
 import zlib
@@ -10,20 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
+import chardet
+import filetype
+
 from hpsearch.data.readers.part import Request
 from hpsearch.errors import InputError
 
-_COMPRESSIONS: dict[re.Pattern[bytes], Any] = {
-    re.compile(b"\x1f\x8b"): gzip,
-    re.compile(rb"BZh\d1AY&SY"): bz2,
-    re.compile(b"\xfd7zXZ"): lzma,
-}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_COMPRESSIONS: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma}
+_WIDE_CODECS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODECS = ("ascii", "utf-8", "utf-8-sig", "cp1252", *_WIDE_CODECS)
 _WINDOWS = {
     0xDC00 + byte: bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(128, 256)
 }
@@ -31,27 +27,24 @@ _CONTROLS = re.compile(rb"[\x02-\x08\x0e-\x1a]")
 _LONE_RETURN = re.compile(rb"\r(?!\n|\Z)")
 
 
-def is_compressed(head: bytes) -> bool:
-    return any(magic.match(head) for magic in _COMPRESSIONS)
+def compression(head: bytes) -> Any:
+    """The module that unpacks a file that starts like this, if it is compressed."""
+    return _COMPRESSIONS.get(filetype.guess_extension(head[:8]))
 
 
 def decompress(name: str, content: bytes) -> bytes:
-    for magic, library in _COMPRESSIONS.items():
-        if magic.match(content):
-            with _reporting_damage(name):
-                return bytes(library.decompress(content))
-    return content
+    with decompressing(name, content, io.BytesIO(content)) as stream:
+        return stream.read()
 
 
 @contextmanager
 def decompressing(name: str, head: bytes, file: IO[bytes]) -> Iterator[IO[bytes]]:
     """`head` is what the file starts with."""
-    for magic, library in _COMPRESSIONS.items():
-        if magic.match(head):
-            with _reporting_damage(name), library.open(file) as stream:
-                yield stream
-            return
-    yield file
+    if not (library := compression(head)):
+        yield file
+        return
+    with _reporting_damage(name), library.open(file) as stream:
+        yield stream
 
 
 @contextmanager
@@ -74,7 +67,7 @@ def is_plain_utf8(head: bytes) -> bool:
 def to_utf8(name: str, content: bytes, request: Request) -> tuple[bytes, list[str]]:
     """The text with no byte-order mark and no line ends but LF and CRLF, and a note for any guess."""
     notes = []
-    if codec := request.options.encoding or evident_codec(content):
+    if codec := request.options.encoding or wide_codec(content):
         content = _transcode(name, content, codec)
     elif not content.isascii():
         try:
@@ -97,15 +90,11 @@ def to_utf8(name: str, content: bytes, request: Request) -> tuple[bytes, list[st
     return content, notes
 
 
-def evident_codec(content: bytes) -> str | None:
-    for mark, codec in _MARKS.items():
-        if content.startswith(mark):
-            return codec
-    even, odd = content[0:2000:2], content[1:2000:2]
-    for codec, high, low in (("utf-16-le", odd, even), ("utf-16-be", even, odd)):
-        if high.count(0) > len(high) / 2 and low.count(0) < len(low) / 10:
-            return codec
-    return None
+def wide_codec(content: bytes) -> str | None:
+    """UTF-16 or UTF-32. Other text is taken for UTF-8 until a byte, however late, shows that it is not."""
+    sample = content * 2 if len(content) < 10 else content  # chardet does not judge less
+    found = chardet.detect(sample, max_bytes=4096, include_encodings=_CODECS, compat_names=False)
+    return found["encoding"] if found["encoding"] in _WIDE_CODECS else None
 
 
 def _transcode(name: str, content: bytes, codec: str) -> bytes:

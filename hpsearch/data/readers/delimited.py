@@ -11,7 +11,15 @@ import polars as pl
 
 from hpsearch.data.cells.spellings import NO_VALUE
 from hpsearch.data.readers.dialect import find_separator, first_rows, split_rows
-from hpsearch.data.readers.layout import HEAD_ROWS, Layout, assemble, blank_rows, find_layout
+from hpsearch.data.readers.layout import (
+    HEAD_ROWS,
+    Layout,
+    assemble,
+    blank_rows,
+    could_be_data,
+    find_layout,
+    numbered_names,
+)
 from hpsearch.data.readers.part import Part, Request, counted, name_key
 from hpsearch.errors import InputError
 
@@ -109,7 +117,7 @@ class Delimited:
         for number, row in enumerate(reader, self.rows_before + self.layout.start + 1):
             if not row or (len(row) == 1 < width and not row[0].strip()):
                 continue
-            if len(row) != width and row[0].startswith("#"):
+            if len(row) != width and row[0].startswith("#") and not self._could_be_data(row):
                 comments.append(number)
                 continue
             if any(map(str.strip, row[width:])):
@@ -139,10 +147,22 @@ class Delimited:
     @property
     def _keeps_blanks(self) -> bool:
         names = {name_key(name) for name in self.layout.header or () if name}
-        return self.request.keeps_empty_rows and bool(names) and names <= self.request.keys
+        return self.request.is_to_predict and bool(names) and names <= self.request.keys
+
+    def _could_be_data(self, row: list[str]) -> bool:
+        fits = len(row) > 1 and not any(map(str.strip, row[self.width :]))
+        return fits and could_be_data(row, self.layout.header, self.request)
 
     def _assemble(self, columns: list[pl.Series], rows: range | np.ndarray) -> Part:
-        part = assemble(self.name, self.layout, columns, rows, blanks=self._keeps_blanks, is_end=self.is_last)
+        part = assemble(
+            self.name,
+            self.layout,
+            columns,
+            rows,
+            self.request,
+            blanks=self._keeps_blanks,
+            is_end=self.is_last,
+        )
         return replace(part, separator=self.separator)
 
     def _float_columns(self) -> dict[int, str]:
@@ -150,7 +170,7 @@ class Delimited:
         if self.request.options.decimal == "," or self.request.options.missing or self.request.usual.missing:
             return {}
         texts = {name_key(name) for name in self.request.texts}
-        header = self.layout.header or [f"column_{at + 1}" for at in range(self.width)]
+        header = self.layout.header or numbered_names(self.width)
         floats = {}
         for at, name in enumerate(header):
             cells = {row[at] for row in self.first_rows[:50] if at < len(row)}

@@ -9,8 +9,10 @@ from statistics import median_high
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import NO_VALUE
-from hpsearch.data.readers.part import Part, Request, check_width, counted, make_part, name_key
+from hpsearch.data.cells.dates import Dates
+from hpsearch.data.cells.numbers import parse_numbers
+from hpsearch.data.cells.spellings import NO_VALUE, TRUTH
+from hpsearch.data.readers.part import Part, Request, check_width, counted, make_part, name_key, quoted
 from hpsearch.errors import InputError
 from hpsearch.metrics import Array
 
@@ -43,6 +45,23 @@ def count_names(row: Sequence[str], request: Request) -> int:
     return len(request.keys & {name_key(cell) for cell in likely if len(cell) < 1000})
 
 
+def could_be_data(row: Sequence[str], header: Sequence[str] | None, request: Request) -> bool:
+    """Whether a row that looks like totals, units or a remark must be given to a model all the same."""
+    if not (request.is_to_predict or next(filter(None, row), None) in request.categories):
+        return False
+    measured = request.keys - set(map(name_key, request.texts))
+    names = header or numbered_names(len(row))
+    cells = [cell.strip() for name, cell in zip(names, row, strict=False) if name_key(name) in measured]
+    words = {*NO_VALUE, *TRUTH, *(word.lower() for word in request.options.missing + request.usual.missing)}
+    rest = pl.Series([cell for cell in cells if cell.lower() not in words], dtype=pl.String)
+    numbers = parse_numbers(rest, ".").fill_null(parse_numbers(rest, ","))
+    return not (numbers.has_nulls() and numbers.fill_null(Dates.parse(rest).best()).has_nulls())
+
+
+def numbered_names(count: int) -> list[str]:
+    return [f"column_{at + 1}" for at in range(count)]
+
+
 def find_layout(name: str, grid: Grid, request: Request) -> Layout:
     check_width(name, max(map(len, grid), default=0))
     rows = _Rows([[cell.strip() for cell in row] for row in grid], request)
@@ -50,7 +69,9 @@ def find_layout(name: str, grid: Grid, request: Request) -> Layout:
         raise InputError(f"{name}: is empty.")
     given = request.options.header
     if given is False:
-        return Layout(None, rows.wide[0] if rows.first_data is None else min(rows.wide[0], rows.first_data))
+        return rows.without_header(
+            rows.wide[0] if rows.first_data is None else min(rows.wide[0], rows.first_data)
+        )
     if given is not None and given is not True:
         if given > len(grid) or not any(rows.cells[given - 1]):
             raise InputError(f"{name}: data.header is row {given}, which is empty.")
@@ -64,13 +85,15 @@ def find_layout(name: str, grid: Grid, request: Request) -> Layout:
             "has no header, so its columns are called column_1, column_2, ... If it has one, set data.header."
         )
         start = next(at for at, row in enumerate(rows.cells) if at == rows.wide[0] or rows.is_data(row))
-        return Layout(None, start, (note,) * (request.usual.header is not False))
+        return rows.without_header(start, *[note] * (request.usual.header is not False))
     index = rows.wide[0] if index is None else index
     notes = []
     if any(any(row) for row in rows.cells[:index]):
         notes.append(f"took row {index + 1} as the header. If that is wrong, set data.header.")
     start = index + 1
     while start < min(index + 3, len(grid) - 1) and rows.is_caption(rows.cells[start]):
+        if could_be_data(rows.cells[start], rows.cells[index], request):
+            break
         start += 1
         notes.append(f"left out row {start}, which looks like more of the header.")
     return Layout(rows.cells[index], start, tuple(notes))
@@ -101,6 +124,17 @@ class _Rows:
         words = [cell for cell in self._in_typed(row) if cell.lower() not in NO_VALUE]
         is_missing = any(word in self.request.options.missing + self.request.usual.missing for word in words)
         return len(words) > 1 and not is_missing and not any(map(looks_like_value, row))
+
+    def without_header(self, start: int, *notes: str) -> Layout:
+        """`start` is the first row that looks like data. One above it may only have many gaps."""
+        above = [at for at in range(start) if any(self.cells[at])]
+        while above and len(row := self.cells[above[-1]]) == len(self.cells[start]):
+            if not could_be_data(row, None, self.request):
+                break
+            start = above.pop()
+        if above:
+            notes += (f"left out {counted(len(above), 'row')} above the table, from row {above[0] + 1}.",)
+        return Layout(None, start, notes)
 
     def named_header(self) -> int | None:
         last = len(self.cells) if self.first_data is None else self.first_data
@@ -147,6 +181,7 @@ def assemble(
     layout: Layout,
     columns: list[pl.Series],
     rows: range | Array,
+    request: Request,
     *,
     blanks: bool,
     is_end: bool = True,
@@ -159,10 +194,10 @@ def assemble(
     if not blanks:
         grid = grid.keeping(~blank_rows(columns))
     grid = _without_repeats(grid, header)
-    grid = _without_footer(grid) if is_end else grid
+    grid = _without_footer(grid, layout.header, request) if is_end else grid
     columns = list(grid.columns.values())
     if layout.header is None:
-        header = [f"column_{at + 1}" for at in range(len(columns))]
+        header = numbered_names(len(columns))
     part = make_part(name, header, columns, grid.rows)
     return replace(part, notes=grid.notes + part.notes, has_header=layout.header is not None)
 
@@ -189,16 +224,17 @@ def _without_repeats(grid: Part, header: list[str]) -> Part:
         repeats &= (cells.str.strip_chars(" \t\ufeff") == own).fill_null(False).to_numpy()
         if not repeats.any():
             return grid
-    return grid.keeping(~repeats).noting(f"left out {counted(int(repeats.sum()), 'repeat')} of the header.")
+    count, first = counted(int(repeats.sum()), "repeat"), grid.rows[int(repeats.argmax())]
+    return grid.keeping(~repeats).noting(f"left out {count} of the header, first at row {first}.")
 
 
-def _without_footer(grid: Part) -> Part:
+def _without_footer(grid: Part, header: list[str] | None, request: Request) -> Part:
     tails = [cells.tail(10).to_list() for cells in grid.columns.values()]
     last_rows = [
         ["" if cell is None else str(cell).strip() for cell in row] for row in zip(*tails, strict=True)
     ]
     first = next(iter(grid.columns.values()))
-    count = 0
+    left_out: list[str] = []
     for row in reversed(last_rows[1:]):
         filled = [cell for cell in row if cell]
         is_total = len(filled) > 1 and _TOTAL.fullmatch(filled[0]) and all(map(looks_like_value, filled[1:]))
@@ -207,9 +243,18 @@ def _without_footer(grid: Part) -> Part:
         # A text that other rows have too is a category, whatever it says.
         if not (is_total or is_remark) or (first.dtype == pl.String and (first == row[0]).sum() > 1):
             break
-        count += 1
-    if not count:
+        if filled != ["```"] and could_be_data(row, header, request):
+            if filled[0] not in request.categories:
+                at = grid.rows[len(grid) - len(left_out) - 1]
+                grid = grid.noting(
+                    f"kept row {at}, {quoted(filled[0])}, though it may be totals or a remark."
+                )
+            break
+        left_out.insert(0, quoted(filled[0]))
+    if not left_out:
         return grid
-    end = len(grid) - count
-    note = f"left out {counted(count, 'row')} of totals or remarks at the end, from row {grid.rows[end]}."
-    return grid.keeping(np.arange(len(grid)) < end).noting(note)
+    end = len(grid) - len(left_out)
+    return grid.keeping(np.arange(len(grid)) < end).noting(
+        f"left out {counted(len(left_out), 'row')} of totals or remarks at the end, "
+        f"from row {grid.rows[end]}: {', '.join(left_out)}."
+    )

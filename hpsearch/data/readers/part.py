@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -31,8 +31,10 @@ class Request:
     """Columns that should be there. They identify the header, the separator and the sheet."""
     texts: Sequence[str] = ()
     """Columns whose cells must stay as they were written."""
-    keeps_empty_rows: bool = False
-    """A row of empty cells is a row, if the file has no columns but `names`."""
+    is_to_predict: bool = False
+    """Every row that could be data is a row. So is one of empty cells, if all the columns are in `names`."""
+    categories: Collection[str] = ()
+    """Texts that a model knows. Whatever they say, they mark no row as totals or as a remark."""
 
     @cached_property
     def keys(self) -> frozenset[str]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import IO, Any
+from urllib.parse import quote, urlsplit
 
+from hpsearch.data.readers.folders import data_files
 from hpsearch.data.readers.part import natural_key, printable
 from hpsearch.errors import HpsearchError, InputError, KeyPath, SettingError, missing_extra
 
-NOT_DATA = (".", "~$", "_SUCCESS")
-"""How the names start of files that a folder or a glob does not take in."""
-
 _AHEAD_BYTES = 8 * 2**20
+_CONNECT_SECONDS, _SILENT_SECONDS = 30, 300
 _EXTRAS = {
     "s3": ("s3fs", "s3"),
     "s3a": ("s3fs", "s3"),
@@ -21,6 +21,9 @@ _EXTRAS = {
     "http": ("aiohttp", "http"),
     "https": ("aiohttp", "http"),
 }
+_WEB = ("http://", "https://")
+_URL_SIGNS = "%/?#[]@:!$&'()*+,;="
+_WILDCARD = re.compile(r"[*?[]")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 
@@ -74,18 +77,23 @@ def find_remote(url: str, key: KeyPath) -> list[RemoteFile]:
     try:
         with _reaching(name):
             store, path = _connect(url)
-            if url.startswith(("http://", "https://")):
+            if url.startswith(_WEB):
                 return [RemoteFile(name, url, path, store.size(path) or 0)]
-            is_glob = re.search(r"[*?[]", path) and not store.exists(path)
+            is_glob = _WILDCARD.search(path) and not store.exists(path)
             if not is_glob and (facts := store.info(path))["type"] != "directory":
                 return [RemoteFile(name, url, path, facts["size"] or 0)]
             listed = store.glob(path, detail=True).values() if is_glob else store.ls(path, detail=True)
-            files = [
-                RemoteFile(_without_secrets(store.unstrip_protocol(own)), url, own, facts["size"])
+            root = (_WILDCARD.split(path)[0].rpartition("/")[0] if is_glob else path.rstrip("/")) + "/"
+            found = {
+                facts["name"].removeprefix(root): facts
                 for facts in listed
-                if facts["type"] == "file"
-                and facts["size"]
-                and not (own := facts["name"]).rpartition("/")[2].startswith(NOT_DATA)
+                if facts["type"] == "file" and facts["size"]
+            }
+            files = [
+                RemoteFile(
+                    _without_secrets(store.unstrip_protocol(own["name"])), url, own["name"], own["size"]
+                )
+                for own in map(found.__getitem__, data_files(list(found)))
             ]
             if not files:
                 raise FileNotFoundError
@@ -98,13 +106,34 @@ def _connect(url: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        store, path = fsspec.url_to_fs(url)
+        store, path = _connect_to_web(url) if url.startswith(_WEB) else fsspec.url_to_fs(url)
     except ImportError:
         if (scheme := url.partition("://")[0]) in _EXTRAS:
             raise missing_extra(*_EXTRAS[scheme], f"Reading {scheme}://") from None
         raise
     store.invalidate_cache()  # fsspec keeps one client for the whole process, and its listings with it
     return store, path
+
+
+def _connect_to_web(url: str) -> tuple[Any, str]:
+    """A signature covers the address as it is written, so escapes stay as they are, also in a redirect."""
+    import aiohttp
+    import fsspec
+    import yarl
+
+    scheme, host, *_ = urlsplit(url)
+    rest = re.sub("%(?![0-9a-fA-F]{2})", "%25", url.removeprefix(f"{scheme}://{host}"))
+    client = {
+        "requote_redirect_url": False,
+        "trust_env": True,  # HTTPS_PROXY and the like
+        "timeout": aiohttp.ClientTimeout(
+            total=None, sock_connect=_CONNECT_SECONDS, sock_read=_SILENT_SECONDS
+        ),
+        **fsspec.config.conf.get("http", {}).get("client_kwargs", {}),
+        **fsspec.config.conf.get("https", {}).get("client_kwargs", {}),
+    }
+    store = fsspec.filesystem(scheme, encoded=True, client_kwargs=client)
+    return store, str(yarl.URL(f"{scheme}://{host}")) + quote(rest, safe=_URL_SIGNS)
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def read_workbook(name: str, content: bytes, request: Request) -> Part:
         raise InputError(
             f"{name}: cannot be read as a workbook: {problem}. Unpack a zip archive first."
         ) from None
-    part = assemble(name, layout, columns, range(layout.start + 1, texts.height + 1), blanks=False)
+    part = assemble(name, layout, columns, range(layout.start + 1, texts.height + 1), request, blanks=False)
     if len(book.sheet_names) > 1 and request.options.sheet is None:
         return part.noting(f"read the sheet {quoted(sheet)}. For another one, set data.sheet.")
     return part
