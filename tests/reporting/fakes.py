@@ -12,6 +12,7 @@ class FlakyTracker:
     journal: Path
     outage: Path | None = None
     """Every call fails while this file exists."""
+    fails_at: str | None = None
     refuses: str | None = None
     dies_at: str | None = None
     name = "Flaky"
@@ -36,7 +37,7 @@ class FlakyTracker:
             os._exit(1)
         if call == self.refuses:
             raise Refused("no")
-        if self.outage and self.outage.exists():
+        if call == self.fails_at or (self.outage and self.outage.exists()):
             raise ConnectionError("down")
         with self.journal.open("a") as journal:
             print(call, file=journal)

@@ -6,8 +6,12 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+import urllib.error
+import urllib.request
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 # So that MLflow contacts nothing outside.
@@ -78,6 +82,44 @@ class MlflowServer(Service):
         import mlflow
 
         return mlflow.MlflowClient(self.uri)
+
+
+@contextmanager
+def refusing_proxy(server, path, status, body):
+    """Yields a URI for `server` that gives this answer to every request with `path` in it."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self):
+            data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            code, text = (status, body) if path in self.path else self.forward(data)
+            self.send_response(code)
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text)
+
+        def forward(self, data):
+            headers = {"Content-Type": "application/json"}
+            request = urllib.request.Request(
+                server.uri + self.path, data or None, headers, method=self.command
+            )
+            try:
+                response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+            except urllib.error.HTTPError as error:
+                response = error
+            with response:
+                return response.status, response.read()
+
+        def log_message(self, *_):
+            pass
+
+    for method in ("GET", "POST", "PUT", "PATCH", "DELETE"):
+        setattr(Handler, f"do_{method}", Handler.answer)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}"
+        finally:
+            proxy.shutdown()
 
 
 def runs_of(client, experiment):

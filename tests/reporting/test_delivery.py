@@ -36,6 +36,14 @@ def test_a_refused_call_is_skipped(tmp_path):
     assert notices == ["Warning: Flaky refused a request: no. The search is not affected."]
 
 
+def test_a_call_that_keeps_failing_does_not_keep_the_study_open(tmp_path):
+    tracker = FlakyTracker(tmp_path / "journal", fails_at="ended")
+    tracking, notices = one_trial(tracker, tmp_path)
+    tracking.close("finished")
+    assert tracker.journal.read_text().split()[-1] == "finished"
+    assert len(notices) == 1
+
+
 def test_a_tracker_that_crashes_costs_one_warning(tmp_path):
     tracking, notices = one_trial(FlakyTracker(tmp_path / "journal", dies_at="started"), tmp_path)
     tracking.close("finished")

@@ -7,12 +7,27 @@ import time
 import pytest
 
 from hpsearch.errors import InputError
+from hpsearch.executors.scheduler import search
 from hpsearch.reporting.tracking import session
+from hpsearch.reporting.tracking.mlflow_server import Server
 from hpsearch.reporting.tracking.pubsub import Topic
+from hpsearch.spec.complete import complete
+from hpsearch.spec.dimensions import Range
+from hpsearch.spec.loading import load_settings
+from hpsearch.spec.user_model import Ask
+from hpsearch.study import open_study
+from hpsearch.trial import EpochReport, Outcome, TrialResult
 from tests.reporting.searches import command, run, settings_with
-from tests.reporting.services import MlflowServer, PubsubEmulator, emulator_jar, free_port, runs_of
+from tests.reporting.services import (
+    MlflowServer,
+    PubsubEmulator,
+    emulator_jar,
+    free_port,
+    refusing_proxy,
+    runs_of,
+)
 from tests.study.fakes import FakeTrainer, objective
-from tests.study.searching import Crew, trials_of, wait_until
+from tests.study.searching import FINGERPRINT, Crew, ThreadExecutor, trials_of, wait_until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -83,6 +98,93 @@ def test_a_killed_search_leaves_no_run_open_and_resumes_under_the_same_parent(se
     wait_until(lambda: time.sleep(0.3) or statuses() == [["KILLED"], ["FINISHED", "KILLED"]])
     assert run(settings)[1] == []
     assert statuses() == [["FINISHED"], ["FINISHED", "KILLED", "FINISHED"]]
+
+
+def search_and_export(settings, folder):
+    """Returns the notices."""
+    notices, best = [], folder / "best"
+    best.mkdir()
+    with open_study(settings, FINGERPRINT) as study:
+        tracking = session.Tracking(session.trackers_for(settings), settings, study, notices.append)
+        search(study, ThreadExecutor(), FakeTrainer(), listeners=[tracking], wait_for_others=False)
+        tracking.exported(best, {})
+        tracking.close("finished")
+    return notices
+
+
+def assert_ended_without_a_model(client, experiment):
+    [parent], _ = runs_of(client, experiment)
+    assert (parent.info.status, parent.data.tags.get("best_trial")) == ("FINISHED", "0")
+    assert "best_rmse" in parent.data.metrics
+    assert "hpsearch.export" not in parent.data.tags  # so the next command sends it again
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "body"),
+    [
+        ("mlflow-artifacts", 403, b'{"error_code": "PERMISSION_DENIED"}'),
+        ("logged-models", 404, b"<h1>Not Found</h1>"),
+    ],
+    ids=["files denied", "old server"],
+)
+def test_a_refused_model_leaves_the_parent_finished(server, tmp_path, path, status, body):
+    with refusing_proxy(server, path, status, body) as uri:
+        settings = settings_with(tmp_path / f"refused-{status}", {"mlflow": uri}, trials=1)
+        [warning] = search_and_export(settings, tmp_path)
+    assert_ended_without_a_model(server.client(), f"refused-{status}")
+    assert "MLflow refused" in warning
+
+
+def test_an_unwritable_artifact_folder_leaves_the_parent_finished(server, tmp_path):
+    (tmp_path / "file").touch()
+    server.client().create_experiment("unwritable", (tmp_path / "file" / "artifacts").as_uri())
+    settings = settings_with(tmp_path / "unwritable", {"mlflow": server.uri}, trials=1)
+    [warning] = search_and_export(settings, tmp_path)
+    assert_ended_without_a_model(server.client(), "unwritable")
+    assert "MLflow refused" in warning
+
+
+def test_the_default_database_is_in_the_output_folder_whatever_its_name(tmp_path, monkeypatch):
+    import mlflow
+
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    settings = settings_with(tmp_path / "why? 100%41 #é", {"mlflow": True}, trials=1, name="odd")
+    assert search_and_export(settings, tmp_path) == []
+    assert {path.name for path in tmp_path.iterdir()} == {"best", settings.output.name}
+    assert (settings.output / "mlflow.db").is_file()
+    assert list(settings.output.glob("mlartifacts/**/MLmodel"))
+    [parent], _ = runs_of(mlflow.MlflowClient(Server.of(settings).uri), "odd")
+    assert parent.info.status == "FINISHED"
+
+
+def test_parameters_declared_after_the_first_epoch_reach_both_trackers(server, tmp_path):
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+    from tensorboard.plugins.hparams import metadata
+
+    def train(trial, report):
+        for epoch, name in enumerate(["early", "late"], 1):
+            report(Ask(name, Range(0.0, 1.0)))
+            report(EpochReport(epoch, 1.0))
+        report(Ask("seed", Range(1, 9)))
+        return TrialResult(Outcome.COMPLETED, 1.0, 1)
+
+    (tmp_path / "model.py").touch()
+    tree = {
+        "data": {"train": "rows.csv", "label": "y"},
+        "model": f"{tmp_path}/model.py:build",
+        "study": {"name": "late", "trials": 1},
+        "tracking": {"mlflow": server.uri, "tensorboard": True, "flush_timeout": 250},
+        "output": str(tmp_path),
+    }
+    [trial], notices = run(complete(load_settings([tree])[0], "regression", 100), lambda: train)
+    assert notices == []
+    [child] = runs_of(server.client(), "late")[1]
+    logged = [child.data.params.get(key) for key in ("early", "late", "declared.seed")]
+    assert logged == [str(trial.params[name]) for name in ("early", "late", "seed")]
+    board = EventAccumulator(str(tmp_path / "tensorboard" / "late-trial-0000")).Reload()
+    content = board.PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
+    shown = metadata.parse_session_start_info_plugin_data(content).hparams
+    assert {name: value.number_value for name, value in shown.items()} == trial.params
 
 
 def test_a_dead_server_costs_one_warning_and_spares_the_other_trackers(tmp_path):

@@ -18,6 +18,7 @@ from hpsearch.reporting.tracking.tracker import (
     EpochEnded,
     Event,
     Exported,
+    ParamsDeclared,
     Refused,
     StudyFacts,
     Tracker,
@@ -73,7 +74,7 @@ class _Link:
                     continue
                 self.events.put(message)
                 match message:
-                    case TrialStarted(trial):
+                    case TrialStarted(trial) | ParamsDeclared(trial):
                         running[trial.number] = trial
                     case TrialEnded(trial):
                         running.pop(trial.number, None)
@@ -99,9 +100,17 @@ class _Delivery:
         self._epochs: dict[int, list[EpochEnded]] = {}
 
     def run(self, study: StudyFacts) -> None:
-        tracker = self._tracker
-        if not self._insist(partial(tracker.open, study, self._link)):
+        if not self._insist(partial(self._tracker.open, study, self._link)):
             return
+        try:
+            closed = self._deliver_until_closed()
+        except _GaveUp:
+            # A service that fails at one thing, such as an upload, may still take the study's end.
+            closed = next(each for each in iter(self._link.events.get, None) if isinstance(each, Closed))
+        self._insist(partial(self._tracker.close, closed))
+
+    def _deliver_until_closed(self) -> Closed:
+        tracker = self._tracker
         while True:
             try:
                 event = self._link.events.get(timeout=_BATCH_SECONDS)
@@ -110,6 +119,8 @@ class _Delivery:
             match event:
                 case TrialStarted():
                     self._insist(partial(tracker.trial_started, event))
+                case ParamsDeclared():
+                    self._insist(partial(tracker.params_declared, event))
                 case EpochEnded(number):
                     self._epochs.setdefault(number, []).append(event)
                 case TrialEnded(trial):
@@ -118,8 +129,7 @@ class _Delivery:
                 case Exported():
                     self._insist(partial(tracker.exported, event))
                 case Closed():
-                    self._insist(partial(tracker.close, event))
-                    return
+                    return event
             # While we are behind, epochs wait for their trial's end, so that catching up takes few requests.
             if self._link.events.empty():
                 for number, epochs in list(self._epochs.items()):

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ def log_model(client: Any, experiment: str, run: str, folder: Path, info: Mappin
             )
             client.log_model_artifacts(model_id, path)
     except Exception:
-        client.delete_logged_model(model_id)
+        with suppress(Exception):  # The first error is the one to tell.
+            client.delete_logged_model(model_id)
         raise
     client.finalize_logged_model(model_id, "READY")
     client.log_outputs(run, [LoggedModelOutput(model_id, step=0)])

@@ -8,12 +8,19 @@ from typing import Any
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.tracking.keys import fit_metrics, fit_params
 from hpsearch.reporting.tracking.mlflow_model import log_model
-from hpsearch.reporting.tracking.mlflow_server import Server, log_metrics, log_params_and_tags, refusals
+from hpsearch.reporting.tracking.mlflow_server import (
+    Server,
+    log_metrics,
+    log_params_and_tags,
+    refusals,
+    upload_refusals,
+)
 from hpsearch.reporting.tracking.pubsub import Publisher, Topic
 from hpsearch.reporting.tracking.tracker import (
     Closed,
     EpochEnded,
     Exported,
+    ParamsDeclared,
     Refused,
     Search,
     StudyFacts,
@@ -78,6 +85,17 @@ class MlflowTracker:
             params = fit_params({**self._study.fixed, "seed": trial.seed, **trial.params})
             log_params_and_tags(self._client, run.info.run_id, params, {})
 
+    def params_declared(self, event: ParamsDeclared) -> None:
+        if run := self._children.get(event.trial.number):
+            with refusals():
+                logged = self._client.get_run(run).data.params
+                # A logged value cannot change, and the name may be taken, as "seed" is.
+                params = {
+                    key if logged.get(key, value) == value else f"declared.{key}": value
+                    for key, value in fit_params(event.trial.params).items()
+                }
+                log_params_and_tags(self._client, run, params, {})
+
     def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
         if run := self._children.get(events[0].number):
             with refusals():
@@ -90,8 +108,10 @@ class MlflowTracker:
         # MLflow's tables show a metric's last point, but a trial is judged by its best epoch.
         best = {self._study.objective: result.value, **result.metrics, "epoch": result.best_epoch}
         with refusals():
-            self._log(run, fit_metrics(best, event.time, 0, prefix="best_"))
-            self._end_child(run, result.outcome, result.reason, event.time)
+            try:
+                self._log(run, fit_metrics(best, event.time, 0, prefix="best_"))
+            finally:
+                self._end_child(run, result.outcome, result.reason, event.time)
 
     def exported(self, event: Exported) -> None:
         info, digest = event.info, hashlib.sha256(json.dumps(event.info).encode()).hexdigest()[:16]
@@ -103,20 +123,22 @@ class MlflowTracker:
                 *fit_metrics(info.get("test", {}), event.time, 0, prefix="test_"),
             ]
             self._log(self._parent, scores)
-            uri = log_model(self._client, self._experiment, self._parent, event.folder, info)
+            with upload_refusals():
+                uri = log_model(self._client, self._experiment, self._parent, event.folder, info)
             log_params_and_tags(self._client, self._parent, {}, {_EXPORT: digest, "model_uri": uri})
 
     def close(self, event: Closed) -> None:
         trials, best = self._search.standing()
         with refusals():
-            self._end_abandoned(trials, event.time)
-            if best:
-                self._log(
-                    self._parent, fit_metrics({self._study.objective: best.value}, event.time, 0, "best_")
-                )
-                self._client.set_tag(self._parent, "best_trial", best.number)
-            if all(trial.outcome for trial in trials):  # or else the worker that ends last does this
-                self._client.set_terminated(self._parent, _PARENT_STATUS[event.ending])
+            try:
+                if best:
+                    self._client.set_tag(self._parent, "best_trial", best.number)
+                    value = {self._study.objective: best.value}
+                    self._log(self._parent, fit_metrics(value, event.time, 0, "best_"))
+                self._end_abandoned(trials, event.time)
+            finally:
+                if all(trial.outcome for trial in trials):  # or else the worker that ends last does this
+                    self._client.set_terminated(self._parent, _PARENT_STATUS[event.ending])
         if self._publisher:
             self._publisher.wait()
 

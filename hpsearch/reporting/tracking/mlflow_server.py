@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -20,6 +21,7 @@ _CLIENT_DEFAULTS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 _FINAL_ANSWERS = ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST", "INVALID_STATE")
+_FINAL_UPLOAD_STATUSES = (400, 401, 403, 404, 405, 413, 501)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Server:
         written = settings.tracking.mlflow and settings.tracking.mlflow.uri
         if uri := written or os.environ.get("MLFLOW_TRACKING_URI"):
             return cls(uri)
-        return cls(f"sqlite:///{settings.output}/mlflow.db", settings.output)
+        return cls(f"sqlite:///{quote(os.fsencode(settings.output))}/mlflow.db", settings.output)
 
     def client(self) -> Any:
         for name, value in _CLIENT_DEFAULTS.items():
@@ -58,6 +60,27 @@ def refusals() -> Iterator[None]:
         if error.error_code in _FINAL_ANSWERS:
             raise Refused(error.message) from error
         raise
+
+
+@contextmanager
+def upload_refusals() -> Iterator[None]:
+    """More answers are final for a model, which is costly to send again, and which the next command sends."""
+    from mlflow.exceptions import MlflowException
+    from requests import HTTPError
+
+    try:
+        yield
+    except (MlflowException, HTTPError) as error:
+        status = (
+            error.get_http_status_code()
+            if isinstance(error, MlflowException)
+            else getattr(error.response, "status_code", None)
+        )
+        if status in _FINAL_UPLOAD_STATUSES:
+            raise Refused(str(error)) from error
+        raise
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:  # of the artifact folder
+        raise Refused(str(error)) from error
 
 
 def log_metrics(client: Any, run_id: str, metrics: Sequence[Mapping[str, Any]]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from hpsearch.reporting.tracking.tracker import cause_of
 
 _METRICS_PER_MESSAGE = 1000
-_PATIENCE = 30.0
+_PATIENCE, _ATTEMPT_SECONDS = 30.0, 10.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,19 @@ class Topic:
         return (
             self.name if self.name.startswith("projects/") else f"projects/{self.project}/topics/{self.name}"
         )
+
+
+def retry_for(seconds: float, *, after_timeouts: bool = True) -> Any:
+    """The errors that the client repeats a publication for. Its own patience is ten minutes."""
+    from google.api_core import exceptions as errors
+    from google.api_core.retry import Retry, if_exception_type
+
+    passing = if_exception_type(
+        *(errors.Aborted, errors.Cancelled, errors.InternalServerError, errors.Unknown),
+        *(errors.ResourceExhausted, errors.ServiceUnavailable),
+        *([errors.DeadlineExceeded] if after_timeouts else []),
+    )
+    return Retry(passing, initial=0.1, timeout=seconds)
 
 
 class Publisher:
@@ -38,14 +51,12 @@ class Publisher:
             self._failed(error)
 
     def publish(self, run_id: str, metrics: Sequence[Mapping[str, Any]]) -> None:
-        from google.api_core.retry import Retry
-
         if self._client is None:
             return
         for start in range(0, len(metrics), _METRICS_PER_MESSAGE):
             message = json.dumps({"run_id": run_id, "metrics": metrics[start : start + _METRICS_PER_MESSAGE]})
             future = self._client.publish(
-                self._topic.path, message.encode(), retry=Retry(timeout=_PATIENCE), timeout=_PATIENCE
+                self._topic.path, message.encode(), retry=retry_for(_PATIENCE), timeout=_ATTEMPT_SECONDS
             )
             with self._changed:
                 self._unanswered += 1

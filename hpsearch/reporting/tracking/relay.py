@@ -13,13 +13,16 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.reporting.tracking.mlflow_server import Server, log_metrics, refusals
-from hpsearch.reporting.tracking.pubsub import Topic
+from hpsearch.reporting.tracking.pubsub import Topic, retry_for
 from hpsearch.reporting.tracking.tracker import Refused, cause_of
 
 _MESSAGES_PER_PULL = 100
 _ACK_SECONDS = 60
 _PULL_SECONDS = 5.0
 _PAUSE_SECONDS = 5.0
+_QUIET_SECONDS = 10.0
+"""A pull may come back empty while messages wait, so only this long without news ends a drain."""
+_IDLE_SECONDS = 0.2
 
 
 class _Metric(BaseModel):
@@ -55,12 +58,17 @@ class Relay:
         name = subscription or f"{topic.path.rpartition('/')[2]}-mlflow"
         self.subscription = name if "/" in name else f"projects/{topic.project}/subscriptions/{name}"
         self.tally, self._notice = Tally(), notice
-        request = {"name": self.subscription, "topic": topic.path, "ack_deadline_seconds": _ACK_SECONDS}
+        request = {
+            "name": self.subscription,
+            "topic": topic.path,
+            "ack_deadline_seconds": _ACK_SECONDS,
+            "expiration_policy": {},  # Never. Without one, it is deleted after 31 idle days.
+        }
         try:
             self._subscriber = pubsub_v1.SubscriberClient()
             # An account may be allowed to pull and not to create.
             with suppress(AlreadyExists, PermissionDenied):
-                self._subscriber.create_subscription(request, retry=None, timeout=30)
+                self._subscriber.create_subscription(request, retry=retry_for(_PULL_SECONDS), timeout=30)
         except NotFound:
             raise InputError(f"There is no topic {topic.path}. Create it first.") from None
         except (GoogleAPIError, GoogleAuthError) as error:
@@ -72,8 +80,12 @@ class Relay:
 
     def drain(self) -> None:
         """Until nothing new comes. Raises `RunError` if either side fails."""
-        while self._relay_some():
-            pass
+        last_news = time.monotonic()
+        while time.monotonic() - last_news < _QUIET_SECONDS:
+            if self._relay_some():
+                last_news = time.monotonic()
+            else:
+                time.sleep(_IDLE_SECONDS)
 
     def serve(self) -> None:
         """For ever, through outages."""
@@ -93,9 +105,12 @@ class Relay:
         from google.api_core.exceptions import DeadlineExceeded, GoogleAPIError
 
         request = {"subscription": self.subscription, "max_messages": _MESSAGES_PER_PULL}
+        retry = retry_for(_PULL_SECONDS, after_timeouts=False)
         try:
             try:
-                received = self._subscriber.pull(request, retry=None, timeout=_PULL_SECONDS).received_messages
+                received = self._subscriber.pull(
+                    request, retry=retry, timeout=_PULL_SECONDS
+                ).received_messages
             except DeadlineExceeded:
                 return False
             has_news = any(each.message.message_id not in self.tally.left for each in received)

@@ -21,6 +21,7 @@ from hpsearch.reporting.tracking.tracker import (
     EpochEnded,
     Event,
     Exported,
+    ParamsDeclared,
     StudyFacts,
     Tracker,
     TrialEnded,
@@ -29,7 +30,7 @@ from hpsearch.reporting.tracking.tracker import (
 from hpsearch.spec.settings import Settings
 from hpsearch.study import StudyView
 from hpsearch.study.agreement import agree
-from hpsearch.trial import EpochReport, Trial, TrialResult
+from hpsearch.trial import EpochReport, Params, Trial, TrialResult
 
 _PACKAGES = {"mlflow": "mlflow", "pubsub": "google.cloud.pubsub_v1", "tensorboard": "tensorboard"}
 _INTERRUPTED_FLUSH_SECONDS = 10.0
@@ -73,8 +74,9 @@ class Tracking(Listener):
         self._objective, self._flush_seconds = settings.objective, settings.tracking.flush_timeout
         self._has_late_params = settings.model is not None
         self._unannounced: dict[int, float] = {}
-        """When each trial started. A user's model has drawn its parameters only by its first epoch."""
-        facts = StudyFacts(settings.study.name, settings.objective, _fixed(settings))
+        """When each trial started. A user's model has drawn most parameters only by its first epoch."""
+        self._announced: dict[int, Params] = {}
+        facts = StudyFacts(settings.study.name, settings.objective, _fixed(settings), self._has_late_params)
         answers: dict[str, Callable[..., Any]] = {
             "agree": lambda key, proposal, old: agree(study, key, proposal, old) if study else proposal,
             "standing": lambda: (study.trials(), study.best()) if study else ((), None),
@@ -93,6 +95,7 @@ class Tracking(Listener):
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
         self._announce(trial)
+        self._announced.pop(trial.number, None)
         self._send(TrialEnded(trial, replace(result, snapshot=None), time.time()))
 
     def exported(self, folder: Path, info: Mapping[str, Any]) -> None:
@@ -111,6 +114,9 @@ class Tracking(Listener):
     def _announce(self, trial: Trial) -> None:
         if trial.number in self._unannounced:
             self._send(TrialStarted(trial, self._unannounced.pop(trial.number)))
+        elif trial.params != self._announced.get(trial.number, trial.params):
+            self._send(ParamsDeclared(trial))
+        self._announced[trial.number] = trial.params
 
     def _send(self, event: Event) -> None:
         for courier in self._couriers:

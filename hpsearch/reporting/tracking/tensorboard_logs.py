@@ -17,12 +17,13 @@ from hpsearch.reporting.tracking.tracker import (
     Closed,
     EpochEnded,
     Exported,
+    ParamsDeclared,
     Search,
     StudyFacts,
     TrialEnded,
     TrialStarted,
 )
-from hpsearch.trial import Outcome
+from hpsearch.trial import Outcome, Trial
 
 _PROJECTED_WORDS = 10_000
 
@@ -34,25 +35,23 @@ class TensorboardTracker:
         self._folder = folder
 
     def open(self, study: StudyFacts, search: Search) -> None:
-        self._objective = study.objective
+        self._objective, self._has_late_params = study.objective, study.has_late_params
+        self._start_times: dict[int, float] = {}
         self._prefix = re.sub(r"[^\w-]", "_", study.name)[:100]
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def trial_started(self, event: TrialStarted) -> None:
-        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-
         trial, folder = event.trial, self._run_folder(event.trial.number)
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("events.out.tfevents.*"):  # of a deleted study that had the same name
             stale.unlink()
-        summary = hparams_pb({"seed": trial.seed, **trial.params}, folder.name, event.time)
-        self._write(
-            trial.number,
-            [
-                {"wall_time": event.time, "file_version": "brain.Event:2"},
-                {"wall_time": event.time, "summary": summary},
-            ],
-        )
+        self._start_times[trial.number] = event.time
+        self._write(trial.number, [{"wall_time": event.time, "file_version": "brain.Event:2"}])
+        if not self._has_late_params:
+            self._write_params(trial)
+
+    def params_declared(self, event: ParamsDeclared) -> None:
+        """TensorBoard reads only a run's first record of parameters, so they wait for the trial's end."""
 
     def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
         self._write(
@@ -63,6 +62,8 @@ class TensorboardTracker:
         from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
         result = event.result
+        if self._has_late_params:
+            self._write_params(event.trial)
         # The HParams view shows a metric's last point, but a trial is judged by its best epoch.
         best = {
             f"best_{name}": value for name, value in {self._objective: result.value, **result.metrics}.items()
@@ -112,6 +113,13 @@ class TensorboardTracker:
 
     def _run_folder(self, number: int) -> Path:
         return self._folder / f"{self._prefix}-trial-{number:04}"
+
+    def _write_params(self, trial: Trial) -> None:
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+
+        time = self._start_times[trial.number]
+        summary = hparams_pb({"seed": trial.seed, **trial.params}, self._run_folder(trial.number).name, time)
+        self._write(trial.number, [{"wall_time": time, "summary": summary}])
 
     def _write(self, number: int, events: list[dict[str, Any]]) -> None:
         _append(self._run_folder(number), events)

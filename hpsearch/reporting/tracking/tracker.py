@@ -3,7 +3,8 @@
 - It runs in a process of its own, so it may import anything, block, or crash.
 - Calls come in order, but maybe late: each event carries its own `time`, in seconds since 1970.
 - A call that raises is made again until it succeeds, so it must be safe to repeat. `Refused` skips it.
-- `open` comes first and `close` last. Every `trial_started` is followed by one `trial_ended`.
+- `open` comes first and `close` last, even if calls between were given up. Otherwise every `trial_started`
+  is followed by one `trial_ended`.
 """
 
 import re
@@ -28,12 +29,20 @@ class StudyFacts:
     objective: str
     fixed: Mapping[str, Any]
     """The settings that all of this command's trials share, nested as in the space file."""
+    has_late_params: bool
+    """Whether a trial may gain parameters until it ends, as those of a user's model do."""
 
 
 @dataclass(frozen=True)
 class TrialStarted:
     trial: Trial
     time: float
+
+
+@dataclass(frozen=True)
+class ParamsDeclared:
+    trial: Trial
+    """With all its parameters so far."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class Closed:
     time: float
 
 
-Event = TrialStarted | EpochEnded | TrialEnded | Exported | Closed
+Event = TrialStarted | ParamsDeclared | EpochEnded | TrialEnded | Exported | Closed
 
 
 class Search(Protocol):
@@ -89,6 +98,8 @@ class Tracker(Protocol):
     def open(self, study: StudyFacts, search: Search) -> None: ...
 
     def trial_started(self, event: TrialStarted) -> None: ...
+
+    def params_declared(self, event: ParamsDeclared) -> None: ...
 
     def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
         """Some epochs of one trial."""
