@@ -19,6 +19,7 @@ from tests.cli.in_process import succeeding
 
 ROOT = Path(__file__).parents[1]
 QUICK = ["--trials=2", "--workers=1", "--set=training.epochs=2"]
+GOOD_MAE = 17  # The best constant scores 25.5, and these quick searches 13.4 to 15.5.
 
 
 def blocks(page, language):
@@ -58,7 +59,16 @@ def test_example(python, folder, files, monkeypatch):
     spaces = [f"search_spaces/{name}.yaml" for name in files]
     result = json.loads(succeeding("worker", *spaces, *QUICK, "--json")[0])
     assert (result["study"], result["trials"]) == (files[-1], 2)
-    assert result["best"]["value"] < 25
+    assert set(result["outcomes"]) <= {"completed", "early_stopped", "ruled_out"}
+    assert result["best"]["value"] < GOOD_MAE
+    if "small" in files:
+        assert result["front"] and all(trial["parameters"] <= 20_000 for trial in result["front"])
+
+
+def test_the_wheels_model_predicts_well(python, folder):
+    scores = python("-m", "hpsearch", "evaluate", "runs/flights/best", "search_spaces/flights.csv", "--json")
+    info = json.loads((folder / "runs/flights/best/info.json").read_text("utf-8"))
+    assert max(json.loads(scores)["mae"], info["test"]["mae"]) < GOOD_MAE
 
 
 def test_the_code_in_the_readme_and_the_docs(python):

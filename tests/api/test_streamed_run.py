@@ -17,4 +17,5 @@ def test_a_streamed_table_is_searched_scored_and_exported(tmp_path, monkeypatch)
     }
     result = hpsearch.run(space_file(tmp_path, frame=frame), layer, trials=1, workers=1)
     assert result.model.info["retrained_on"] == "all"
-    assert max(result.best.value, result.model.info["test"]["rmse"]) < frame["price"].std() / 2
+    assert max(result.best.value, result.model.info["test"]["rmse"]) < frame["price"].std() / 3
+    assert result.model.evaluate(table(seed=1).with_columns(w=1))["r2"] > 0.9

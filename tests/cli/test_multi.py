@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+import hpsearch
 from hpsearch.spec.loading import load_settings
 from tests.executors.groups import tf_configs
-from tests.small_tables import space_file
+from tests.small_tables import space_file, table
 from tests.study.searching import trials_of, wait_until
 
 LAYER = {
@@ -67,3 +68,4 @@ def test_a_search_survives_the_kill_of_a_rank_and_exports_once(tmp_path):
     ]
     info = json.loads((tmp_path / "host0" / "best" / "info.json").read_text())
     assert (info["trial"], info["retrained_on"], progress.count("Exporting.")) == (1, "all", 1)
+    assert hpsearch.load(tmp_path / "host0").evaluate(table(seed=1))["r2"] > 0.9

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+import hpsearch
 from hpsearch.api.reporting import report_study
-from hpsearch.export.model import Model
 from tests.reporting.searches import command, settings_with
 from tests.reporting.services import runs_of
 
@@ -44,7 +44,14 @@ def output(tmp_path_factory):
 
 
 def test_every_format_is_there(output):
-    assert Model(output).info["formats"] == ["keras", "saved_model", "litert", "onnx"]
+    assert hpsearch.load(output).info["formats"] == ["keras", "saved_model", "litert", "onnx"]
+    for file in ("model.keras", "saved_model/saved_model.pb", "model.tflite", "model.onnx"):
+        assert (output / "best" / file).stat().st_size
+
+
+def test_the_model_predicts_well(output):
+    info = hpsearch.load(output).info
+    assert info["test"]["mae"] < 0.65 * info["test_constant"]["mae"]
 
 
 def test_mlflow_loads_the_model_and_predicts_what_onnx_does(output, tmp_path):
@@ -70,7 +77,7 @@ def test_mlflow_loads_the_model_and_predicts_what_onnx_does(output, tmp_path):
 
 
 def test_a_model_with_no_study_has_a_report_too(output, tmp_path):
-    info = Model(output).info
+    info = hpsearch.load(output).info
     del info["study"]
     shutil.copytree(output / "best", tmp_path / "best")
     (tmp_path / "best/info.json").write_text(json.dumps(info | {"trial": None}))
@@ -83,6 +90,8 @@ def test_the_projector_has_a_vector_for_each_category(output):
     words = json.loads((output / "best/assets/dest.vocabulary.json").read_text())
     assert (folder / "dest.labels.tsv").read_text().split() == words
     assert np.loadtxt(folder / "dest.vectors.tsv").shape == (len(words), 8)
+    exported = np.load(output / "best/assets/dest.embedding.npy")[: len(words)]
+    np.testing.assert_allclose(np.loadtxt(folder / "dest.vectors.tsv"), exported, atol=1e-5)
     assert 'tensor_path: "dest.vectors.tsv"' in (folder / "projector_config.pbtxt").read_text()
 
 
@@ -103,9 +112,10 @@ def test_the_report_draws_offline_and_answers_in_order(output):
         page.wait_for_function(
             "[...document.querySelectorAll('.chart')].every(c => c.querySelector('.trace'))"
         )
+        assert page.locator(".chart").count()  # or else the wait above proved nothing
         sections = page.eval_on_selector_all("section", "all => all.map(each => each.id)")
         winner, columns = page.inner_text("#winner .answer"), page.inner_text("#columns")
     assert (problems, requests) == ([], [(output / "report.html").as_uri()])
     assert sections == ["winner", "progress", "settings", "bounds", "curves", "errors", "columns", "loading"]
-    assert f"mae {Model(output).info['test']['mae']:.4g} on 1,800 test rows" in winner
+    assert f"mae {hpsearch.load(output).info['test']['mae']:.4g} on 1,800 test rows" in winner
     assert "Mostly dep_delay" in columns

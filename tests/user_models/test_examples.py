@@ -1,6 +1,7 @@
 """The two examples, from the command line: each searches with two workers, resumes and exports."""
 
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -29,12 +30,17 @@ def test_an_example(tmp_path, name):
     before = command("trials", *shared)
     finished = command("run", *shared, "--trials=4")
     assert (finished["trials"], command("trials", *shared)[:2]) == (4, before)
+    assert set(finished["outcomes"]) <= {"completed", "early_stopped", "pruned"}
     info, model = finished["info"], hpsearch.load(tmp_path)
     assert info["formats"] == ["keras", "saved_model"]
     assert "learning_rate" in (tmp_path / "report.html").read_text("utf-8")
     if name == "hypermodel":
-        assert model.evaluate(EXAMPLES / "flights.csv")["mae"] < info["test_constant"]["mae"]
+        assert info["test"]["mae"] < 0.65 * info["test_constant"]["mae"]
+        assert model.evaluate(EXAMPLES / "flights.csv")["mae"] < 17  # The best constant scores 25.5.
     else:
         assert set(info["params"]) == {"filters", "kernel", "learning_rate", "batch_size"}
-        assert info["test"]["accuracy"] > 0.5
+        assert info["test"]["accuracy"] > 0.8  # A constant scores 0.32.
         assert model.keras(np.zeros((2, 12, 12, 1))).shape == (2, 3)
+        images, labels = runpy.run_path(EXAMPLES / "images.py")["load"]()["test"]
+        accuracy = np.mean(np.argmax(model.keras(images), axis=1) == labels)
+        assert accuracy == pytest.approx(info["test"]["accuracy"])
