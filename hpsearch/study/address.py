@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote, urlencode
 
 from hpsearch.errors import SettingError, did_you_mean, missing_extra
 
@@ -16,28 +16,50 @@ _KINDS = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresq
     ("mysql", "mariadb"), "mysql"
 )
 _DRIVERS = {"postgresql": "psycopg", "mysql": "pymysql"}
+_HOST = re.compile(r"(\[[\w:.%]+\]|[^:?]*)(:\d{1,5})?")
 _KEY = ("study", "storage")
 
 
 @dataclass(frozen=True)
 class Address:
     kind: str
-    location: "Path | URL"
-    """It holds no password, so that no message or attribute made from it can."""
+    location: str
+    """A path, or HOSTS/DATABASE?OPTIONS. It holds no password, so that no message made from it can."""
+    user: str = ""
     passwords: tuple[str, ...] = field(default=(), repr=False)
     """The ways to read what was written, likeliest first: "%41" may stand for "A" or for itself."""
 
     @property
     def url(self) -> "URL":
-        from sqlalchemy import URL  # here, so that `hpsearch check` does without it
+        """By SQLAlchemy's grammar, plus libpq's list of hosts."""
+        from sqlalchemy import URL, make_url  # here, so that `hpsearch check` does without it
 
-        if isinstance(self.location, Path):
-            return URL.create(self.kind, database=str(self.location))
-        return self.location
+        if self.file:
+            return URL.create(self.kind, database=self.location)
+        hosts, _, path = self.location.partition("/")
+        url, *others = urls = [make_url(f"{self.kind}://:@{host}/{path}") for host in hosts.split(",")]
+        names = ",".join(unquote(each.host or "") for each in urls)
+        query = {key: given if key == "host" else given[-1:] for key, given in url.normalized_query.items()}
+        if self.kind == "postgresql":
+            if others:
+                query.setdefault("port", (",".join(str(each.port or "") for each in urls),))
+            if others or "/" in names:  # A list, or a socket's folder, can only be an option.
+                query.setdefault("host", (names,))
+                names = "" if "/" in names else names
+            if "," in ",".join(query.get("host", ())):  # libpq would settle for a standby.
+                query.setdefault("target_session_attrs", ("read-write",))
+        return URL.create(
+            f"{self.kind}+{_DRIVERS[self.kind]}",
+            username=self.user or None,
+            host=names or None,
+            port=None if others else url.port,
+            database=url.database,
+            query={key: given if len(given) > 1 else given[0] for key, given in query.items()},
+        )
 
     @property
     def file(self) -> Path | None:
-        return self.location if isinstance(self.location, Path) else None
+        return Path(self.location) if self.kind == "sqlite" else None
 
     def __str__(self) -> str:
         return str(self.file or self.url.set(drivername=self.kind, query={}))
@@ -61,7 +83,7 @@ def parse_address(written: str) -> Address:
 
 
 def _sqlite(path: str) -> Address:
-    return Address("sqlite", Path(path).expanduser().absolute())
+    return Address("sqlite", str(Path(path).expanduser().absolute()))
 
 
 def _server(kind: str, rest: str) -> Address:
@@ -71,34 +93,11 @@ def _server(kind: str, rest: str) -> Address:
     option = re.search(r"/[^/?@]*\?(?:[^@]*&)?(?:password|passwd|user)=", rest)
     at = rest.rfind("@", 0, option.start() if option else None)
     user, _, password = rest[: max(at, 0)].partition(":")
-    try:
-        url = _url(kind, unquote(user), rest[at + 1 :])
-    except ValueError:
-        raise SettingError(_KEY, f"expected a URL like {kind}://USER:PASSWORD@HOST:PORT/DATABASE.") from None
-    keys = ("password", "passwd")
-    passwords = [*(str(url.query.get(key, "")) for key in keys), unquote(password), password]
-    return Address(kind, url.difference_update_query(keys), tuple(dict.fromkeys(filter(None, passwords))))
-
-
-def _url(kind: str, user: str, after_login: str) -> "URL":
-    """SQLAlchemy's grammar, plus libpq's list of hosts. Raises ValueError."""
-    from sqlalchemy import URL, make_url
-
-    hosts, _, path = after_login.partition("/")
-    # The empty login keeps an "@" among the options from being read as the end of one.
-    urls = [make_url(f"{kind}://:@{host}/{path}") for host in hosts.split(",")]
-    url, names = urls[0], ",".join(unquote(each.host or "") for each in urls)
-    if not url.database or "?" in hosts or (len(urls) > 1 and kind != "postgresql"):
-        raise ValueError
-    query = {key: given if key == "host" else given[-1:] for key, given in url.normalized_query.items()}
-    if len(urls) > 1:
-        query = {"host": (names,), "port": (",".join(str(each.port or "") for each in urls),)} | query
-    if "/" in names and kind == "postgresql":  # A socket's folder survives as text only among the options.
-        query, names = {"host": (names,)} | query, ""
-    if kind == "postgresql" and "," in ",".join(query.get("host", ())):
-        query.setdefault("target_session_attrs", ("read-write",))  # or else libpq settles for a standby
-    options = {key: given if len(given) > 1 else given[0] for key, given in query.items()}
-    port = url.port if len(urls) == 1 else None
-    return URL.create(
-        f"{kind}+{_DRIVERS[kind]}", user or None, None, names or None, port, url.database, options
-    )
+    place, _, query = rest[at + 1 :].partition("?")
+    hosts, _, database = place.partition("/")
+    if not database or not all(map(_HOST.fullmatch, hosts.split(","))) or ("," in hosts and kind == "mysql"):
+        raise SettingError(_KEY, f"expected a URL like {kind}://USER:PASSWORD@HOST:PORT/DATABASE.")
+    options, secret = parse_qsl(query), ("password", "passwd")
+    passwords = [*(value for key, value in options if key in secret), unquote(password), password]
+    location = f"{place}?{urlencode([(key, value) for key, value in options if key not in secret])}"
+    return Address(kind, location, unquote(user), tuple(dict.fromkeys(filter(None, passwords))))
