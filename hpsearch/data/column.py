@@ -16,7 +16,8 @@ from hpsearch.data.cells.dates import Dates, seconds_from_numbers
 from hpsearch.data.cells.numbers import evident_mark, parse_numbers, parse_whole_numbers, reads_both_ways
 from hpsearch.data.cells.spellings import TRUTH, as_text, is_boolean, is_no_value, tidy
 from hpsearch.data.coded import Coded
-from hpsearch.data.readers.part import Part, Request, counted, printable, quoted
+from hpsearch.data.readers.joining import place
+from hpsearch.data.readers.part import ReadRequest, TablePart, counted, printable, quoted
 from hpsearch.errors import InputError, did_you_mean
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DateOrder, DecimalMark
@@ -29,8 +30,8 @@ _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 @dataclass
 class Column:
     name: str
-    parts: Sequence[Part]
-    request: Request
+    parts: Sequence[TablePart]
+    request: ReadRequest
     role: str = "column"
     notes: list[str] = field(default_factory=list)
     decimal: DecimalMark | None = None
@@ -50,11 +51,7 @@ class Column:
         )
 
     def place(self, row: int) -> str:
-        for part in self.parts:
-            if row < len(part):
-                return part.place(row)
-            row -= len(part)
-        raise IndexError(row)
+        return place(self.parts, row)
 
     def texts(self) -> Coded:
         written = Coded.of(pl.concat([as_text(cells) for _, cells in self._pieces()]))
@@ -71,12 +68,12 @@ class Column:
         """Since 1970, with NaN for missing."""
         return _joined([self._seconds(part, cells) for part, cells in self._pieces()], dtype)
 
-    def _pieces(self) -> Iterator[tuple[Part, pl.Series]]:
+    def _pieces(self) -> Iterator[tuple[TablePart, pl.Series]]:
         if self.is_nested:
             raise InputError(f"{self.parts[0].name}: {quoted(self.name)} holds lists or binary data.")
         return zip(self.parts, self.cells, strict=True)
 
-    def _numbers(self, part: Part, cells: pl.Series) -> pl.Series:
+    def _numbers(self, part: TablePart, cells: pl.Series) -> pl.Series:
         if cells.dtype.is_numeric():
             numbers = cells if cells.dtype == pl.Float32 else cells.cast(pl.Float64)
         elif cells.dtype == pl.String and (whole := parse_whole_numbers(cells)) is not None:
@@ -105,7 +102,7 @@ class Column:
                 numbers = numbers.clone().scatter((numbers == float(word)).arg_true(), None)
         return numbers
 
-    def _decimal_mark(self, part: Part, cells: pl.Series) -> DecimalMark:
+    def _decimal_mark(self, part: TablePart, cells: pl.Series) -> DecimalMark:
         if self.request.options.decimal:
             return self.request.options.decimal
         marked = cells.filter(cells.str.contains_any([".", ","]))
@@ -119,7 +116,7 @@ class Column:
         self.decimal = self.decimal or mark
         return mark or "."
 
-    def _settle_mark(self, part: Part, cells: pl.Series, row: int) -> DecimalMark:
+    def _settle_mark(self, part: TablePart, cells: pl.Series, row: int) -> DecimalMark:
         example = cells[row].strip()
         if "," not in example and part.separator in (",", None):
             is_like_training = part.separator is None and self.request.usual.decimal == ","
@@ -139,7 +136,7 @@ class Column:
             'be for decimals or for thousands. Set data.decimal to the decimal mark, "." or ",".'
         )
 
-    def _seconds(self, part: Part, cells: pl.Series) -> pl.Series:
+    def _seconds(self, part: TablePart, cells: pl.Series) -> pl.Series:
         if cells.dtype == pl.Datetime:
             return cells.dt.epoch("s")
         first_cells = as_text(cells.head(_SAMPLE)).str.strip_chars()
@@ -157,7 +154,7 @@ class Column:
             self._refuse(part, cells, wrong, f"a date{order}")
         return seconds
 
-    def _written_dates(self, part: Part, cells: pl.Series) -> pl.Series:
+    def _written_dates(self, part: TablePart, cells: pl.Series) -> pl.Series:
         dates = Dates.parse(cells)
         if not (open_cells := dates.depends_on_order).any():
             return dates.best()
@@ -178,7 +175,7 @@ class Column:
         self.date_order = order
         return dates.readings[order]
 
-    def _settle_order(self, part: Part, cells: pl.Series, row: int) -> DateOrder:
+    def _settle_order(self, part: TablePart, cells: pl.Series, row: int) -> DateOrder:
         for group in (part.columns.values(), self.cells):
             texts = (each for each in group if each.dtype == pl.String and _might_be_dates(each))
             orders: set[DateOrder | None] = {Dates.parse(each).evident_order() for each in texts}
@@ -200,7 +197,7 @@ class Column:
         rows = (parsed.is_null() & cells.is_not_null()).arg_true()
         return rows.filter(~is_no_value(cells.gather(rows), self.missing))
 
-    def _refuse(self, part: Part, cells: pl.Series, rows: pl.Series, expected: str) -> NoReturn:
+    def _refuse(self, part: TablePart, cells: pl.Series, rows: pl.Series, expected: str) -> NoReturn:
         more = f" The same goes for {counted(len(rows) - 1, 'later cell')}." if len(rows) > 1 else ""
         way_out = {
             "column": ", or give the column another kind under data.features",
@@ -212,13 +209,13 @@ class Column:
         )
 
 
-def require(part: Part, name: str, role: str) -> str:
+def require(part: TablePart, name: str, role: str) -> str:
     if (own := part.find(name)) is None:
         raise InputError(f"{part.name}: the {role} {quoted(name)} is missing. {column_hint(part, name)}")
     return own
 
 
-def column_hint(part: Part, name: str) -> str:
+def column_hint(part: TablePart, name: str) -> str:
     if not part.has_header:
         return f"The file has no header, so its columns are column_1 to column_{len(part.columns)}."
     hint = did_you_mean(name, map(printable, part.columns), otherwise="Its columns are")
@@ -234,7 +231,7 @@ def spread(cells: pl.Series, count: int = _SAMPLE) -> pl.Series:
     return cells.gather(np.sort(np.random.default_rng(0).choice(len(cells), count, replace=False)))
 
 
-def _file_mark(part: Part) -> DecimalMark | None:
+def _file_mark(part: TablePart) -> DecimalMark | None:
     """The decimal mark of the first column of numbers that shows it."""
     for cells in part.columns.values():
         if cells.dtype.is_float() and part.separator:

@@ -12,7 +12,7 @@ from hpsearch.data.column import Column
 from hpsearch.data.encoding import Encoding, Feature
 from hpsearch.data.examples import Examples
 from hpsearch.data.labels import read_labels, read_weights
-from hpsearch.data.readers.part import Part, Request, counted, quoted
+from hpsearch.data.readers.part import ReadRequest, TablePart, counted, quoted
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.rows import keep_rows
 from hpsearch.errors import InputError
@@ -31,17 +31,27 @@ def read_examples(
         rows = as_rows(source)
     except ValueError as error:
         raise InputError(str(error)) from None
-    label, reading = encoding.label, encoding.reading
+    request = request_for(encoding, labelled=labelled, options=options)
+    return as_examples(read_source(rows, request), encoding, request)
+
+
+def request_for(encoding: Encoding, *, labelled: bool, options: ReadOptions | None = None) -> ReadRequest:
+    label = encoding.label
     texts = [feature.column for feature in encoding.features if feature.is_text]
-    request = Request(
+    return ReadRequest(
         options or ReadOptions(),
-        reading.options,
+        encoding.reading.options,
         names=[feature.column for feature in encoding.features] + [label.column] * labelled,
         texts=texts + [label.column] * bool(label.classes),
         is_to_predict=not labelled,
         categories={text for feature in encoding.features for text in feature.vocabulary},
     )
-    parts = [_named_by_position(part, encoding) for part in read_source(rows, request)]
+
+
+def as_examples(parts: list[TablePart], encoding: Encoding, request: ReadRequest) -> Examples:
+    """The parts are all of a source, or some of its blocks."""
+    label, reading, labelled = encoding.label, encoding.reading, not request.is_to_predict
+    parts = [_named_by_position(part, encoding) for part in parts]
     notes = [note for part in parts for note in part.notes]
     if labelled and not any(map(len, parts)):
         raise InputError(f"{parts[0].name}: has no rows.")
@@ -67,16 +77,18 @@ def read_examples(
 
     inputs = {}
     for feature in encoding.features:
-        usual = request.usual.model_copy(
-            update={"date_order": feature.date_order or request.usual.date_order}
-        )
-        column = Column(feature.column, parts, replace(request, usual=usual))
+        column = Column(feature.column, parts, like_training(request, feature))
         values = read_feature(column, feature)
         if isinstance(values, Coded):
             _note_unknown(column, feature, values)
         inputs[feature.column] = as_input(values)
         notes += column.notes
     return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)), positions)
+
+
+def like_training(request: ReadRequest, feature: Feature) -> ReadRequest:
+    order = feature.date_order or request.usual.date_order
+    return replace(request, usual=request.usual.model_copy(update={"date_order": order}))
 
 
 def read_feature(column: Column, feature: Feature) -> Values:
@@ -100,7 +112,7 @@ def _note_unknown(column: Column, feature: Feature, values: Coded) -> None:
         )
 
 
-def _named_by_position(part: Part, encoding: Encoding) -> Part:
+def _named_by_position(part: TablePart, encoding: Encoding) -> TablePart:
     """A file with no header has the columns of the training files, with or without the label."""
     every = encoding.reading.columns
     if part.has_header or not every:

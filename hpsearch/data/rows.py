@@ -11,8 +11,9 @@ from hpsearch.data.column import Column, column_hint
 from hpsearch.data.encoding import Label
 from hpsearch.data.kinds import infer_content
 from hpsearch.data.labels import infer_label, listed, read_labels, read_weights
-from hpsearch.data.readers.files import File, LocalFile, find_files
-from hpsearch.data.readers.part import Part, Request, counted, quoted
+from hpsearch.data.readers.files import LocalFile, SourceFile, find_files
+from hpsearch.data.readers.joining import keeping, place
+from hpsearch.data.readers.part import ReadRequest, TablePart, counted, quoted
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
 from hpsearch.errors import InputError, KeyPath, SettingError
@@ -28,9 +29,9 @@ ROLES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
 class LabelledRows:
     """Training parts, then validation parts, then test parts. Each array has one entry per row."""
 
-    parts: list[Part]
+    parts: list[TablePart]
     parts_before_test: int
-    request: Request
+    request: ReadRequest
     label: Label
     labels: Array
     weights: Array | None
@@ -42,13 +43,17 @@ class LabelledRows:
     kept: Array
     """For every row of the sources, whether it is among these."""
 
+    def may_fit(self, settings: DataSettings) -> Array:
+        """Whether statistics and vocabularies may come from each row."""
+        return np.asarray(self.roles != TEST if settings.folds else self.roles == TRAIN)
+
 
 def read_rows(
-    settings: DataSettings, read: Callable[[Rows, Request, KeyPath], list[Part]] = read_source
+    settings: DataSettings, read: Callable[[Rows, ReadRequest, KeyPath], list[TablePart]] = read_source
 ) -> LabelledRows:
     request = _request(settings)
     _check_apart(settings)
-    parts: list[Part] = []
+    parts: list[TablePart] = []
     part_roles: list[int] = []
     for key, role in ROLES.items():
         if not isinstance(source := getattr(settings, key), float | None):
@@ -96,7 +101,7 @@ def read_rows(
     )
 
 
-def named(part: Part, name: str, key: KeyPath) -> str:
+def named(part: TablePart, name: str, key: KeyPath) -> str:
     """The part's spelling of a column that a setting names."""
     if (own := part.find(name)) is None:
         raise SettingError(key, f"{part.name} has no column {quoted(name)}. {column_hint(part, name)}")
@@ -106,32 +111,29 @@ def named(part: Part, name: str, key: KeyPath) -> str:
 
 
 def keep_rows(
-    parts: list[Part], labels: Array, kept: Array, why: str, notes: list[str]
-) -> tuple[list[Part], Array]:
+    parts: list[TablePart], labels: Array, kept: Array, why: str, notes: list[str]
+) -> tuple[list[TablePart], Array]:
     if kept.all():
         return parts, labels
-    masks = np.split(kept, np.cumsum([len(part) for part in parts])[:-1])
-    first = next(
-        part.place(int(mask.argmin())) for part, mask in zip(parts, masks, strict=True) if not mask.all()
-    )
+    first = place(parts, int(kept.argmin()))
     notes.append(f"Left out {counted(int((~kept).sum()), 'row')} with {why}, first at {first}.")
-    return [part.keeping(mask) for part, mask in zip(parts, masks, strict=True)], labels[kept]
+    return keeping(parts, kept), labels[kept]
 
 
-def _request(settings: DataSettings) -> Request:
+def _request(settings: DataSettings) -> ReadRequest:
     declared = settings.features or Features()
     texts = [*declared.ordinal, *declared.one_hot, *declared.embedding]
     texts += [settings.label] if settings.task in ("binary", "multiclass") else []
     texts += filter(None, (settings.split.group, settings.split.time))
     options = ReadOptions(**{key: getattr(settings, key) for key in ReadOptions.model_fields})
-    return Request(
+    return ReadRequest(
         options, names=[settings.label, *declared.numeric, *declared.datetime, *texts], texts=texts
     )
 
 
 def _check_apart(settings: DataSettings) -> None:
     """A glob for the training files easily takes in the others."""
-    used: dict[File, str] = {}
+    used: dict[SourceFile, str] = {}
     for key in ROLES:
         if isinstance(source := getattr(settings, key), tuple):
             for file in find_files(source, ("data", key)):
@@ -142,7 +144,7 @@ def _check_apart(settings: DataSettings) -> None:
                     )
 
 
-def _read_times(parts: list[Part], name: str, request: Request, notes: list[str]) -> Array:
+def _read_times(parts: list[TablePart], name: str, request: ReadRequest, notes: list[str]) -> Array:
     key = ("data", "split", "time")
     column = Column(named(parts[0], name, key), parts, request, "time column")
     content = "nothing" if column.is_nested else infer_content(column, len(parts))
@@ -153,7 +155,7 @@ def _read_times(parts: list[Part], name: str, request: Request, notes: list[str]
     return times
 
 
-def _read_groups(parts: list[Part], name: str, request: Request) -> Array:
+def _read_groups(parts: list[TablePart], name: str, request: ReadRequest) -> Array:
     """A row that names no group is a group of its own."""
     coded = Column(named(parts[0], name, ("data", "split", "group")), parts, request, "group column").texts()
     return np.where(coded.is_missing(), len(coded.texts) + np.arange(len(coded)), coded.codes)

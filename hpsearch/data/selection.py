@@ -11,7 +11,7 @@ from hpsearch.data.column import Column, spread
 from hpsearch.data.encoding import Feature, Kind, Reading
 from hpsearch.data.features import Fitted, LeftOut, fit_feature
 from hpsearch.data.labels import listed
-from hpsearch.data.readers.part import Part, name_key, natural_key, quoted
+from hpsearch.data.readers.part import TablePart, name_key, natural_key, quoted
 from hpsearch.data.rows import LabelledRows, named
 from hpsearch.errors import SettingError
 from hpsearch.metrics import Array
@@ -26,7 +26,7 @@ class Unused:
 
 
 @dataclass(frozen=True)
-class Selection:
+class FeatureSelection:
     features: tuple[Feature, ...]
     columns: dict[str, Values]
     left_out: dict[str, Unused]
@@ -34,7 +34,7 @@ class Selection:
     notes: list[str]
 
 
-def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array) -> Selection:
+def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array) -> FeatureSelection:
     first = rows.parts[0]
     kinds, left_out = _plan(settings, first)
 
@@ -87,10 +87,10 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         )
     # By name, so that the order of a file's columns does not change the model.
     features = sorted((each.feature for each in fitted), key=lambda each: natural_key(name_key(each.column)))
-    return Selection(tuple(features), columns, unused, reading, notes)
+    return FeatureSelection(tuple(features), columns, unused, reading, notes)
 
 
-def _plan(settings: DataSettings, part: Part) -> tuple[dict[str, Kind | None], dict[str, str]]:
+def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, Kind | None], dict[str, str]]:
     """The columns to read, with their declared kinds; and the others, with the reason."""
     declared = settings.features or Features(rest="infer")
     uses = {named(part, settings.label, ("data", "label")): "data.label"}

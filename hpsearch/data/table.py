@@ -2,15 +2,16 @@
 
 import hashlib
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from hpsearch.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
 from hpsearch.data.coded import Coded, Values, as_input, is_missing
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding, Feature, Label, Reading
@@ -18,23 +19,39 @@ from hpsearch.data.examples import Examples
 from hpsearch.data.inheriting import inherit
 from hpsearch.data.labels import class_weights
 from hpsearch.data.leaks import find_leaks
-from hpsearch.data.readers.blocks import is_larger
 from hpsearch.data.readers.part import name_key, quoted
+from hpsearch.data.readers.sources import is_larger
+from hpsearch.data.reservoir import rows_to_hold
 from hpsearch.data.rows import ROLES, LabelledRows, read_rows
 from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
-from hpsearch.data.transform import as_floats, category_blocks, measures, number_blocks
+from hpsearch.data.streaming import Stream
+from hpsearch.data.transform import as_floats, measures
 from hpsearch.metrics import Array, Task
 from hpsearch.spec.data import DataSettings
 
 STREAMED_PAST_BYTES = 2 * 10**9
-_STRETCH_ROWS = 100_000
+
+
+@dataclass
+class _Targets:
+    """What is held of every row, however many there are."""
+
+    labels: Array
+    weights: Array | None
+    roles: Array
+    checksums: list[int] | None = None
+    test: Examples | None = None
+    """These two are known after a pass over the features."""
 
 
 @dataclass(frozen=True)
 class Table:
-    """Each array has one entry for every row that has a label, in the order of the files."""
+    """It holds every row that has a label, in the order of the files; or if it is streamed, a sample of them.
+
+    `columns`, `labels`, `weights`, `roles` and `fit_rows` are of the rows that it holds. The rest covers all.
+    """
 
     label: Label
     features: tuple[Feature, ...]
@@ -51,6 +68,8 @@ class Table:
     reading: Reading
     left_out: dict[str, Unused]
     notes: list[str]
+    stream: Stream | None
+    _every: _Targets
 
     @property
     def task(self) -> Task:
@@ -58,23 +77,35 @@ class Table:
 
     @property
     def row_counts(self) -> dict[str, int]:
-        return {name: int(np.count_nonzero(self.roles == role)) for name, role in ROLES.items()}
+        return {name: int(np.count_nonzero(self._every.roles == role)) for name, role in ROLES.items()}
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:
         """What must stay the same for trials to be comparable."""
-        contents = [self.labels, *(self.columns[feature.column] for feature in self.features)]
-        contents += [] if self.weights is None else [self.weights]
-        pool = self._pool
-        return self._fingerprint([checksum(values[pool]) for values in contents], self.folds)
+        self.read_every_cell()
+        every, pool = self._every, _pool(self._every.roles)
+        checksums = [_checksum(every.labels[pool]), *(every.checksums or ())]
+        checksums += [] if every.weights is None else [_checksum(every.weights[pool])]
+        kinds = [zlib.crc32(f"{name_key(each.column)}\0{each.kind}".encode()) for each in self.features]
+        balance = self.class_weights
+        weighted = "" if balance is None else f", class weights {_digest([_checksum(balance)])}"
+        return {
+            "data": f"{len(self.folds)} rows, {_digest(checksums)}",
+            "label": f"{name_key(self.label.column)} ({self.task}{weighted})",
+            "split": _digest([_checksum(self.folds)]),
+            "columns": f"{len(kinds)} columns, {_digest(kinds)}",
+        }
 
-    @cached_property
+    @property
     def test(self) -> Examples | None:
-        rows = np.flatnonzero(self.roles == TEST)
-        return self._examples(rows) if len(rows) else None
+        self.read_every_cell()
+        return self._every.test
 
     def read_every_cell(self) -> None:
-        """Raises for one that does not fit its column. A table in memory has read them all."""
+        """Raises for one that does not fit its column."""
+        if self._every.checksums is None:
+            for _ in self._pooled_blocks():
+                pass
 
     def sample(self, count: int) -> Examples:
         """Training rows: up to half with a missing, rarest or extreme value, and the rest evenly spread."""
@@ -84,26 +115,24 @@ class Table:
         chosen = dict.fromkeys(list(dict.fromkeys(unusual))[: count // 2])
         others = np.setdiff1d(np.arange(len(rows)), list(chosen))
         even = np.linspace(0, len(others) - 1, min(count - len(chosen), len(others))).astype(int)
-        return self._examples(rows[np.sort(np.array([*chosen, *others[even]], int))])
+        rows = rows[np.sort(np.array([*chosen, *others[even]], int))]
+        inputs = {name: as_input(values[rows]) for name, values in self.columns.items()}
+        return Examples(inputs, self.labels[rows], None if self.weights is None else self.weights[rows])
 
     def encode(self, folder: Path, scalings: Collection[str], earlier: Encoding | None = None) -> Dataset:
         """Fit the scalings, and write the training and validation rows into `folder`."""
-        encoding, pool = self._fit_encoding(scalings, earlier), self._pool
-        columns = {name: values[pool] for name, values in self.columns.items()}
+        encoding, every, pool = self._fit_encoding(scalings, earlier), self._every, _pool(self._every.roles)
+        chunk_rows = places = None
+        if self.stream:  # then every chunk of the files must be a random sample of the rows
+            chunk_rows = rows_a_chunk(encoding)
+            places = deal_rows(self.folds, chunk_rows, self.stream.seed)
         folder.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-            for name in scalings:
-                encode = partial(number_blocks, encoding=encoding, scaling=name)
-                _write(folder / f"numbers-{name}.npy", encode, columns, threads)
-            _write(folder / "categories.npy", partial(category_blocks, encoding=encoding), columns, threads)
-        save_per_row(
-            folder,
-            labels=self.labels[pool],
-            folds=self.folds,
-            weights=None if self.weights is None else self.weights[pool],
-            class_weights=self.class_weights,
-        )
-        return Dataset(folder, encoding, earlier)
+        write_features(folder, encoding, self._pooled_blocks(), len(self.folds), places)
+        write_array(folder, "labels", every.labels[pool], places)
+        write_array(folder, "folds", self.folds, places)
+        write_array(folder, "weights", None if every.weights is None else every.weights[pool], places)
+        write_array(folder, "class_weights", self.class_weights)
+        return Dataset(folder, encoding, earlier, chunk_rows)
 
     def _fit_encoding(self, scalings: Collection[str], earlier: Encoding | None) -> Encoding:
         def fit(feature: Feature) -> list[Fits]:
@@ -125,46 +154,53 @@ class Table:
             )
         return inherit(encoding, earlier) if earlier else encoding
 
-    def _fingerprint(self, checksums: list[int], folds: Array) -> dict[str, str]:
-        """`checksums` are of the labels, each feature and any weights, without the test rows."""
-        kinds = [zlib.crc32(f"{name_key(each.column)}\0{each.kind}".encode()) for each in self.features]
-        balance = self.class_weights
-        weighted = "" if balance is None else f", class weights {_digest([checksum(balance)])}"
-        return {
-            "data": f"{len(folds)} rows, {_digest(checksums)}",
-            "label": f"{name_key(self.label.column)} ({self.task}{weighted})",
-            "split": _digest([checksum(folds)]),
-            "columns": f"{len(kinds)} columns, {_digest(kinds)}",
-        }
+    def _pooled_blocks(self) -> Iterator[dict[str, Values]]:
+        """The features of the training and validation rows. The first pass keeps what it finds."""
+        every, tested, first = self._every, self._tested_rows, 0
+        is_first, checksums, test = every.checksums is None, [0] * len(self.features), []
+        stream = self.stream and self.stream.columns(self.features, self.reading.options, self.notes)
+        for columns in stream or [self.columns]:
+            roles = every.roles[first:][: len(next(iter(columns.values())))]
+            chosen = tested[slice(*tested.searchsorted([first, first + len(roles)]))] - first
+            first, pool = first + len(roles), _pool(roles)
+            pooled = {each.column: columns[each.column][pool] for each in self.features}
+            if is_first:
+                checksums = list(map(_checksum, pooled.values(), checksums))
+                test.append({name: as_input(values[chosen]) for name, values in columns.items()})
+            if (roles != TEST).any():
+                yield pooled
+        if is_first:
+            every.checksums = checksums
+        if is_first and len(tested):
+            inputs = {name: np.concatenate([each[name] for each in test]) for name in self.columns}
+            weights = None if every.weights is None else every.weights[tested]
+            every.test = Examples(inputs, every.labels[tested], weights)
 
-    @property
-    def _pool(self) -> Array | slice:
-        """The training and validation rows. As a slice they need no copy."""
-        in_pool = self.roles != TEST
-        return slice(len(self.folds)) if in_pool[: len(self.folds)].all() else np.flatnonzero(in_pool)
-
-    def _examples(self, rows: Array) -> Examples:
-        inputs = {name: as_input(values[rows]) for name, values in self.columns.items()}
-        return Examples(inputs, self.labels[rows], None if self.weights is None else self.weights[rows])
+    @cached_property
+    def _tested_rows(self) -> Array:
+        rows, most = np.flatnonzero(self._every.roles == TEST), rows_to_hold(len(self.features))
+        if not self.stream or len(rows) <= most:
+            return rows
+        self.notes.append(
+            f"The test scores come from {most:,} of the {len(rows):,} test rows, drawn at random."
+        )
+        return np.sort(np.random.default_rng([self.stream.seed, 3]).choice(rows, most, replace=False))
 
 
 def load_table(settings: DataSettings, *, on_ray: bool = False) -> Table:
     """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs."""
     if is_larger(settings.sources, STREAMED_PAST_BYTES) if settings.stream == "auto" else settings.stream:
-        from hpsearch.data.streaming.table import stream_table  # which builds on this module
-
-        return stream_table(settings, on_ray=on_ray)
+        stream = Stream(settings, on_ray=on_ray)
+        return _fit_table(settings, *stream.survey(), stream)
     rows = read_rows(settings)
-    return fit_table(settings, rows, rows)
+    return _fit_table(settings, rows, rows, None)
 
 
-def fit_table(settings: DataSettings, rows: LabelledRows, every: LabelledRows) -> Table:
+def _fit_table(
+    settings: DataSettings, rows: LabelledRows, every: LabelledRows, stream: Stream | None
+) -> Table:
     """The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`."""
-
-    def may_fit(roles: Array) -> Array:
-        return np.asarray(roles != TEST if settings.folds else roles == TRAIN)
-
-    fit_rows, is_fitted = np.flatnonzero(may_fit(rows.roles)), may_fit(every.roles)
+    fit_rows, is_fitted = np.flatnonzero(rows.may_fit(settings)), every.may_fit(settings)
     selection = select_features(settings, rows, fit_rows)
     label, labels = every.label, every.labels[is_fitted]
     if label.task == "regression":
@@ -192,45 +228,16 @@ def fit_table(settings: DataSettings, rows: LabelledRows, every: LabelledRows) -
         reading=selection.reading,
         left_out=selection.left_out,
         notes=list(dict.fromkeys([*rows.notes, *selection.notes, *leaks])),
+        stream=stream,
+        _every=_Targets(every.labels, every.weights, every.roles),
     )
 
 
-def save_per_row(folder: Path, **arrays: Array | None) -> None:
-    for name, array in arrays.items():
-        (folder / f"{name}.npy").unlink(missing_ok=True)
-        if array is not None:
-            np.save(folder / name, array)
-
-
-def checksum(values: Values, before: int = 0) -> int:
-    """`before` is that of the rows above these."""
-    return zlib.crc32(np.ascontiguousarray(_content(values)).data, before)
-
-
-def _write(
-    path: Path,
-    encode: Callable[[dict[str, Values]], Iterator[Array]],
-    columns: dict[str, Values],
-    threads: ThreadPoolExecutor,
-) -> None:
-    """An .npy file, a stretch of rows per task, so that the whole matrix is never in memory."""
-
-    def blocks(start: int, stop: int) -> Iterator[Array]:
-        return encode({name: values[start:stop] for name, values in columns.items()})
-
-    def write_stretch(start: int) -> None:
-        with path.open("r+b") as file:
-            file.seek(header_size + start * first.nbytes)
-            for block in blocks(start, start + _STRETCH_ROWS):
-                file.write(block.ravel().data)
-
-    rows, first = len(next(iter(columns.values()))), next(blocks(0, 1))
-    path.unlink(missing_ok=True)  # a process that has mapped the old file keeps it
-    with path.open("wb") as file:
-        header = {"descr": first.dtype.str, "fortran_order": False, "shape": (rows, first.shape[1])}
-        np.lib.format.write_array_header_1_0(file, header)
-        header_size = file.tell()
-    list(threads.map(write_stretch, range(0, rows, _STRETCH_ROWS)))
+def _pool(roles: Array) -> Array | slice:
+    """The training and validation rows. As a slice they need no copy."""
+    in_pool = roles != TEST
+    count = int(np.count_nonzero(in_pool))
+    return slice(count) if in_pool[:count].all() else np.flatnonzero(in_pool)
 
 
 def _unusual(values: Values) -> list[int]:
@@ -241,11 +248,13 @@ def _unusual(values: Values) -> list[int]:
     return [*rows, int(np.where(missing, 0, np.abs(values)).argmax())]
 
 
-def _content(values: Values) -> Array:
-    """The same bytes for the same values, whatever the order of the codes or the bits of a NaN."""
+def _checksum(values: Values, before: int = 0) -> int:
+    """The same whatever the order of the codes or the bits of a NaN. `before` is that of the rows above."""
     if isinstance(values, Coded):
-        return np.array([zlib.crc32(text.encode()) for text in values.texts], np.uint32).take(values.codes)
-    return np.fmin(values + 0, np.inf) if values.dtype.kind == "f" else values
+        values = np.array([zlib.crc32(text.encode()) for text in values.texts], np.uint32).take(values.codes)
+    elif values.dtype.kind == "f":
+        values = np.fmin(values + 0, np.inf)
+    return zlib.crc32(np.ascontiguousarray(values).data, before)
 
 
 def _digest(checksums: Iterable[int]) -> str:

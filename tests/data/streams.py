@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpsearch.data.readers import blocks
-from hpsearch.data.streaming import chunks
+from hpsearch.data import arrays
+from hpsearch.data.readers import blocks, sources
 from hpsearch.data.table import load_table
 from hpsearch.spec.data import DataSettings
 
@@ -12,8 +12,8 @@ def shrink(monkeypatch):
     for module, name, value in [
         (blocks, "HEAD_BYTES", 2500),
         (blocks, "BLOCK_BYTES", 2500),
-        (blocks, "BLOCK_CELLS", 400),
-        (chunks, "CHUNK_BYTES", 2000),
+        (sources, "BLOCK_CELLS", 400),
+        (arrays, "CHUNK_BYTES", 2000),
     ]:
         monkeypatch.setattr(module, name, value)
 

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from hpsearch.data.readers.part import MAX_COLUMNS, Request
+from hpsearch.data.readers.part import MAX_COLUMNS, ReadRequest
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.table import load_table
 from hpsearch.errors import InputError
@@ -21,7 +21,7 @@ from tests.data.tables import csv_text, load, with_label, write
 
 
 def read(folder, content, names=("y",), **options):
-    (part,) = read_source((str(write(folder, content)),), Request(ReadOptions(**options), names=names))
+    (part,) = read_source((str(write(folder, content)),), ReadRequest(ReadOptions(**options), names=names))
     return part
 
 

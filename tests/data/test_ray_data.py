@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from hpsearch.data.readers import blocks
+from hpsearch.data.readers import sources
 from hpsearch.data.table import load_table
 from hpsearch.errors import InputError
 from hpsearch.spec.data import DataSettings
@@ -47,8 +47,9 @@ def test_the_nodes_read_the_files_at_urls(ray, tmp_path, monkeypatch):
         write(tmp_path, trips(50, seed), f"{seed}.csv")
     settings = DataSettings(train=f"file://{tmp_path}/*.csv", **WEIGHTED)
     streaming, group = settings.model_copy(update={"stream": True}), reserve_every_cpu(ray)
-    monkeypatch.setattr(blocks, "_opened", None)  # so that this process can read no block itself
-    assert_alike(load_table(settings), load_table(streaming, on_ray=True), tmp_path)
+    held = load_table(settings)
+    monkeypatch.setattr(sources, "_opened", None)  # so that this process can read no block itself
+    assert_alike(held, load_table(streaming, on_ray=True), tmp_path)
     write(tmp_path, "a,fare\n1,2\n3,4\n5,6,7\n", "1.csv")
     with pytest.raises(InputError, match=r"^file://\S+/1\.csv: row 4 has 3 cells"):
         load_table(streaming, on_ray=True)

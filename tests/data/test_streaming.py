@@ -2,19 +2,22 @@
 
 import gzip
 import json
+import os
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
 import polars as pl
 import pytest
 
+from hpsearch.data import reservoir
 from hpsearch.data import table as table_module
+from hpsearch.data.new_rows import as_examples, read_examples, request_for
 from hpsearch.data.readers import blocks
-from hpsearch.data.readers.part import Request
-from hpsearch.data.streaming import survey
-from hpsearch.data.streaming.table import StreamedTable
+from hpsearch.data.readers.part import ReadRequest
+from hpsearch.data.readers.sources import read_blocks
 from hpsearch.data.table import load_table
 from hpsearch.errors import InputError
 from hpsearch.spec.data import DataSettings
@@ -35,7 +38,7 @@ def small_blocks(monkeypatch):
 @pytest.fixture
 def small_sample(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 6000)
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 250)
+    monkeypatch.setattr(reservoir, "SAMPLE_ROWS", 250)
 
 
 def as_json(records, **options):
@@ -62,7 +65,7 @@ FILES = {
 @pytest.mark.parametrize("content", FILES.values(), ids=FILES)
 def test_any_file_gives_the_same_table(tmp_path, content):
     path = write(tmp_path, content)
-    assert len(list(blocks.read_blocks((str(path),), Request(), ()))) > 1
+    assert len(list(read_blocks((str(path),), ReadRequest(), ()))) > 1
     assert_alike(*both_ways(path, test=0.1), tmp_path)
 
 
@@ -105,7 +108,7 @@ def test_several_files_in_each_role(tmp_path):
 
 @pytest.mark.parametrize("name", ["plain", "line breaks in cells", "title and total", "json lines"])
 def test_a_bad_cell_has_the_same_file_and_row(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(survey, "SAMPLE_ROWS", 40)
+    monkeypatch.setattr(reservoir, "SAMPLE_ROWS", 40)
     value = str(TRIPS["price"][139])
     path = write(tmp_path, FILES[name].replace(value, '"oops"'))
     errors = []
@@ -188,5 +191,24 @@ def test_streaming_starts_past_a_size(tmp_path, monkeypatch):
         for limit in (size, size - 1):
             monkeypatch.setattr(table_module, "STREAMED_PAST_BYTES", limit)
             table = load_table(DataSettings(train=path, label="fare"))
-            assert isinstance(table, StreamedTable) == (size > limit)
-    assert not isinstance(load_table(DataSettings(train=path, label="fare", stream=False)), StreamedTable)
+            assert (table.stream is not None) == (size > limit)
+    assert load_table(DataSettings(train=path, label="fare", stream=False)).stream is None
+
+
+def test_a_pipe_is_not_streamed(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(InputError, match="pipe: a pipe cannot be streamed"):
+        load_table(DataSettings(train=tmp_path / "pipe", label="fare", stream=True))
+
+
+def test_new_rows_can_be_read_block_by_block_with_a_column_as_written(tmp_path):
+    encoding = load(tmp_path, TEXT, label="fare").encode(tmp_path, ["robust"]).encoding
+    tickets = [f"{row / 4:.4f}" for row in range(150)]
+    path = write(tmp_path, TRIPS | {"ticket": tickets})
+    request = request_for(encoding, labelled=False)
+    request = replace(request, texts=[*request.texts, "ticket"])
+    parts = list(read_blocks((str(path),), request))
+    assert len(parts) > 1 and [cell for part in parts for cell in part.columns["ticket"]] == tickets
+    batches = [as_examples([part], encoding, request).inputs for part in parts]
+    for name, values in read_examples(path, encoding, labelled=False).inputs.items():
+        np.testing.assert_equal(np.concatenate([batch[name] for batch in batches]), values)

@@ -20,7 +20,7 @@ from hpsearch.data.readers.layout import (
     find_layout,
     numbered_names,
 )
-from hpsearch.data.readers.part import Part, Request, counted, name_key
+from hpsearch.data.readers.part import ReadRequest, TablePart, counted, name_key
 from hpsearch.errors import InputError
 
 HEAD_BYTES = 1 << 20
@@ -37,7 +37,7 @@ class Delimited:
     """A text file, as far as its first rows tell."""
 
     name: str
-    request: Request
+    request: ReadRequest
     separator: str
     layout: Layout
     first_rows: list[list[str]]
@@ -49,7 +49,7 @@ class Delimited:
     """These three place a block in its file."""
 
     @classmethod
-    def sniff(cls, name: str, head: bytes, request: Request) -> "Delimited":
+    def sniff(cls, name: str, head: bytes, request: ReadRequest) -> "Delimited":
         if len(head) >= HEAD_BYTES:
             head = head[: head.rfind(b"\n") + 1 or None]
         text = head.decode("utf-8-sig", errors="ignore")
@@ -79,7 +79,7 @@ class Delimited:
             return max(set(widths), key=lambda width: (widths.count(width), width), default=1)
         return len(self.layout.header)
 
-    def parse_regular(self, content: Path | bytes, *, typed: bool) -> Part | None:
+    def parse_regular(self, content: Path | bytes, *, typed: bool) -> TablePart | None:
         """None unless every row is well formed and has the same number of cells."""
         if self.is_padded or not self.first_rows:
             return None
@@ -106,7 +106,7 @@ class Delimited:
         first = self.rows_before + self.layout.start + 1
         return self._assemble(columns, range(first, first + len(columns[0])))
 
-    def parse_irregular(self, content: bytes) -> Part:
+    def parse_irregular(self, content: bytes) -> TablePart:
         text, width = content.decode(), self.width
         self._check_quotes(text)
         batches: list[pl.DataFrame] = []
@@ -153,7 +153,7 @@ class Delimited:
         fits = len(row) > 1 and not any(map(str.strip, row[self.width :]))
         return fits and could_be_data(row, self.layout.header, self.request)
 
-    def _assemble(self, columns: list[pl.Series], rows: range | np.ndarray) -> Part:
+    def _assemble(self, columns: list[pl.Series], rows: range | np.ndarray) -> TablePart:
         part = assemble(
             self.name,
             self.layout,

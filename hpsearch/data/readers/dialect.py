@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from hpsearch.data.readers.layout import HEAD_ROWS, count_names, looks_like_value
-from hpsearch.data.readers.part import Request
+from hpsearch.data.readers.part import ReadRequest
 
 _SEPARATORS = ("\t", ";", "|", ",")
 _DECLARED = re.compile(r'"?sep=(.)"?\r?\n', re.IGNORECASE)
@@ -39,7 +39,7 @@ def first_rows(text: str, separator: str, count: int = HEAD_ROWS) -> tuple[list[
     return rows, lines
 
 
-def find_separator(text: str, request: Request) -> str:
+def find_separator(text: str, request: ReadRequest) -> str:
     if request.options.separator:
         return request.options.separator
     if (declared := _DECLARED.match(text)) and declared[1].isascii() and declared[1] != '"':
@@ -48,7 +48,7 @@ def find_separator(text: str, request: Request) -> str:
     return max(candidates, key=lambda separator: _fit(text, separator, request))
 
 
-def _fit(text: str, separator: str, request: Request) -> tuple[float, ...]:
+def _fit(text: str, separator: str, request: ReadRequest) -> tuple[float, ...]:
     """Greater for a separator that shows the expected names, rows of one width, and whole numbers."""
     rows = [row for row in first_rows(text, separator, _SNIFFED_ROWS)[0] if any(map(str.strip, row))]
     if not rows:

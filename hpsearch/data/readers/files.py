@@ -24,25 +24,22 @@ class LocalFile:
 
     @property
     def name(self) -> str:
-        return _shown(self.path)
+        return shown(self.path)
 
     @property
     def size(self) -> int:
         return 0 if self.pipe else self.path.stat().st_size
 
-    def read_bytes(self) -> bytes:
-        return self.pipe.content if self.pipe else self.path.read_bytes()
-
     def open(self, *, in_order: bool) -> IO[bytes]:
         return io.BytesIO(self.pipe.content) if self.pipe else self.path.open("rb")
 
 
-File = LocalFile | RemoteFile
+SourceFile = LocalFile | RemoteFile
 
 
-def find_files(patterns: tuple[str, ...], key: KeyPath) -> list[File]:
+def find_files(patterns: tuple[str, ...], key: KeyPath) -> list[SourceFile]:
     """In the order given, and within a glob or a folder in natural order: 2 before 10."""
-    found: list[File] = []
+    found: list[SourceFile] = []
     for pattern in patterns:
         found += find_remote(pattern, key) if "://" in pattern else _find_local(pattern, key)
     return list(dict.fromkeys(found))
@@ -58,7 +55,7 @@ def _find_local(pattern: str, key: KeyPath) -> list[LocalFile]:
             key, f"{pattern[:200]!r} cannot be read: {getattr(error, 'strerror', error)}."
         ) from None
     if not files:
-        raise SettingError(key, f"{_shown(Path(pattern))}: no such file.{_nearest(Path(pattern))}")
+        raise SettingError(key, f"{shown(Path(pattern))}: no such file.{_nearest(Path(pattern))}")
     return files
 
 
@@ -82,5 +79,5 @@ def _nearest(path: Path) -> str:
     return f" {hint}" if hint.startswith("Did") else ""
 
 
-def _shown(path: Path) -> str:
+def shown(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

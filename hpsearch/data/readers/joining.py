@@ -1,4 +1,4 @@
-"""Puts the blocks of one file, query or frame together again."""
+"""Several parts as one series of rows."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,21 +8,36 @@ import numpy as np
 import polars as pl
 
 from hpsearch.data.cells.spellings import as_text
-from hpsearch.data.readers.part import Part
+from hpsearch.data.readers.part import TablePart
+from hpsearch.metrics import Array
 
 
-def joined(blocks: Iterable[Part]) -> list[Part]:
+def joined(blocks: Iterable[TablePart]) -> list[TablePart]:
     """One part for each run of blocks with one name."""
     return [_join(list(run)) for _, run in groupby(blocks, lambda block: block.name)]
 
 
-def with_columns(block: Part, names: Iterable[str]) -> Part:
+def with_columns(block: TablePart, names: Iterable[str]) -> TablePart:
     """Just these. A block of JSON lacks the keys that none of its rows has, and there they are empty."""
     empty = pl.Series([None], dtype=pl.String).new_from_index(0, len(block))
     return replace(block, columns={name: block.columns.get(name, empty) for name in names})
 
 
-def _join(blocks: list[Part]) -> Part:
+def place(parts: Iterable[TablePart], row: int) -> str:
+    for part in parts:
+        if row < len(part):
+            return part.place(row)
+        row -= len(part)
+    raise IndexError(row)
+
+
+def keeping(parts: list[TablePart], kept: Array) -> list[TablePart]:
+    """`kept` has an entry for each row of all the parts."""
+    masks = np.split(kept, np.cumsum([len(part) for part in parts])[:-1])
+    return [part.keeping(mask) for part, mask in zip(parts, masks, strict=True)]
+
+
+def _join(blocks: list[TablePart]) -> TablePart:
     names = dict.fromkeys(name for block in blocks for name in block.columns)
     blocks = [with_columns(block, names) for block in blocks]
     spans = [block.rows for block in blocks]

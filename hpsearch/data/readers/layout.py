@@ -12,11 +12,19 @@ import polars as pl
 from hpsearch.data.cells.dates import Dates
 from hpsearch.data.cells.numbers import parse_numbers
 from hpsearch.data.cells.spellings import NO_VALUE, TRUTH
-from hpsearch.data.readers.part import Part, Request, check_width, counted, make_part, name_key, quoted
+from hpsearch.data.readers.part import (
+    ReadRequest,
+    TablePart,
+    check_width,
+    counted,
+    make_part,
+    name_key,
+    quoted,
+)
 from hpsearch.errors import InputError
 from hpsearch.metrics import Array
 
-HEAD_ROWS = 300
+HEAD_ROWS, FOOTER_ROWS = 300, 10
 
 Grid = Sequence[Sequence[str]]
 
@@ -37,7 +45,7 @@ def looks_like_value(cell: str) -> bool:
     return len(cell) < 50 and _VALUE.fullmatch(cell) is not None
 
 
-def count_names(row: Sequence[str], request: Request) -> int:
+def count_names(row: Sequence[str], request: ReadRequest) -> int:
     initials = request.initials
     likely = (
         cell for cell in set(row) if (first := cell.lstrip()[:1].lower()) in initials or not first.isascii()
@@ -45,7 +53,7 @@ def count_names(row: Sequence[str], request: Request) -> int:
     return len(request.keys & {name_key(cell) for cell in likely if len(cell) < 1000})
 
 
-def could_be_data(row: Sequence[str], header: Sequence[str] | None, request: Request) -> bool:
+def could_be_data(row: Sequence[str], header: Sequence[str] | None, request: ReadRequest) -> bool:
     """Whether a row that looks like totals, units or a remark must be given to a model all the same."""
     if not (request.is_to_predict or next(filter(None, row), None) in request.categories):
         return False
@@ -62,7 +70,7 @@ def numbered_names(count: int) -> list[str]:
     return [f"column_{at + 1}" for at in range(count)]
 
 
-def find_layout(name: str, grid: Grid, request: Request) -> Layout:
+def find_layout(name: str, grid: Grid, request: ReadRequest) -> Layout:
     check_width(name, max(map(len, grid), default=0))
     rows = _Rows([[cell.strip() for cell in row] for row in grid], request)
     if not rows.wide:
@@ -102,7 +110,7 @@ def find_layout(name: str, grid: Grid, request: Request) -> Layout:
 class _Rows:
     """The first rows of a grid, judged against the columns that hold numbers or dates further down."""
 
-    def __init__(self, cells: list[list[str]], request: Request) -> None:
+    def __init__(self, cells: list[list[str]], request: ReadRequest) -> None:
         self.cells, self.request = cells, request
         filled = {at: count for at, row in enumerate(cells) if (count := sum(map(bool, row)))}
         lower = list(filled)[len(filled) // 2 :][-50:]
@@ -181,15 +189,15 @@ def assemble(
     layout: Layout,
     columns: list[pl.Series],
     rows: range | Array,
-    request: Request,
+    request: ReadRequest,
     *,
     blanks: bool,
     is_end: bool = True,
-) -> Part:
+) -> TablePart:
     """The part that these columns make, without what is not data. `blanks` keeps rows of empty cells."""
     header = layout.header or []
     header = [*header, *[""] * (len(columns) - len(header))]
-    grid = Part(name, {str(at): cells.alias("") for at, cells in enumerate(columns)}, rows)
+    grid = TablePart(name, {str(at): cells.alias("") for at, cells in enumerate(columns)}, rows)
     grid = grid.noting(*layout.notes)
     if not blanks:
         grid = grid.keeping(~blank_rows(columns))
@@ -214,7 +222,7 @@ def blank_rows(columns: list[pl.Series]) -> Array:
     return blank
 
 
-def _without_repeats(grid: Part, header: list[str]) -> Part:
+def _without_repeats(grid: TablePart, header: list[str]) -> TablePart:
     """Files that were joined end to end have their headers between the rows."""
     named = [(own, cells) for own, cells in zip(header, grid.columns.values(), strict=True) if own]
     if len(named) < 2 or any(cells.dtype != pl.String for _, cells in named):
@@ -228,8 +236,8 @@ def _without_repeats(grid: Part, header: list[str]) -> Part:
     return grid.keeping(~repeats).noting(f"left out {count} of the header, first at row {first}.")
 
 
-def _without_footer(grid: Part, header: list[str] | None, request: Request) -> Part:
-    tails = [cells.tail(10).to_list() for cells in grid.columns.values()]
+def _without_footer(grid: TablePart, header: list[str] | None, request: ReadRequest) -> TablePart:
+    tails = [cells.tail(FOOTER_ROWS).to_list() for cells in grid.columns.values()]
     last_rows = [
         ["" if cell is None else str(cell).strip() for cell in row] for row in zip(*tails, strict=True)
     ]

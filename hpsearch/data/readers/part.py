@@ -20,7 +20,7 @@ _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """What the caller knows before a file is opened."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -46,7 +46,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Part:
+class TablePart:
     """The rows of one file, query or frame."""
 
     name: str
@@ -67,7 +67,7 @@ class Part:
     def place(self, index: int) -> str:
         return f"{self.name}: row {self.rows[index]}"
 
-    def keeping(self, kept: Array) -> "Part":
+    def keeping(self, kept: Array) -> "TablePart":
         if kept.all():
             return self
         mask = pl.Series(kept)
@@ -75,7 +75,7 @@ class Part:
         rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
         return replace(self, columns=columns, rows=rows[kept])
 
-    def noting(self, *notes: str) -> "Part":
+    def noting(self, *notes: str) -> "TablePart":
         return replace(self, notes=(*self.notes, *(f"{self.name}: {note}" for note in notes)))
 
     def filled_width(self) -> int:
@@ -100,7 +100,9 @@ class Part:
         return by_key
 
 
-def make_part(name: str, header: Sequence[str], columns: Iterable[pl.Series], rows: range | Array) -> Part:
+def make_part(
+    name: str, header: Sequence[str], columns: Iterable[pl.Series], rows: range | Array
+) -> TablePart:
     """Name the columns, and drop those without a name that are empty or hold a saved index."""
     check_width(name, len(header))
     names = [clean_name(given) for given in header]
@@ -120,7 +122,7 @@ def make_part(name: str, header: Sequence[str], columns: Iterable[pl.Series], ro
             first, own = own, _free_name(own, 2, taken)
             notes.append(f"{quoted(first)} names two columns; the later one is called {quoted(own)}.")
         named[own] = cells
-    return Part(name, named, rows, repeated=frozenset(repeated)).noting(*notes)
+    return TablePart(name, named, rows, repeated=frozenset(repeated)).noting(*notes)
 
 
 def check_width(name: str, width: int) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 import pyarrow
 
-from hpsearch.data.readers.part import Part, check_width, printable
+from hpsearch.data.readers.part import TablePart, check_width, printable
 from hpsearch.data.readers.records import typed_part
 from hpsearch.errors import InputError, missing_extra
 from hpsearch.spec.sources import RayRows
 
 
-def dataset_blocks(name: str, source: RayRows, cells: int) -> Iterator[Part]:
+def dataset_blocks(name: str, source: RayRows, cells: int) -> Iterator[TablePart]:
     dataset = source.materialized
     if not dataset.count():
         raise InputError(f"{name}: has no rows.")
@@ -27,7 +27,7 @@ def dataset_blocks(name: str, source: RayRows, cells: int) -> Iterator[Part]:
         yield typed_part(name, batch.schema.names, columns)
 
 
-def read_on_cluster(files: Sequence[Any], read: Callable[[Any], Iterator[Part]]) -> Iterator[Part]:
+def read_on_cluster(files: Sequence[Any], read: Callable[[Any], Iterator[TablePart]]) -> Iterator[TablePart]:
     """A task for each file. Ray Data keeps the order, retries lost tasks, and pauses them while we lag."""
     try:
         import ray.data

@@ -1,42 +1,38 @@
-"""Sources whose cells already have types: frames, Parquet and JSON."""
+"""Sources whose cells already have types: frames and JSON."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from hpsearch.data.readers.part import Part, check_width, make_part, printable
+from hpsearch.data.readers.part import TablePart, check_width, make_part
 from hpsearch.errors import InputError
 
 
-def read_frame(name: str, frame: Any) -> Part:
-    if isinstance(frame, pl.LazyFrame):
-        frame = frame.collect()
-    check_width(name, len(frame.columns))
-    if isinstance(frame, pl.DataFrame):
-        return typed_part(name, frame.columns, frame.get_columns())
-    if not hasattr(frame, "iloc"):
+def frame_blocks(name: str, frame: Any, cells: int | None) -> Iterator[TablePart]:
+    """Of about so many cells each, or else one of all the rows."""
+    is_lazy = isinstance(frame, pl.LazyFrame)
+    check_width(name, width := len(frame.collect_schema() if is_lazy else frame.columns))
+    if not (is_lazy or isinstance(frame, pl.DataFrame) or hasattr(frame, "iloc")):
         raise InputError(f"{name}: expected a pandas or Polars frame, got {type(frame).__module__}.")
-    columns = [_from_pandas(cells) for _, cells in frame.items()]
-    return typed_part(name, [str(column) for column in frame.columns], columns)
+    step = cells // max(width, 1) + 1 if cells else sys.maxsize
+    if is_lazy:
+        slices = frame.collect_batches(chunk_size=step) if cells else [frame.collect()]
+    else:
+        slices = (getattr(frame, "iloc", frame)[at : at + step] for at in range(0, len(frame) or 1, step))
+    for rows in slices:
+        is_polars = isinstance(rows, pl.DataFrame)
+        columns = rows.get_columns() if is_polars else [_from_pandas(cells) for _, cells in rows.items()]
+        yield typed_part(name, [str(column) for column in rows.columns], columns)
 
 
-def read_parquet(name: str, content: Path | bytes) -> Part:
-    try:
-        check_width(name, len(pl.scan_parquet(content, glob=False).collect_schema()))
-        frame = pl.read_parquet(content, glob=False)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"{name}: cannot be read as Parquet: {printable(str(error), 200)}") from None
-    return read_frame(name, frame)
-
-
-def read_json(name: str, content: bytes, first_line: int = 1) -> Part:
-    """JSON Lines, or one array of objects."""
+def read_json(name: str, content: bytes, first_line: int = 1) -> TablePart:
+    """JSON Lines, or one array of objects. Polars and PyArrow refuse or alter a key of mixed types."""
     columns: dict[str, list[Any]] = {}
     rows: list[int] = []
     for number, record in _records(name, content.decode(), first_line):
@@ -53,7 +49,7 @@ def read_json(name: str, content: bytes, first_line: int = 1) -> Part:
     return make_part(name, list(columns), series, np.array(rows, np.int64))
 
 
-def typed_part(name: str, header: Sequence[str], columns: Sequence[pl.Series]) -> Part:
+def typed_part(name: str, header: Sequence[str], columns: Sequence[pl.Series]) -> TablePart:
     flat = [
         each for own, cells in zip(header, columns, strict=True) for each in _fields(own, cells.alias(""))
     ]

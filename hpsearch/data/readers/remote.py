@@ -1,9 +1,10 @@
 """Files in an object store or on a web server, through fsspec. Credentials come from the environment."""
 
+import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
@@ -38,14 +39,19 @@ class RemoteFile:
     """As it was given, perhaps a glob."""
     path: str = field(repr=False)
     size: int = field(compare=False)
+    content: bytes | None = field(default=None, repr=False, compare=False)
 
-    def read_bytes(self) -> bytes:
+    def downloaded(self) -> "RemoteFile":
+        """In one request, which any server can answer."""
         with _reaching(self.name):
-            return bytes(_connect(self.url)[0].cat_file(self.path))
+            return replace(self, content=bytes(_connect(self.url)[0].cat_file(self.path)))
 
     @contextmanager
     def open(self, *, in_order: bool) -> Iterator[IO[bytes]]:
         """Parquet is read a little of each column at a time, so whatever was read ahead would be wasted."""
+        if self.content is not None:
+            yield io.BytesIO(self.content)
+            return
         caching = "readahead" if in_order else "none"
         with _reaching(self.name):
             file = _connect(self.url)[0].open(self.path, "rb", block_size=_AHEAD_BYTES, cache_type=caching)
@@ -103,7 +109,7 @@ def find_remote(url: str, key: KeyPath) -> list[RemoteFile]:
 
 
 def _connect(url: str) -> tuple[Any, str]:
-    import fsspec
+    import fsspec  # slow to import
 
     try:
         store, path = _connect_to_web(url) if url.startswith(_WEB) else fsspec.url_to_fs(url)

@@ -10,7 +10,7 @@ from urllib.parse import quote, quote_plus, unquote
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from hpsearch.data.readers.part import Part, check_width, printable
+from hpsearch.data.readers.part import TablePart, check_width, printable
 from hpsearch.data.readers.records import from_objects, typed_part
 from hpsearch.errors import InputError, missing_extra
 from hpsearch.spec.sources import URL_PASSWORD, Query, hide_password
@@ -31,15 +31,10 @@ _READ_ONLY = {
 }
 
 
-def read_query(source: Query) -> Part:
-    [part] = query_blocks(source, None)
-    return part
-
-
-def query_blocks(source: Query, cells: int | None) -> Iterator[Part]:
+def query_blocks(source: Query, cells: int | None) -> Iterator[TablePart]:
     """Of about so many cells each, from a cursor on the server; or else one of all the rows."""
 
-    def block(rows: Sequence[Any]) -> Part:
+    def block(rows: Sequence[Any]) -> TablePart:
         columns = [from_objects([row[at] for row in rows]) for at in range(len(header))]
         return typed_part(name, header, columns)
 

@@ -7,14 +7,14 @@ import fastexcel
 import polars as pl
 
 from hpsearch.data.readers.layout import HEAD_ROWS, assemble, count_names, find_layout
-from hpsearch.data.readers.part import Part, Request, check_width, printable, quoted
+from hpsearch.data.readers.part import ReadRequest, TablePart, check_width, printable, quoted
 from hpsearch.errors import InputError, did_you_mean
 
 # It warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)
 
 
-def read_workbook(name: str, content: bytes, request: Request) -> Part:
+def read_workbook(name: str, content: bytes, request: ReadRequest) -> TablePart:
     try:
         book = fastexcel.read_excel(content)
         sheet, texts = _choose_sheet(name, book, request)
@@ -35,7 +35,7 @@ def read_workbook(name: str, content: bytes, request: Request) -> Part:
     return part
 
 
-def _choose_sheet(name: str, book: fastexcel.ExcelReader, request: Request) -> tuple[str, pl.DataFrame]:
+def _choose_sheet(name: str, book: fastexcel.ExcelReader, request: ReadRequest) -> tuple[str, pl.DataFrame]:
     """The sheet that was asked for, or the first with the expected columns, or the largest."""
     sheets = book.sheet_names
     if (wanted := request.options.sheet) is not None:

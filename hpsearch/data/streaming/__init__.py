@@ -1,1 +1,0 @@
-"""Tables larger than memory: a pass to survey them, and a pass to encode them."""
