@@ -16,19 +16,22 @@ from statistics import median
 
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-from hpsearch.executors.resources import worker_environment  # noqa: E402
+from hpsearch.workers.resources import worker_environment  # noqa: E402
 
 os.environ.update(worker_environment(1))
 
-import hpsearch.training.without_onednn  # noqa: E402, F401, I001
+import hpsearch.trainables.mlp.without_onednn  # noqa: E402, F401, I001
 import keras  # noqa: E402
 import numpy as np  # noqa: E402
 import polars as pl  # noqa: E402
 import tensorflow as tf  # noqa: E402
-from hpsearch.api.preparing import prepare  # noqa: E402
+from hpsearch.trainables.base import JobContext  # noqa: E402
+from hpsearch.trainables.context import TrialContext  # noqa: E402
+from hpsearch.trainables.mlp.trainable import Mlp  # noqa: E402
+from hpsearch.trial import Trial  # noqa: E402
 from hpsearch.spec.loading import load_settings  # noqa: E402
-from hpsearch.training.fitting import Fitting  # noqa: E402
-from hpsearch.training.trainer import KerasTrainer  # noqa: E402
+from hpsearch.trainables.mlp.fitting import MlpFitting  # noqa: E402
+from hpsearch.trainables.mlp.trainer import MlpTrainer  # noqa: E402
 
 TRAINING, VALIDATION, FEATURES = 12_800, 3_200, 32
 NETWORKS = [([32], 128), ([64, 64], 128), ([64, 64], 32), ([128, 128], 128), ([256, 256, 256], 256)]
@@ -51,8 +54,10 @@ def prepared(folder: Path, widths: list[int], batch_size: int):
         "space": {"hidden_units": widths, "batch_size": batch_size},
         "training": {"epochs": LONG_TRIAL_EPOCHS, "early_stopping_epochs": 0},
     }
-    settings, table, _ = prepare(load_settings([written])[0])
-    return settings, settings.space.configure({}), table.encode(folder, ["robust"], None)
+    trainable, job = Mlp(load_settings([written])[0]), JobContext(folder, np.inf, list, list, ())
+    settings = trainable.plan(job).settings
+    trainable.set_up(job)
+    return settings, settings.space.configure({}), trainable.dataset
 
 
 def fit_epoch(widths: list[int], batch_size: int, steps_per_execution: int) -> Callable[[], float]:
@@ -72,7 +77,7 @@ def fit_epoch(widths: list[int], batch_size: int, steps_per_execution: int) -> C
 
 def compare_with_fit(folder: Path, widths: list[int], batch_size: int) -> None:
     settings, config, dataset = prepared(folder, widths, batch_size)
-    fitting, epochs = Fitting(config, dataset, 0, settings), count(1)
+    fitting, epochs = MlpFitting(config, dataset, 0, settings), count(1)
     rivals = [
         fit_epoch(widths, batch_size, 1),
         fit_epoch(widths, batch_size, 50),
@@ -93,7 +98,8 @@ def compare_with_matrix_rate(folder: Path, widths: list[int], batch_size: int) -
         products.append((seconds(lambda: square @ square), seconds(lambda: tensor @ tensor)))
         return True
 
-    took = seconds(lambda: KerasTrainer(settings, dataset).train(config, 0, between_epochs))
+    context = TrialContext(Trial(0, {}, 0, None, config, settings.objective), between_epochs)
+    took = seconds(lambda: MlpTrainer(settings, dataset)(context))
     first, *rest = (a * b for a, b in pairwise([FEATURES, *widths, 1]))
     # Forwards, and twice backwards: except in the first layer, whose inputs need no gradient.
     work = TRAINING * (4 * first + 6 * sum(rest)) + VALIDATION * 2 * (first + sum(rest))

@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from hpsearch.api.commands import run_search
 from hpsearch.listener import Listener
+from hpsearch.run import run_search
 from hpsearch.spec.loading import load_settings
 from hpsearch.trial import EpochReport, Trial, TrialResult
 

@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 
-from hpsearch.executors.resources import thread_environment
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import read_study
+from hpsearch.workers.resources import thread_environment
 
 
 def search(space: Path, epochs: int, folder: Path, study: dict) -> float:

@@ -138,7 +138,21 @@ def canonical_name(given: object, also: Iterable[str] = ()) -> str:
     raise ValueError(f'"{given}" is not a metric. {did_you_mean(given, known)}')
 
 
+class Objective(str):
+    """The name of a metric of the user's own, with its direction."""
+
+    direction: Direction
+
+    @classmethod
+    def of(cls, name: str, direction: Direction) -> "Objective":
+        objective = cls(name)
+        objective.direction = direction
+        return objective
+
+
 def direction_of(name: str) -> Direction:
+    if isinstance(name, Objective):
+        return name.direction
     return METRICS[name].direction if name in METRICS else "minimize"
 
 

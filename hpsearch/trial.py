@@ -1,13 +1,14 @@
 """The plain types that cross between the study and the training.
 
-A trial is parameters and a seed going in, a report per epoch coming out, and the answer "go on" or "stop".
+A trial is parameters and a seed going in, a report per epoch coming out, and a decision in answer to each.
 Everything here is picklable and knows nothing of Optuna or Keras.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from pathlib import Path
+from typing import Any
 
 Scalar = str | int | float | bool
 Params = Mapping[str, Scalar]
@@ -18,13 +19,14 @@ OUT_OF_TIME = "The study's time ran out"
 
 
 class Outcome(StrEnum):
-    """How a trial ended. A trainer returns the first five; the rest are decided for it."""
+    """How a trial ended. A trainer returns the first six; the rest are decided for it."""
 
     COMPLETED = "completed"
     EARLY_STOPPED = "early_stopped"
     PRUNED = "pruned"
     DIVERGED = "diverged"
     RULED_OUT = "ruled_out"
+    PAUSED = "paused"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
     LOST = "lost"
@@ -44,6 +46,19 @@ class Trial:
     seed: int
     checkpoint: Path | None = None
     """Where a long trial saves its progress, and goes on from if the file exists. Retries share it."""
+    config: Any = None
+    """What `Space.configure` gives for the parameters, in the space that they were drawn from."""
+    objective: str = "value"
+
+
+class Decision(IntEnum):
+    """The answer to a report. On its way to a worker, a larger number lets so many epochs go unasked."""
+
+    PAUSE = -1
+    """Save a checkpoint, and return `Outcome.PAUSED`."""
+    STOP = 0
+    """Return `Outcome.PRUNED`."""
+    CONTINUE = 1
 
 
 @dataclass(frozen=True)
@@ -69,13 +84,3 @@ class TrialResult:
     """Why the trial did not complete."""
     snapshot: bytes | None = field(default=None, repr=False)
     """The best epoch's weights and validation predictions. For listeners; the study does not store it."""
-
-
-Report = Callable[[EpochReport], bool]
-"""Called after every epoch. False means stop, and return `Outcome.PRUNED`."""
-
-Trainer = Callable[[Trial, Report], TrialResult]
-"""Runs one trial. An exception fails that trial alone."""
-
-TrainerFactory = Callable[[], Trainer]
-"""Picklable. Called once in each worker process, which is where heavy imports belong."""

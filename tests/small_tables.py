@@ -1,10 +1,14 @@
 """Small seeded tables with a known signal, and settings and data sets made from them."""
 
+import math
+
 import numpy as np
 import polars as pl
 
-from hpsearch.api.preparing import prepare
 from hpsearch.spec.loading import load_settings
+from hpsearch.trainables.base import JobContext
+from hpsearch.trainables.registry import trainable_for
+from hpsearch.trial import Trial
 
 COLOURS = ["red", "grün", "青", "[UNK]"]
 LABELS = {"regression": "price", "binary": "sold", "multiclass": "grade"}
@@ -43,11 +47,25 @@ def space_file(folder, task="regression", frame=None):
 
 def prepared(folder, *layers, task="regression", frame=None):
     """Settings, their one configuration, and the encoded rows."""
-    settings, rows, earlier = prepare(load_settings([space_file(folder, task, frame), *layers])[0])
-    dataset = rows.encode(folder / "arrays", settings.space.scaling.values, earlier and earlier.encoding)
-    if earlier:
-        dataset.earlier_model.write_bytes(earlier.file.read_bytes())
-    return settings, settings.space.configure({}), dataset
+    trainable = set_up(load_settings([space_file(folder, task, frame), *layers])[0], folder / "arrays")
+    return trainable.settings, trainable.settings.space.configure({}), trainable.dataset
+
+
+def only_trial(settings, seed=0, checkpoint=None):
+    return Trial(0, {}, seed, checkpoint, settings.space.configure({}), settings.objective)
+
+
+def set_up(settings, folder):
+    """The trainable, with what it needs of workers done in this process."""
+
+    def run_here(jobs):
+        return [job() for job in jobs]
+
+    folder.mkdir(parents=True, exist_ok=True)
+    trainable, job = trainable_for(settings), JobContext(folder, math.inf, run_here, run_here, ())
+    trainable.plan(job)
+    trainable.set_up(job)
+    return trainable
 
 
 RICH_SPACES = {

@@ -99,7 +99,7 @@ def main() -> None:
 
     for seed in range(options.seeds):
         # So that nobody pays for a cold disk cache.
-        measure("-c", "import hpsearch.training.trainer, keras_tuner, optuna, polars")
+        measure("-c", "import hpsearch.trainables.mlp.trainer, keras_tuner, optuna, polars")
         with tempfile.TemporaryDirectory() as scratch:
             sets = [f"study.seed={seed}"] + [f"study.trials={options.trials}"] * bool(options.trials)
             run, trials = ours.search(space, sets, test, Path(scratch, "ours"))

@@ -14,7 +14,7 @@ from hpsearch.errors import RunError, SettingError
 def report(spaces: SpaceFiles, sets: Set = None, storage: Storage = None, output: Output = None) -> None:
     """Write report.html from the study and its export as they are now, and print its path."""
     settings, origins = study_settings_from(spaces, sets, storage, output)
-    from hpsearch.api.reporting import report_study
+    from hpsearch.reporting.session import report_study
 
     with origins.locating():
         print(report_study(settings))

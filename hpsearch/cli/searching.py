@@ -22,12 +22,12 @@ from hpsearch.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from hpsearch.api.commands import Finished
     from hpsearch.listener import Listener
+    from hpsearch.run import Summary
     from hpsearch.spec.origins import Origins
     from hpsearch.spec.settings import Settings
 
-_RESUME = "Finished trials are saved. Run the same command again to resume."
+_RESUME = "Summary trials are saved. Run the same command again to resume."
 
 
 def run(
@@ -46,7 +46,7 @@ def run(
     loaded = settings_from(
         spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
-    from hpsearch.api.commands import run_search
+    from hpsearch.run import run_search
 
     _perform(
         loaded,
@@ -89,7 +89,7 @@ def export(
     loaded = settings_from(
         spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
-    from hpsearch.api.commands import export_study
+    from hpsearch.run import export_study
 
     _perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial, to), as_json)
 
@@ -103,7 +103,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train and export one fixed configuration, with no search."""
-    from hpsearch.api.commands import train_fixed
+    from hpsearch.run import train_fixed
     from hpsearch.spec.fixed_params import read_fixed_params
 
     loaded = settings_from(
@@ -114,7 +114,7 @@ def train(
 
 def _perform(
     loaded: "tuple[Settings, Origins]",
-    work: "Callable[[Settings, list[Listener]], Finished]",
+    work: "Callable[[Settings, list[Listener]], Summary]",
     as_json: bool,
     after_interrupt: str = "Any earlier export is as it was.",
 ) -> None:

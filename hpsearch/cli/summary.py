@@ -4,15 +4,15 @@ import json
 from collections import Counter
 from typing import Any
 
-from hpsearch.api.commands import Finished
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time
 from hpsearch.reporting.terminal import number, pairs
+from hpsearch.run import Summary
 from hpsearch.study.front import pareto_front
 from hpsearch.trial import Outcome
 
 
-def print_summary(finished: Finished, as_json: bool) -> None:
+def print_summary(finished: Summary, as_json: bool) -> None:
     facts = _facts(finished)
     if as_json:
         print(json.dumps(facts, indent=2))
@@ -22,11 +22,11 @@ def print_summary(finished: Finished, as_json: bool) -> None:
     print("\n".join(f"{name:<{width}}  {text}" for name, text in rows))
 
 
-def _results(finished: Finished) -> list[TrialRecord]:
+def _results(finished: Summary) -> list[TrialRecord]:
     return [each for each in finished.trials if each.outcome not in (None, Outcome.LOST, Outcome.INTERRUPTED)]
 
 
-def _facts(finished: Finished) -> dict[str, Any]:
+def _facts(finished: Summary) -> dict[str, Any]:
     settings, best, info = finished.settings, finished.best, finished.info
     outcomes = Counter(str(record.outcome) for record in _results(finished))
     return {
@@ -45,7 +45,7 @@ def _facts(finished: Finished) -> dict[str, Any]:
     }
 
 
-def _rows(facts: dict[str, Any], finished: Finished) -> list[tuple[str, str]]:
+def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     rows, info = [], finished.info or {}
     if facts["study"]:
         counts = count_outcomes(_results(finished))

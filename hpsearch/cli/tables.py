@@ -82,20 +82,16 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Validate space files against their data, and show how each column is read."""
-    from hpsearch.api.preparing import prepare
-    from hpsearch.api.user_code import try_user_code
-    from hpsearch.data.loaded import Loaded
     from hpsearch.data.summary import summarize
+    from hpsearch.job import check_job
     from hpsearch.study.checking import check_study
 
     flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
     settings, origins = options.settings_from(spaces, sets, trials=trials, **flags)
     with origins.locating():
-        settings, table = try_user_code(settings) if settings.model else prepare(settings)[:2]
-        check_study(settings)
-        if not isinstance(table, Loaded):
-            table.read_every_cell()
-    columns = [] if isinstance(table, Loaded) else summarize(table)
+        plan, table = check_job(settings)
+        check_study(settings := plan.settings)
+    columns = summarize(table) if table.features else []
     if as_json:
         report = {
             "task": table.task,

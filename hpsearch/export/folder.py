@@ -55,22 +55,35 @@ def replacing(folder: Path) -> Iterator[Path]:
         raise RunError(f"{folder}: cannot be written: {error.strerror or error}.") from error
 
 
-def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
-    """The model's folder, info and encoding. A run's output folder stands for its `best/`."""
+def read_info(folder: Path) -> tuple[Path, dict[str, Any]]:
+    """The model's folder and its info.json. A run's output folder stands for its `best/`."""
     places = (folder, folder / "best", _beside(folder, "previous"), _beside(folder / "best", "previous"))
     found = next((place for place in places if (place / INFO_FILE).is_file()), None)
     if found is None:
         raise InputError(f"{folder}: not a model folder, since it has no {INFO_FILE}. Try <output>/best.")
-    try:
+    with _damage_in(found):
         info = json.loads((found / INFO_FILE).read_text("utf-8"))
         if info["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{found}: written in format {info['format_version']} by a newer hpsearch; "
                 f"this one reads up to format {FORMAT_VERSION}. Upgrade hpsearch."
             )
+    return found, info
+
+
+def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
+    """As `read_info`, with the encoding of a Keras model."""
+    found, info = read_info(folder)
+    with _damage_in(found):
         return found, info, Encoding.model_validate_json((found / ENCODING_FILE).read_bytes())
+
+
+@contextmanager
+def _damage_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{found}: the model folder is damaged: {error}. Export it again.") from None
+        raise InputError(f"{folder}: the model folder is damaged: {error}. Export it again.") from None
 
 
 def is_whole(folder: Path, info: dict[str, Any]) -> bool:
@@ -81,9 +94,8 @@ def is_whole(folder: Path, info: dict[str, Any]) -> bool:
             is_intact = all((folder / name).stat().st_size == size for name, size in sizes.items())
         else:  # The first release listed none.
             names = [name for each in info["formats"] for name in _FORMAT_FILES[each]]
-            is_intact = all(
-                (folder / name).stat().st_size for name in (*names, "history.json", "weights.txt")
-            )
+            names += ["history.json", "weights.txt", DIAGNOSTICS_FILE, ENCODING_FILE]
+            is_intact = all((folder / name).stat().st_size for name in names)
     except (OSError, ValueError):
         return False
     return is_intact and not info.get("failed_formats")

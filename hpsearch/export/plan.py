@@ -8,11 +8,13 @@ from hpsearch.data.dataset import Dataset
 from hpsearch.data.examples import Examples
 from hpsearch.metrics import Array
 from hpsearch.spec.config import Config
+from hpsearch.trial import Params
 
 
 @dataclass(frozen=True)
 class TrainedNetwork:
     config: Config
+    params: Params
     weights: list[Array]
     share: float
     predictions: Array | None = None

@@ -12,9 +12,9 @@ from keras import layers, ops
 
 from hpsearch.data.encoding import Encoding
 from hpsearch.export.encoding_layers import EncodedColumns, unused_token
+from hpsearch.export.names import input_names
 from hpsearch.metrics import Array
-from hpsearch.training.names import input_names
-from hpsearch.training.network import to_predictions
+from hpsearch.training.tensors import to_predictions
 
 Columns = Mapping[str, Array]
 

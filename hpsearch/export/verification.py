@@ -9,7 +9,7 @@ from hpsearch.data.transform import encode_inputs
 from hpsearch.errors import RunError
 from hpsearch.export.serving import Columns, Network, scored_output
 from hpsearch.metrics import Array
-from hpsearch.training.network import to_predictions
+from hpsearch.training.tensors import to_predictions
 
 TOLERANCE = 1e-3
 """Relative to the prediction plus the label's spread. Float32 sums in another order stay far below it."""

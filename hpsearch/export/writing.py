@@ -11,18 +11,12 @@ from hpsearch.data.encoding import Encoding
 from hpsearch.export.diagnosis import diagnose
 from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
+from hpsearch.export.names import input_names
 from hpsearch.export.plan import ExportPlan
 from hpsearch.export.scoring import score_test_rows
 from hpsearch.export.serving import Columns, Network, build_serving_model, predict, scored_output
 from hpsearch.export.verification import training_path_predictions, verify, with_awkward_rows
 from hpsearch.metrics import Array
-from hpsearch.training.names import input_names
-from hpsearch.training.network import build_network
-
-
-def write_export(plan: ExportPlan, folder: Path) -> dict[str, Any]:
-    """Fill the empty folder, and return what went into info.json."""
-    return write_networks(_networks(plan), plan, folder)
 
 
 def chosen_formats(plan: ExportPlan, main: str) -> list[str]:
@@ -82,17 +76,6 @@ def write_description(
     _write_assets(folder, encoding, names)
     _write_embeddings(folder, models[0], names)
     return info
-
-
-def _networks(plan: ExportPlan) -> list[Network]:
-    networks = []
-    for index, trained in enumerate(plan.networks):
-        # No input can be called this: see `training.names`.
-        name = "network" if index == 0 else f"network-{index}"
-        model = build_network(trained.config, plan.dataset, seed=0, name=name)
-        model.set_weights(trained.weights)
-        networks.append(Network(model, trained.config.scaling, trained.share))
-    return networks
 
 
 def _describe_weights(models: list[keras.Model]) -> str:

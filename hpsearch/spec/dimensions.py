@@ -48,6 +48,14 @@ Suggest = Callable[[str, Dimension], Scalar]
 """Gives a value for the named parameter. It is never asked about a fixed one."""
 
 
+@dataclass(frozen=True)
+class Ask:
+    """A running trial's request for a value. It is sent like a report, and answered with the value."""
+
+    name: str
+    dimension: Dimension
+
+
 def fixed(value: Scalar) -> Choice:
     return Choice((value,))
 

@@ -1,8 +1,9 @@
 """A whole space file."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field, model_validator
 
@@ -16,11 +17,10 @@ from hpsearch.spec.space import Space
 from hpsearch.spec.study import StudySettings
 from hpsearch.spec.tracking import TrackingSettings
 from hpsearch.spec.training import ExportSettings, TrainingSettings
-from hpsearch.spec.user_model import refuse_what_cannot_work
 
 
 class Settings(Section):
-    """What depends on the data, such as the default objective, is filled in by `spec.complete`."""
+    """What depends on the data, such as the default objective, is filled in by the trainable."""
 
     data: DataSettings
     model: CodeName | None = None
@@ -43,11 +43,6 @@ class Settings(Section):
     def _ignore_empty_keys(cls, given: Any) -> Any:
         return {key: value for key, value in given.items() if value is not None}
 
-    @model_validator(mode="after")
-    def _check_user_model(self) -> Self:
-        refuse_what_cannot_work(self)
-        return self
-
     @property
     def storage_url(self) -> str:
         return self.study.storage or os.environ.get("HPSEARCH_STORAGE") or f"sqlite:///{self.output}/study.db"
@@ -65,3 +60,7 @@ class Settings(Section):
     @property
     def recorded_costs(self) -> list[str]:
         return [name for name in COSTS if name in self.objectives or name in self.study.constraints]
+
+
+Sized = Callable[[float | None], Settings]
+"""Gives completed settings whose space is sized for a timeout."""

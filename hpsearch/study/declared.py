@@ -16,9 +16,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import Connection
 
-from hpsearch.spec.dimensions import Dimension, Suggest
+from hpsearch.spec.dimensions import Ask, Dimension, Suggest
 from hpsearch.spec.study import StudySettings
-from hpsearch.spec.user_model import Ask
 from hpsearch.study import points, tables
 from hpsearch.study.history import History, lease_of
 from hpsearch.study.sampling import BEST_MODELLED, RECENT_MODELLED, as_observed, tpe_suggester

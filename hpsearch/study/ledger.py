@@ -16,8 +16,8 @@ from enum import Enum, auto
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
+from hpsearch.spec.dimensions import Ask
 from hpsearch.spec.settings import Settings
-from hpsearch.spec.user_model import Ask
 from hpsearch.study import liveness, points, tables
 from hpsearch.study.checkpoints import Checkpoints
 from hpsearch.study.database import Database
@@ -84,7 +84,9 @@ class Ledger:
         self._checkpoints = checkpoints
         self._first_trials = {points.digest(dict(params)): params for params in first_trials}
         self._owner = liveness.new_owner(settings.study.heartbeat_timeout)
-        self._sampler = (DeclaredSampler if settings.model else Sampler)(settings.study, spaces, history)
+        self._sampler = (DeclaredSampler if spaces.is_defined_by_run else Sampler)(
+            settings.study, spaces, history
+        )
         self._judge = Judge(settings, history)
         self._held: dict[int, Attempt] = {}
         self.suspects_a_death = False
@@ -268,8 +270,9 @@ class Ledger:
         return None if params is None else self._new(number, params)
 
     def _attempt(self, stored: StoredTrial, lease: Lease) -> Attempt:
-        trial = Trial(stored.number, stored.params, stored.user["seed"], self._checkpoints.path(lease))
-        epochs = self._spaces.current.configure(stored.params).epochs or self._settings.training.epochs
+        config, checkpoint = self._spaces.current.configure(stored.params), self._checkpoints.path(lease)
+        seed, epochs = stored.user["seed"], config.epochs or self._settings.training.epochs
+        trial = Trial(stored.number, stored.params, seed, checkpoint, config, self._settings.objective)
         curve: dict[int, float] = {}
         earlier: StoredTrial | None = stored
         while earlier and (earlier := self._history.trials.get(earlier.user.get("retry_of", -1))):

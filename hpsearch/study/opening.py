@@ -9,8 +9,7 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError, SettingError, did_you_mean
-from hpsearch.spec.complete import Sized
-from hpsearch.spec.settings import Settings
+from hpsearch.spec.settings import Settings, Sized
 from hpsearch.spec.space import Space
 from hpsearch.study import first_trials, identity, points, tables
 from hpsearch.study.address import Address, parse_address
@@ -33,18 +32,19 @@ def open_study(
     fingerprint: Mapping[str, str],
     *,
     notice: Notice | None = None,
+    code: str | None = None,
     sized: Sized | None = None,
     searches: bool = True,
 ) -> SharedStudy:
     """Create the study, or resume it unless the objective or an entry of `fingerprint` has changed.
 
     Any number of processes may call this at once. `notice` is told of waits for the database.
+    `code` is a digest of the user's code, if that defines parameters as it runs.
     `sized` gives the settings with a built-in space that is sized for a timeout: the study's first one.
     Only a command that `searches` changes the study's stored settings.
     """
     check_study(settings)
     address, name = parse_address(settings.storage_url), settings.study.name
-    code = settings.model.digest(("model",)) if settings.model else None
     warm_start = _warm_start(settings, address)
 
     def join(connection: Connection) -> tuple[identity.Identity, Spaces, Settings]:
@@ -59,7 +59,7 @@ def open_study(
             own = sized(identity.first_timeout(connection, found.id, settings)) if sized else settings
             spaces = Spaces(found.id, own.space, code)
             if searches:
-                identity.store_settings(connection, found.id, own, planned_trials(own))
+                identity.store_settings(connection, found.id, own, planned_trials(own.study, spaces))
                 spaces.register(connection)
         return found, spaces, own
 

@@ -22,7 +22,6 @@ from sqlalchemy import Connection
 
 from hpsearch.metrics import direction_of
 from hpsearch.spec.dimensions import Dimension, Range, Suggest
-from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import SamplerSettings, StudySettings
 from hpsearch.study import points
 from hpsearch.study.history import History, outcome_of
@@ -40,10 +39,10 @@ def trial_seed(seed: int, number: int) -> int:
     return int(np.random.SeedSequence([seed, number, 1]).generate_state(1)[0]) % 2**31
 
 
-def planned_trials(settings: Settings) -> int | None:
+def planned_trials(study: StudySettings, spaces: Spaces) -> int | None:
     """The budget, or the size of the space if that is known to be smaller."""
-    study, space = settings.study, settings.space
-    if settings.model or any(points.size_of(each) is None for each in space.dimensions().values()):
+    space = spaces.current
+    if spaces.is_defined_by_run or any(points.size_of(each) is None for each in space.dimensions().values()):
         return study.budget
     limit = min(study.budget or _MOST_COUNTED, _MOST_COUNTED)
     size = sum(1 for _ in islice(points.every_point(space), limit + 1))

@@ -42,7 +42,7 @@ class StudyView:
         self.was_warm_started = bool(identity.warm_start)
         self.history = History(identity.id, identity.objectives)
         self.artifacts = StudyArtifacts(database, identity.id)
-        self._spaces = spaces
+        self._spaces, self.is_defined_by_run = spaces, spaces.is_defined_by_run
 
     def __enter__(self) -> Self:
         return self
@@ -122,7 +122,7 @@ class SharedStudy(StudyView):
         super().__init__(database, identity, spaces)
         database.longest_gap = settings.study.heartbeat_timeout / 3
         self.settings, self.constraints = settings, settings.study.constraints
-        self.total = planned_trials(settings)
+        self.total = planned_trials(settings.study, spaces)
         self.ledger = Ledger(
             settings, database, self.history, spaces, Checkpoints(settings, identity.uid), first
         )

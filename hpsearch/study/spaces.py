@@ -11,7 +11,6 @@ from hpsearch.errors import InputError
 from hpsearch.spec.config import Config
 from hpsearch.spec.dimensions import Choice, Dimension
 from hpsearch.spec.space import Space
-from hpsearch.spec.user_model import with_declared
 from hpsearch.study import points, tables
 from hpsearch.study.history import LEASE
 from hpsearch.study.tables import STUDY_SYSTEM, StoredTrial
@@ -32,7 +31,7 @@ class Translation:
 class Spaces:
     def __init__(self, study_id: int, current: Space, code: str | None = None) -> None:
         """`code` is a digest of the user's model, which declares the rest of the space."""
-        self.current = current
+        self.current, self.is_defined_by_run = current, code is not None
         self.digest = points.digest(current.model_dump(mode="json") | ({"code": code} if code else {}))
         self._study_id = study_id
         self._known = {self.digest: current}
@@ -60,7 +59,7 @@ class Spaces:
         tables.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _CHOICES, choices)
 
     def config_of(self, connection: Connection, trial: StoredTrial) -> Config:
-        return with_declared(self._known[self._load(connection, trial)], trial.params)
+        return self._known[self._load(connection, trial)].configure(trial.params)
 
     def fixed_elsewhere(self, connection: Connection, trials: Sequence[StoredTrial]) -> list[Params]:
         """For each trial, the values that its space fixed and another trial's space searches."""
@@ -96,8 +95,9 @@ class Spaces:
         params, outside = points.carry_over(points.spell_out(config), self.current)
         if outside:
             return None
+        is_whole = trial.params.keys() <= self._known[self._load(connection, trial)].dimensions().keys()
         try:
-            return Translation(params, exact=self.current.configure(params) == config)
+            return Translation(params, exact=is_whole and self.current.configure(params) == config)
         except InputError:
             return Translation(params, exact=False)
 

@@ -1,1 +1,1 @@
-"""Keras: the network, the epoch loop and one trial of training. No Optuna."""
+"""Keras: the epoch loop, its strategies and its checkpoints. No Optuna."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -13,9 +14,16 @@ from hpsearch.metrics import Array
 from hpsearch.training.batches import Batches, Resident
 from hpsearch.training.division import Undivided
 from hpsearch.training.flat_weights import FlatWeights, State, variables_of_any_length
-from hpsearch.training.losses import RowLoss
 
 Tensor = Any
+
+
+@dataclass(frozen=True)
+class RowLoss:
+    compute: Callable[[Tensor, Tensor], Tensor]
+    """(labels, outputs) -> [rows], in the loss's own units."""
+    unit: float = 1.0
+    """Training minimises loss / unit, so that a learning rate means the same whatever the label's units."""
 
 
 @contextmanager

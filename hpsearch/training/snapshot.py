@@ -3,7 +3,9 @@
 import io
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,18 @@ class Retrained:
     """At the last epoch, or None if retraining did not get there."""
     history: dict[str, list[float]]
     problem: str | None = None
+
+
+def write_if_possible(path: Path, content: bytes) -> None:
+    """Whole or not at all. A checkpoint only saves time, so a full disk must not stop the search."""
+    draft = path.with_name(f"{path.name}.partial")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 def pack(facts: Mapping[str, Any], groups: list[list[Array]]) -> bytes:

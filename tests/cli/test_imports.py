@@ -13,7 +13,7 @@ COMMAND = """
 import sys
 from unittest.mock import patch
 from hpsearch.cli.app import main
-with patch("hpsearch.executors.process.WorkerProcess.__init__", side_effect=SystemExit(0)):
+with patch("hpsearch.workers.process.WorkerProcess.__init__", side_effect=SystemExit(0)):
     main()
 """
 
@@ -44,4 +44,4 @@ def test_workers_start_before_the_data_and_the_study_are_loaded(tmp_path):
 
 
 def test_the_study_and_its_report_load_no_cloud_client():
-    assert not imported_by("import hpsearch.executors.scheduler, hpsearch.reporting.report.page") & UNUSED
+    assert not imported_by("import hpsearch.search, hpsearch.reporting.report.page") & UNUSED

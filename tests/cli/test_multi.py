@@ -10,9 +10,9 @@ import pytest
 
 import hpsearch
 from hpsearch.spec.loading import load_settings
-from tests.executors.groups import tf_configs
 from tests.small_tables import space_file, table
 from tests.study.searching import trials_of, wait_until
+from tests.workers.groups import tf_configs
 
 LAYER = {
     "training": {"distribute_strategy": "multi", "epochs": 40, "early_stopping_epochs": 0},

@@ -10,7 +10,7 @@ from hpsearch.spec.data import DataSettings
 from hpsearch.spec.sources import as_rows
 from tests.data.streams import assert_alike, shrink
 from tests.data.tables import trips, write
-from tests.executors.ray_nodes import two_nodes
+from tests.workers.ray_nodes import two_nodes
 
 WEIGHTED = {"label": "fare", "weight": "riders", "test": 0.1}
 

@@ -3,8 +3,9 @@
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
-from hpsearch.api import commands, workers
+from hpsearch.run import train_fixed
 from hpsearch.spec.loading import load_settings
+from hpsearch.workers import starting
 from tests.small_tables import space_file
 from tests.study.searching import ThreadExecutor
 
@@ -16,7 +17,7 @@ class InProcess(ThreadExecutor):
 
 @contextmanager
 def jobs_in_process():
-    with mock.patch.object(workers, "LocalExecutor", lambda *_: nullcontext(InProcess())):
+    with mock.patch.object(starting, "LocalExecutor", lambda *_: nullcontext(InProcess())):
         yield
 
 
@@ -26,5 +27,5 @@ def exported(folder, *layers, task="regression", frame=None, listeners=()):
         [space_file(folder, task, frame), {"export": {"formats": ["keras"]}}, *layers]
     )
     with jobs_in_process():
-        commands.train_fixed(settings, listeners)
+        train_fixed(settings, listeners)
     return settings.output / "best"

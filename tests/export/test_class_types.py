@@ -9,9 +9,9 @@ import polars as pl
 import pytest
 
 import hpsearch
-from hpsearch.api import commands
 from hpsearch.data.table import load_table
 from hpsearch.data.writing import write_csv
+from hpsearch.run import train_fixed
 from hpsearch.spec.loading import load_settings
 from tests.export.exports import jobs_in_process
 
@@ -32,7 +32,7 @@ def settings_for(train, folder):
 
 def trained(train, folder):
     with jobs_in_process():
-        commands.train_fixed(settings_for(train, folder), ())
+        train_fixed(settings_for(train, folder), ())
     return hpsearch.load(folder / "out")
 
 

@@ -14,17 +14,17 @@ import pytest
 from hpsearch.data.examples import Examples
 from hpsearch.data.table import load_table
 from hpsearch.errors import InputError, RunError
-from hpsearch.executors.local import LocalExecutor
 from hpsearch.export import conversion
 from hpsearch.export.model import Model
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.export.row_losses import loss_table
 from hpsearch.export.verification import with_awkward_rows
-from hpsearch.export.writing import write_export
 from hpsearch.metrics import score
 from hpsearch.spec.loading import load_settings
 from hpsearch.spec.space import Space
-from hpsearch.training.network import build_network
+from hpsearch.trainables.mlp.network import build_network
+from hpsearch.trainables.mlp.trainer import MlpTrainer
+from hpsearch.workers.local import LocalExecutor
 from tests.export.standalone import outputs_of
 
 pytestmark = pytest.mark.timeout(900)
@@ -71,12 +71,12 @@ def export(tmp_path_factory):
     for space in SPACES:
         config = Space.model_validate(space).configure({})
         networks.append(
-            TrainedNetwork(config, build_network(config, dataset, 0).get_weights(), 1 / len(SPACES))
+            TrainedNetwork(config, {}, build_network(config, dataset, 0).get_weights(), 1 / len(SPACES))
         )
     info = {"objective": {"name": "log_loss"}}
     plan = ExportPlan(networks, dataset, EDGE, ["log_loss"], table.sample(40), None, info, {})
     (folder := scratch / "best").mkdir()
-    before = write_export(plan, folder)
+    before = MlpTrainer(None, dataset).write(plan, folder)
     info = conversion.add_converted(folder, before, EDGE, plan.sample, run_here)
     return SimpleNamespace(
         folder=folder,

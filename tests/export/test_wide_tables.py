@@ -7,8 +7,8 @@ import pytest
 from hpsearch.data.encoding import AffineScaling, Encoding, Feature, Label
 from hpsearch.data.transform import encode_inputs
 from hpsearch.export.encoding_layers import EncodedColumns
+from hpsearch.export.names import input_names
 from hpsearch.export.serving import as_tensors
-from hpsearch.training.names import input_names
 
 MEASURED = [
     {"kind": "datetime", "periods": (675, 4725), "flags_missing": True},

@@ -2,14 +2,12 @@
 
 import subprocess
 import sys
-from types import SimpleNamespace
 
-from hpsearch.api.reporting import reporting
-from hpsearch.executors.scheduler import search
+from hpsearch.reporting.session import reporting
+from hpsearch.search import search
 from hpsearch.spec.loading import load_settings
-from hpsearch.study import open_study
 from tests.study.fakes import FakeTrainer
-from tests.study.searching import FINGERPRINT, SPACE, ThreadExecutor
+from tests.study.searching import SPACE, ThreadExecutor, opened
 
 
 def settings_with(output, tracking=None, space=SPACE, objective="rmse", **study):
@@ -28,8 +26,7 @@ def settings_with(output, tracking=None, space=SPACE, objective="rmse", **study)
 def run(settings, trainer=None, listeners=()):
     """Returns the trials and the notices."""
     notices = []
-    workspace = SimpleNamespace(settings=settings, notice=notices.append)
-    with open_study(settings, FINGERPRINT) as study, reporting(workspace, study) as report:
+    with opened(settings) as study, reporting(settings, study, notices.append) as report:
         listeners = [report.tracking, *listeners]
         search(study, ThreadExecutor(), trainer or FakeTrainer(), listeners=listeners, wait_for_others=False)
         return study.trials(), notices

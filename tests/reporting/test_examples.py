@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import hpsearch
-from hpsearch.api.reporting import report_study
+from hpsearch.reporting.session import report_study
 from tests.reporting.searches import command, settings_with
 from tests.reporting.services import runs_of
 

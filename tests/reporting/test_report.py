@@ -6,8 +6,8 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from hpsearch.api.reporting import report_study
 from hpsearch.errors import InputError, RunError
+from hpsearch.reporting.session import report_study
 from hpsearch.trial import Outcome, TrialResult
 from tests.reporting.searches import run, settings_with
 from tests.study.fakes import FakeTrainer
@@ -38,7 +38,7 @@ def test_a_search_that_fails_leaves_its_reasons_and_names_are_not_markup(tmp_pat
 
 
 def test_several_objectives_add_the_trade_off(tmp_path):
-    def train(trial, report):
+    def train(trial):
         size = trial.params["units_0"]
         return TrialResult(Outcome.COMPLETED, 1 / size, 1, {"rmse": 1 / size, "parameters": size})
 

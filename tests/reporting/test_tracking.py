@@ -7,16 +7,15 @@ import time
 import pytest
 
 from hpsearch.errors import InputError
-from hpsearch.executors.scheduler import search
 from hpsearch.reporting.tracking import session
 from hpsearch.reporting.tracking.mlflow_server import Server
 from hpsearch.reporting.tracking.pubsub import Topic
-from hpsearch.spec.complete import complete
+from hpsearch.search import search
 from hpsearch.spec.dimensions import Range
 from hpsearch.spec.loading import load_settings
-from hpsearch.spec.user_model import Ask
 from hpsearch.study import open_study
-from hpsearch.trial import EpochReport, Outcome, TrialResult
+from hpsearch.trainables.keras_tuner.trainable import complete
+from hpsearch.trial import Outcome, TrialResult
 from tests.reporting.searches import command, run, settings_with
 from tests.reporting.services import (
     MlflowServer,
@@ -161,11 +160,11 @@ def test_parameters_declared_after_the_first_epoch_reach_both_trackers(server, t
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
     from tensorboard.plugins.hparams import metadata
 
-    def train(trial, report):
+    def train(trial):
         for epoch, name in enumerate(["early", "late"], 1):
-            report(Ask(name, Range(0.0, 1.0)))
-            report(EpochReport(epoch, 1.0))
-        report(Ask("seed", Range(1, 9)))
+            trial.suggest(name, Range(0.0, 1.0))
+            trial.report(epoch, {"rmse": 1.0})
+        trial.suggest("seed", Range(1, 9))
         return TrialResult(Outcome.COMPLETED, 1.0, 1)
 
     (tmp_path / "model.py").touch()
@@ -176,7 +175,7 @@ def test_parameters_declared_after_the_first_epoch_reach_both_trackers(server, t
         "tracking": {"mlflow": server.uri, "tensorboard": True, "flush_timeout": 250},
         "output": str(tmp_path),
     }
-    [trial], notices = run(complete(load_settings([tree])[0], "regression", 100), lambda: train)
+    [trial], notices = run(complete(load_settings([tree])[0], "regression"), lambda: train)
     assert notices == []
     [child] = runs_of(server.client(), "late")[1]
     logged = [child.data.params.get(key) for key in ("early", "late", "declared.seed")]

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from hpsearch.errors import InputError
-from hpsearch.spec.complete import complete
 from hpsearch.spec.dimensions import Range, fixed
 from hpsearch.spec.fixed_params import read_fixed_params
 from hpsearch.spec.loading import load_settings
+from hpsearch.trainables.mlp.trainable import complete
 
 DATA = "data: {train: a.csv, label: y}\n"
 

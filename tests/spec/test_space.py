@@ -1,10 +1,10 @@
 import pytest
 
-from hpsearch.spec.complete import complete
 from hpsearch.spec.dimensions import Range, fixed
 from hpsearch.spec.loading import load_settings
 from hpsearch.spec.space import Space
 from hpsearch.study.checking import check_study
+from hpsearch.trainables.mlp.trainable import complete
 
 DATA = {"data": {"train": "a.csv", "label": "y"}}
 SPACE = {
@@ -14,7 +14,8 @@ SPACE = {
 
 
 def builtin(*layers, sets=(), task="regression", rows=10_000):
-    settings = complete(load_settings([DATA, *layers], sets)[0], task, rows)
+    written, _ = load_settings([DATA, *layers], sets)
+    settings = complete(written, task, rows, written.study.timeout)
     check_study(settings)
     return settings
 

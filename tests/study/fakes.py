@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hpsearch.trial import EpochReport, Outcome, TrialResult
+from hpsearch.trial import Outcome, TrialResult
 
 
 def objective(params):
@@ -32,7 +32,7 @@ class FakeTrainer:
     def __call__(self):
         return self.train
 
-    def train(self, trial, report):
+    def train(self, trial):
         first = int(trial.checkpoint.read_text() or 0) + 1 if trial.checkpoint.exists() else 1
         if self.journal:
             with self.journal.open("a") as journal:
@@ -41,10 +41,10 @@ class FakeTrainer:
         for epoch in range(min(first, self.epochs), self.epochs + 1):
             time.sleep(0.05 if fault == "slow" else self.pause)
             if fault == "diverge" or trial.params.get("learning_rate", 0) > self.diverges_above:
-                report(EpochReport(epoch, math.nan))
+                trial.report(epoch, {})
                 return TrialResult(Outcome.DIVERGED, reason=f"The loss was NaN in epoch {epoch}.")
             value = objective(trial.params) + 1 / epoch
-            if not report(EpochReport(epoch, value, {"rmse": value})):
+            if not trial.report(epoch, {"rmse": value, trial.objective: value}):
                 return TrialResult(Outcome.PRUNED, value, epoch, {"rmse": value})
             if fault and epoch == first:
                 trial.checkpoint.write_text(str(epoch))

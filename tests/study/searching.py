@@ -12,13 +12,13 @@ from unittest import mock
 
 import psutil
 
-from hpsearch.executors.base import Finished, Reported
-from hpsearch.executors.child import run_trial
-from hpsearch.executors.local import LocalExecutor
-from hpsearch.executors.scheduler import search
 from hpsearch.listener import Listener
+from hpsearch.search import search
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import NoStudy, open_study, read_study
+from hpsearch.workers.base import Finished, Reported
+from hpsearch.workers.child import run_trial
+from hpsearch.workers.local import LocalExecutor
 from tests.study.fakes import FakeTrainer
 
 FINGERPRINT = {"data": "0123456789abcdef", "label": "y", "split": "fedcba9876543210"}
@@ -102,9 +102,13 @@ class Recorder(Listener):
         self.notices.append(text)
 
 
+def opened(settings, fingerprint=FINGERPRINT):
+    return open_study(settings, fingerprint, code=settings.model and settings.model.digest(()))
+
+
 def run(settings, trainer=None, executor=None, fingerprint=FINGERPRINT, **options):
     """Search to the end, and return the summary and the trials."""
-    with open_study(settings, fingerprint) as study:
+    with opened(settings, fingerprint) as study:
         options = {"wait_for_others": True} | options
         summary = search(study, executor or ThreadExecutor(), trainer or FakeTrainer(), **options)
         return summary, study.trials()

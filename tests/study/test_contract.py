@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 from sqlalchemy.exc import OperationalError
 
 from hpsearch.errors import InputError, RunError
-from hpsearch.executors.scheduler import Ending, search
+from hpsearch.search import Ending, search
 from hpsearch.study import NoStudy, open_study, read_study
 from hpsearch.study.database import Database
 from hpsearch.trial import Outcome, TrialResult

@@ -7,19 +7,19 @@ import pytest
 
 from hpsearch.errors import InputError
 from hpsearch.study.front import pareto_front
-from hpsearch.trial import EpochReport, Outcome, TrialResult
+from hpsearch.trial import Outcome, TrialResult
 from tests.study.searching import RATES, outcomes, run, settings_for
 
 SPACE = RATES | {"hidden_units": {"layers": 1, "units": {"min": 1, "max": 1000, "log": True}}}
 
 
 def wider_is_better():
-    def train(trial, report):
+    def train(trial):
         units, rate = trial.params["units_0"], trial.params["learning_rate"]
         for epoch in range(1, 6):
             value = 10 / units + abs(math.log10(rate) + 2) + 1 / epoch
             metrics = {"rmse": value, "parameters": units}
-            if not report(EpochReport(epoch, value, metrics)):
+            if not trial.report(epoch, metrics):
                 return TrialResult(Outcome.PRUNED, value, epoch, metrics)
         return TrialResult(Outcome.COMPLETED, value, epoch, metrics)
 

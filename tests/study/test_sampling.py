@@ -10,7 +10,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState, create_trial
 
 from hpsearch.errors import InputError
-from hpsearch.executors.scheduler import Ending
+from hpsearch.search import Ending
 from hpsearch.spec.dimensions import Range
 from hpsearch.study import points, sampling
 from hpsearch.study.checking import check_study

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.training import fitting
+from hpsearch.trainables.mlp import fitting
 from hpsearch.training.chunks import shuffle_by_chunk
 from tests.data.streams import shrink
 from tests.small_tables import prepared, table
@@ -36,7 +36,7 @@ def test_chunks_give_the_weights_of_memory(tmp_path, monkeypatch, task, layer, x
     settings, config, dataset = prepared(tmp_path, streamed, layer, task=task, frame=frame)
     assert dataset.chunk_rows < 100
 
-    chunked = fitting.Fitting(config, dataset, 0, settings)
+    chunked = fitting.MlpFitting(config, dataset, 0, settings)
     results = [chunked.run_epoch(epoch) for epoch in (1, 2)]
 
     class InTheOrderOfChunks:
@@ -46,7 +46,7 @@ def test_chunks_give_the_weights_of_memory(tmp_path, monkeypatch, task, layer, x
         def permutation(self, rows):
             return shuffle_by_chunk(rows, dataset.chunk_rows, self.random)
 
-    held = fitting.Fitting(config, replace(dataset, chunk_rows=None), 0, settings)
+    held = fitting.MlpFitting(config, replace(dataset, chunk_rows=None), 0, settings)
     monkeypatch.setattr(np.random, "default_rng", InTheOrderOfChunks)
     monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 10**9)
     for epoch, result in enumerate(results, 1):

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from hpsearch.spec.catalog import OPTIMIZER
+from hpsearch.trainables.mlp.losses import build_loss
+from hpsearch.trainables.mlp.network import build_network, elastic_layers
+from hpsearch.trainables.mlp.optimizers import build_optimizer, optimizer_settings
 from hpsearch.training.batches import Resident, plan_batches
 from hpsearch.training.epoch import EpochLoop
-from hpsearch.training.losses import build_loss
-from hpsearch.training.network import build_network, elastic_layers, to_predictions
-from hpsearch.training.optimizers import build_optimizer, optimizer_settings
+from hpsearch.training.tensors import to_predictions
 from tests.small_tables import prepared
 
 ROWS = np.random.default_rng(0).permutation(97)  # three full batches, and a last one of one row

@@ -6,8 +6,8 @@ from hpsearch.data.new_rows import read_examples
 from hpsearch.data.transform import encode_inputs
 from hpsearch.errors import InputError
 from hpsearch.export.model import Model
-from hpsearch.training.fitting import Fitting
-from hpsearch.training.network import to_predictions
+from hpsearch.trainables.mlp.fitting import MlpFitting
+from hpsearch.training.tensors import to_predictions
 from tests.export.exports import exported
 from tests.small_tables import COLOURS, RICH_SPACES, prepared, table
 
@@ -26,7 +26,7 @@ def tuning(folder, earlier, **training):
         {"space": {"learning_rate": 0.01}, "training": {"init_from": earlier, **training}},
     )
     settings, config, dataset = prepared(folder, *layers, frame=changed_table())
-    return Fitting(config, dataset, 5, settings), config, dataset
+    return MlpFitting(config, dataset, 5, settings), config, dataset
 
 
 @pytest.fixture(scope="module")

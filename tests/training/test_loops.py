@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from hpsearch.spec.config import Part
-from hpsearch.training import fitting, loops
-from hpsearch.training.fitting import Fitting
-from hpsearch.training.loops import Loops
+from hpsearch.trainables.mlp import fitting, loops
+from hpsearch.trainables.mlp.fitting import MlpFitting
+from hpsearch.trainables.mlp.loops import Loops
 from tests.small_tables import RICH_SPACES, prepared
 
 EVERYTHING = RICH_SPACES["heads and bins"] | {"heads": 1, "l2": 0.01, "optimizer": "Adagrad"}
@@ -19,7 +19,7 @@ def with_widths(config, *widths, **changes):
 
 
 def trained(config, dataset, settings, seed, loops=None):
-    run = Fitting(config, dataset, seed, settings, loops=loops)
+    run = MlpFitting(config, dataset, seed, settings, loops=loops)
     return run, [run.run_epoch(epoch) for epoch in (1, 2)][-1]
 
 
@@ -67,7 +67,7 @@ def test_only_what_stays_out_of_the_graph_may_differ(tmp_path):
         with_widths(config, 6, 6, heads=2),
         replace(config, hidden_units=((8, "tanh"),) * 2),
     ]
-    given = [Fitting(each, dataset, 0, settings, loops=shared)._loop for each in configs * 2]
+    given = [MlpFitting(each, dataset, 0, settings, loops=shared)._loop for each in configs * 2]
     assert len(set(given)) == len(configs)
 
 
@@ -76,7 +76,7 @@ def test_the_loops_used_longest_ago_are_let_go(tmp_path, monkeypatch):
     settings, config, dataset = prepared(tmp_path)
     shared = Loops(dataset, settings.training)
     given = [
-        Fitting(replace(config, dropout=rate), dataset, 0, settings, loops=shared)._loop
+        MlpFitting(replace(config, dropout=rate), dataset, 0, settings, loops=shared)._loop
         for rate in (0.1, 0.2, 0.1, 0.3, 0.1, 0.2)
     ]
     assert given[0] is given[2] is given[4]

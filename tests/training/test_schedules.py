@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from hpsearch.spec.space import Space
-from hpsearch.training.schedules import first_settled_epoch, learning_rates
+from hpsearch.trainables.mlp.schedules import first_settled_epoch, learning_rates
 
 
 def config(**space):

@@ -8,15 +8,17 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.api import jobs
-from hpsearch.executors.local import LocalExecutor
 from hpsearch.metrics import score
-from hpsearch.training.fitting import Fitting
-from hpsearch.training.network import build_network, to_predictions
+from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.mlp.fitting import MlpFitting
+from hpsearch.trainables.mlp.network import build_network
+from hpsearch.trainables.mlp.trainer import MlpTrainer
 from hpsearch.training.replicas import replicas_for
+from hpsearch.training.tensors import to_predictions
 from hpsearch.trial import Outcome
-from tests.executors.groups import executor_of_two
-from tests.small_tables import RICH_SPACES, prepared, table
+from hpsearch.workers.local import LocalExecutor
+from tests.small_tables import RICH_SPACES, only_trial, prepared, table
+from tests.workers.groups import executor_of_two
 
 ROWS = table(121).with_columns(weight=np.random.default_rng(0).uniform(0.2, 3, 121))
 TRAINING_ROWS = 97
@@ -40,8 +42,8 @@ def setting_up(folder, space, training, task="regression"):
 
 
 def retraining(folder, space, training, task="regression"):
-    settings, config, dataset = setting_up(folder, space, training, task)
-    return partial(jobs.retrain, config, dataset, seed=3, epochs=2, settings=settings, on_all_rows=False)
+    settings, _, dataset = setting_up(folder, space, training, task)
+    return partial(MlpTrainer(settings, dataset).retrain, only_trial(settings, 3), 2, on_all_rows=False)
 
 
 def assert_same(ours, single):
@@ -73,19 +75,19 @@ def test_two_replicas_give_the_weights_of_one(two_replicas, tmp_path, case):
 
 def test_all_ranks_obey_the_chief(two_replicas):
     strategy, executor, folder = two_replicas
-    settings, config, dataset = setting_up(folder / "obey", {}, {"distribute_strategy": strategy})
-    checkpoint = folder / "obey" / "checkpoint"
+    settings, _, dataset = setting_up(folder / "obey", {}, {"distribute_strategy": strategy})
+    trial = only_trial(settings, 0, folder / "obey" / "checkpoint")
 
     def train(stop_at):
-        from hpsearch.training import trainer
+        from hpsearch.training import driver
 
-        trainer.CHECKPOINT_SECONDS, is_chief, epochs = 0, replicas_for(strategy).is_chief, []
+        driver.CHECKPOINT_SECONDS, is_chief, epochs = 0, replicas_for(strategy).is_chief, []
 
         def report(epoch):
             epochs.append(epoch.epoch)
             return is_chief and epoch.epoch != stop_at
 
-        result = trainer.KerasTrainer(settings, dataset).train(config, 0, report, checkpoint)
+        result = MlpTrainer(settings, dataset)(TrialContext(trial, report))
         return result.outcome, epochs
 
     assert executor.map([partial(train, 3), partial(train, None)]) == [
@@ -104,7 +106,7 @@ def test_accumulation_gives_the_weights_of_whole_batches(tmp_path, parts):
 @pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
 def test_mixed_precision_learns_weights_that_work_in_float32(tmp_path, precision):
     settings, config, dataset = setting_up(tmp_path, RICH_SPACES["periodic"], {"precision": precision})
-    fitting = Fitting(config, dataset, 0, settings)
+    fitting = MlpFitting(config, dataset, 0, settings)
     rmse = [fitting.run_epoch(epoch) for epoch in range(1, 16)][-1].metrics["rmse"]
     assert fitting.network.get_layer("hidden_0").compute_dtype == precision.removeprefix("mixed_")
     assert isinstance(fitting._loop._optimizer, keras.optimizers.LossScaleOptimizer) == ("_f" in precision)

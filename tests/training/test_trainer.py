@@ -6,14 +6,16 @@ import pytest
 
 from hpsearch.errors import RunError
 from hpsearch.metrics import score
-from hpsearch.training import fitting, trainer
-from hpsearch.training.network import build_network, to_predictions
-from hpsearch.training.retraining import retrain
-from hpsearch.training.size import count_parameters
+from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.mlp import fitting
+from hpsearch.trainables.mlp.network import build_network
+from hpsearch.trainables.mlp.size import count_parameters
+from hpsearch.trainables.mlp.trainer import MlpTrainer
+from hpsearch.training import driver
 from hpsearch.training.snapshot import Snapshot
-from hpsearch.training.trainer import KerasTrainer
-from hpsearch.trial import Outcome, Trial
-from tests.small_tables import RICH_SPACES, prepared, table
+from hpsearch.training.tensors import to_predictions
+from hpsearch.trial import Decision, Outcome
+from tests.small_tables import RICH_SPACES, only_trial, prepared, table
 
 
 def run(settings, dataset, stop_at=None, checkpoint=None):
@@ -23,7 +25,7 @@ def run(settings, dataset, stop_at=None, checkpoint=None):
         reports.append(epoch)
         return epoch.epoch != stop_at
 
-    return KerasTrainer(settings, dataset)(Trial(0, {}, 7, checkpoint), report), reports
+    return MlpTrainer(settings, dataset)(TrialContext(only_trial(settings, 7, checkpoint), report)), reports
 
 
 def test_value_and_weights_are_the_best_epochs(tmp_path):
@@ -40,7 +42,9 @@ def test_value_and_weights_are_the_best_epochs(tmp_path):
     predictions = to_predictions(outputs, dataset.encoding.label).numpy()
     assert score(["rmse"], dataset.labels()[rows], predictions)["rmse"] == pytest.approx(result.value, 1e-5)
 
-    again = retrain(config, dataset, seed=7, epochs=result.best_epoch, settings=settings, on_all_rows=False)
+    again = MlpTrainer(settings, dataset).retrain(
+        only_trial(settings, 7), result.best_epoch, on_all_rows=False
+    )
     assert again.history["val_rmse"][-1] == result.value
 
 
@@ -75,7 +79,7 @@ def test_a_schedule_is_judged_only_after_its_decay(tmp_path):
 
 
 def test_folds_are_pooled_and_resume_exactly_from_a_checkpoint(tmp_path, monkeypatch):
-    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
     settings, _, dataset = prepared(tmp_path, {"data": {"folds": 3}, "space": {"dropout": 0.3}})
     whole, all_reports = run(settings, dataset)
     snapshot = Snapshot.from_bytes(whole.snapshot)
@@ -88,6 +92,13 @@ def test_folds_are_pooled_and_resume_exactly_from_a_checkpoint(tmp_path, monkeyp
 
     (tmp_path / "saved").write_bytes(b"cut short")
     assert run(settings, dataset, stop_at=1, checkpoint=tmp_path / "saved")[1] == all_reports[:1]
+
+
+def test_a_paused_trial_goes_on_as_if_it_had_not_been(tmp_path):
+    settings, _, dataset = prepared(tmp_path, {"space": {"dropout": 0.3}})
+    pausing = TrialContext(only_trial(settings, 7, tmp_path / "saved"), lambda _: Decision.PAUSE)
+    assert MlpTrainer(settings, dataset)(pausing).outcome == Outcome.PAUSED
+    assert run(settings, dataset, checkpoint=tmp_path / "saved")[1] == run(settings, dataset)[1][1:]
 
 
 def test_moving_to_xla_midway_keeps_the_answer(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 
 from hpsearch.spec.space import Space
 from hpsearch.study.spaces import Spaces
-from hpsearch.training.optimizers import build_optimizer
+from hpsearch.trainables.mlp.optimizers import build_optimizer
 
 
 def decay(space, params=None):

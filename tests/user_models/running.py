@@ -2,7 +2,7 @@
 
 from textwrap import dedent
 
-from hpsearch.api import commands
+from hpsearch.run import run_search
 from hpsearch.spec.loading import load_settings
 from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file
@@ -26,4 +26,4 @@ def run(settings, export=True):
     """What the command returns, and what it told its listeners."""
     recorder = Recorder()
     with jobs_in_process():
-        return commands.run_search(settings, [recorder], export=export), recorder
+        return run_search(settings, [recorder], export=export), recorder

@@ -4,17 +4,16 @@ import statistics
 
 import pytest
 
-from hpsearch.executors.local import LocalExecutor
-from hpsearch.executors.scheduler import Ending
 from hpsearch.reporting.tracking.session import Tracking
 from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
-from hpsearch.spec.complete import complete
-from hpsearch.spec.dimensions import Choice, Range
+from hpsearch.search import Ending
+from hpsearch.spec.dimensions import Ask, Choice, Range
 from hpsearch.spec.loading import load_settings
-from hpsearch.spec.user_model import Ask
-from hpsearch.study import open_study, read_study
-from hpsearch.trial import EpochReport, Outcome, TrialResult
-from tests.study.searching import FINGERPRINT, Recorder, run
+from hpsearch.study import read_study
+from hpsearch.trainables.keras_tuner.trainable import complete
+from hpsearch.trial import Outcome, TrialResult
+from hpsearch.workers.local import LocalExecutor
+from tests.study.searching import Recorder, opened, run
 
 KIND = Ask("kind", Choice(("deep", "flat")))
 
@@ -29,13 +28,13 @@ def settings_for(folder, space=None, code="", **study):
         "study": {"pruner": "none", "trials": 12} | study,
         "output": str(folder),
     }
-    return complete(load_settings([tree])[0], "regression", 100)
+    return complete(load_settings([tree])[0], "regression")
 
 
 def trainer_of(objective):
-    def train(trial, report):
-        value = objective(report)
-        report(EpochReport(1, value))
+    def train(trial):
+        value = objective(lambda ask: trial.suggest(ask.name, ask.dimension))
+        trial.report(1, {"rmse": value})
         return TrialResult(Outcome.COMPLETED, value, 1)
 
     return lambda: train
@@ -66,7 +65,9 @@ def test_only_active_parameters_are_stored_and_listeners_see_them(tmp_path):
 
 def test_a_tracker_is_told_of_them(tmp_path):
     settings, notices = settings_for(tmp_path, trials=1), []
-    tracking = Tracking([TensorboardTracker(tmp_path / "logs")], settings, None, notices.append)
+    tracking = Tracking(
+        [TensorboardTracker(tmp_path / "logs")], settings, None, notices.append, has_late_params=True
+    )
     run(settings, trainer_of(bowl), listeners=[tracking])
     tracking.close("finished")
     [events] = (tmp_path / "logs").rglob("events.*")
@@ -122,7 +123,7 @@ def test_an_edit_of_the_file_reopens_the_space(tmp_path):
 @pytest.mark.parametrize("outcome", [Outcome.INTERRUPTED, Outcome.LOST])
 def test_a_retry_gets_the_values_of_the_attempts_before_it(tmp_path, outcome):
     settings, asks = settings_for(tmp_path, trials=1), [Ask(name, Range(0.0, 1.0)) for name in "xy"]
-    with open_study(settings, FINGERPRINT) as study:
+    with opened(settings) as study:
         drawn = []
         for asked in (asks, []):  # The second attempt ends before it asks for anything.
             attempt = study.ledger.claim()
@@ -134,6 +135,6 @@ def test_a_retry_gets_the_values_of_the_attempts_before_it(tmp_path, outcome):
 
 def test_a_queued_trial_gets_its_values(tmp_path):
     run(settings_for(tmp_path, trials=1), trainer_of(bowl))
-    with open_study(settings := settings_for(tmp_path, trials=2), FINGERPRINT) as study:
+    with opened(settings := settings_for(tmp_path, trials=2)) as study:
         study.optuna.enqueue_trial({"x": 7.0, "kind": "deep", "depth": 3})
     assert run(settings, trainer_of(bowl))[1][1].value == 0

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from keras import layers, optimizers
 
-from hpsearch.training.user_models.fast_loop import fast_epochs, is_equivalent
-from hpsearch.training.user_models.rows import Arrays
+from hpsearch.trainables.keras_tuner.fast_loop import fast_epochs, is_equivalent
+from hpsearch.trainables.keras_tuner.rows import Arrays
 
 
 def compiled(*middle, optimizer=None, loss="mse", outputs=1, activation=None):

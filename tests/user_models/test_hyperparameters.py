@@ -2,7 +2,7 @@
 
 from hpsearch.spec.dimensions import Choice, Range
 from hpsearch.study.points import at_quantile
-from hpsearch.training.user_models.hyperparameters import DrawnHyperParameters
+from hpsearch.trainables.keras_tuner.hyperparameters import DrawnHyperParameters
 
 
 def recording():

@@ -1,8 +1,10 @@
 import pytest
 
-from hpsearch.api.commands import train_fixed
 from hpsearch.errors import InputError
+from hpsearch.run import train_fixed
 from hpsearch.spec.loading import load_settings
+from hpsearch.trainables.registry import trainable_for
+from tests.export.exports import jobs_in_process
 from tests.study.searching import trials_of
 from tests.user_models.running import run, settings_with
 
@@ -14,6 +16,10 @@ def model(hp):
 """
 X = "np.zeros((8, 2))"
 DATASET = f"tf.data.Dataset.from_tensor_slices(({X}, np.arange(8.0)))"
+
+
+def accept(tree, *sets):
+    trainable_for(load_settings([tree], sets)[0])
 
 
 def loading(returned):
@@ -37,14 +43,14 @@ def loading(returned):
 )
 def test_settings_that_cannot_work(setting, message):
     with pytest.raises(InputError, match=message):
-        load_settings([{"data": {"train": "a.csv", "label": "y"}, "model": "model.py:build"}], [setting])
+        accept({"data": {"train": "a.csv", "label": "y"}, "model": "model.py:build"}, setting)
 
 
 def test_a_loader_needs_a_model_and_has_no_edge_formats():
     with pytest.raises(InputError, match="Name yours under model"):
-        load_settings([{"data": {"loader": "a.py:load"}}])
+        accept({"data": {"loader": "a.py:load"}})
     with pytest.raises(InputError, match="onnx is written only for tables"):
-        load_settings([{"data": {"loader": "a.py:load"}, "model": "a.py:b", "export": {"formats": "onnx"}}])
+        accept({"data": {"loader": "a.py:load"}, "model": "a.py:b", "export": {"formats": "onnx"}})
 
 
 @pytest.mark.parametrize(
@@ -76,5 +82,5 @@ def test_a_mistake_in_the_code_costs_no_trial(tmp_path, code, message):
 
 
 def test_train_is_for_the_built_in_network(tmp_path):
-    with pytest.raises(InputError, match=r"Use hp\.Fixed"):
+    with pytest.raises(InputError, match=r"Use hp\.Fixed"), jobs_in_process():
         train_fixed(settings_with(tmp_path, GOOD), [])

@@ -6,12 +6,10 @@ import pytest
 import tensorflow as tf
 
 import hpsearch
-from hpsearch.api.jobs import build_trainer
-from hpsearch.api.user_code import prepare_loaded
 from hpsearch.errors import InputError
+from hpsearch.trainables.context import TrialContext
 from hpsearch.trial import Outcome, Trial
-from tests.export.exports import InProcess
-from tests.small_tables import table
+from tests.small_tables import set_up, table
 from tests.user_models.running import run, settings_with
 
 REPRODUCE = {"export": {"retrain_on": "train"}}
@@ -85,16 +83,15 @@ class model(keras_tuner.HyperModel):
         {body}
         raise AssertionError("it was not stopped")
     """
-    settings, loaded, _ = prepare_loaded(
-        settings_with(tmp_path, code, {"training": {"epochs": 9}}), InProcess()
-    )
+    trainable = set_up(settings_with(tmp_path, code, {"training": {"epochs": 9}}), tmp_path)
+    trial = Trial(0, {}, 0, None, trainable.settings.space.configure({}), trainable.settings.objective)
     heard = []
 
     def report(message):
         heard.append(getattr(message, "name", None) or message.epoch)
         return 7 if heard[-1] == "passes" else message.epoch < 2
 
-    result = build_trainer(settings, loaded.encode(tmp_path, ["robust"]))(Trial(0, {}, 0), report)
+    result = trainable.trainer()()(TrialContext(trial, report))
     assert (heard, result.outcome) == (["passes", 1, 2], Outcome.PRUNED)
 
 

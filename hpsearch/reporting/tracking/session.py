@@ -70,9 +70,11 @@ class Tracking(Listener):
         settings: Settings,
         study: StudyView | None,
         notice: Callable[[str], None],
+        *,
+        has_late_params: bool = False,
     ) -> None:
         self._objective, self._flush_seconds = settings.objective, settings.tracking.flush_timeout
-        self._has_late_params = settings.model is not None
+        self._has_late_params = has_late_params
         self._unannounced: dict[int, float] = {}
         """When each trial started. A user's model has drawn most parameters only by its first epoch."""
         self._announced: dict[int, Params] = {}

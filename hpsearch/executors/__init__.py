@@ -1,1 +1,0 @@
-"""Where trials run, and the loop that feeds them from a study."""

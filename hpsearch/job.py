@@ -1,0 +1,123 @@
+"""What every command that trains needs first: a plan, a trainable that is set up, and warm workers."""
+
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from hpsearch.errors import RunError, SettingError
+from hpsearch.listener import Listener
+from hpsearch.spec.settings import Settings
+from hpsearch.trainables.base import JobContext, Plan, Trainable
+from hpsearch.trainables.registry import trainable_for
+from hpsearch.workers.starting import Workers, local_pool, with_implied_strategy
+
+if TYPE_CHECKING:
+    from hpsearch.study import SharedStudy
+
+_SCRATCH_PREFIX = "hpsearch-arrays-"
+_SECONDS_TO_START_AND_EXIT = 2.0
+
+
+@dataclass(frozen=True)
+class Job(JobContext):
+    plan: Plan
+    trainable: Trainable
+    workers: Workers
+
+    @property
+    def settings(self) -> Settings:
+        return self.plan.settings
+
+    def open_study(self, *, searches: bool) -> "SharedStudy":
+        from hpsearch.study import open_study
+
+        plan = self.plan
+        study = open_study(
+            plan.settings,
+            plan.fingerprint,
+            notice=self.notice,
+            code=plan.code,
+            sized=plan.sized,
+            searches=searches,
+        )
+        if searches and study.settings.space != plan.settings.space:
+            self.notice(
+                "The built-in space stays sized for the study's first timeout, so that its trials compare. "
+                "To size it for this one, start a new study with `--set study.name=NEW`."
+            )
+        return study
+
+
+@contextmanager
+def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]:
+    """Under `multi`, only the chief enters the block. The other ranks serve it, and then end as it did."""
+    deadline = time.time() + (settings.study.timeout or math.inf) - _SECONDS_TO_START_AND_EXIT
+    settings = with_implied_strategy(settings)
+    trainable = trainable_for(settings)
+    with ExitStack() as stack:
+        folder = stack.enter_context(_scratch_folder())
+        context = JobContext(
+            folder,
+            deadline,
+            lambda jobs: workers.executor.map(jobs),
+            lambda jobs: workers.exporter.map(jobs),
+            listeners,
+        )
+        # First, so that the workers import TensorFlow while we import Polars and read the data.
+        workers: Workers = Workers(settings, trainable.preload, folder, stack, context.notice)
+        plan = trainable.plan(context)
+        workers.follow_unless_chief(plan.fingerprint)
+        _make_output_folder(settings.output)
+        for note in plan.notes:
+            context.notice(note)
+        workers.gather(plan.fingerprint, deadline - time.time())
+        trainable.set_up(context)
+        yield Job(**vars(context), plan=plan, trainable=trainable, workers=workers)
+
+
+def check_job(settings: Settings) -> tuple[Plan, Any]:
+    """The checks of a run, and what `Trainable.check` returns. A worker starts only if they need one."""
+    settings = settings.model_copy(update={"ray": settings.ray.model_copy(update={"address": None})})
+    trainable = trainable_for(settings)
+    with ExitStack() as stack:
+        pool = cache(lambda: stack.enter_context(local_pool(1, trainable.preload)))
+
+        def run_jobs(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+            return pool().map(jobs)
+
+        context = JobContext(stack.enter_context(_scratch_folder()), math.inf, run_jobs, run_jobs, ())
+        return trainable.plan(context), trainable.check(context)
+
+
+def _make_output_folder(folder: Path) -> None:
+    """Found out now, and not after a night's search."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        problem = f"{folder} cannot be written: {error.strerror}. Choose another folder with --output."
+        raise SettingError(("output",), problem) from None
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """A temporary folder. One left by a killed process is no longer locked, and is removed here."""
+    try:
+        for marker in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/locked"):
+            with suppress(Timeout, OSError), FileLock(marker.with_name("lock"), blocking=False):
+                shutil.rmtree(marker.parent)
+        folder = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX)
+    except OSError as error:
+        raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where it goes.") from error
+    with folder as name, FileLock(Path(name, "lock")):
+        Path(name, "locked").touch()
+        yield Path(name)

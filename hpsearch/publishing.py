@@ -1,0 +1,96 @@
+"""Replaces `best/` with a selection: only when it is out of date, and never at the cost of another model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.errors import InputError
+from hpsearch.export.folder import INFO_FILE, is_whole, keep_copy, read_info, replacing
+from hpsearch.job import Job
+from hpsearch.listener import TrialRecord
+from hpsearch.selection import require_result
+from hpsearch.trainables.base import Selection
+
+if TYPE_CHECKING:
+    from hpsearch.study import SharedStudy
+
+Info = dict[str, Any]
+"""A model folder's info.json."""
+
+
+def publish_once(job: Job, study: "SharedStudy", select: Callable[[], Selection]) -> Info | None:
+    """Of several commands that finish a study together, one exports. A repeated command does not."""
+    source = _source(job, require_result(study), study.done())
+
+    def up_to_date() -> Info | None:
+        with suppress(InputError):
+            folder, info = read_info(job.settings.output / "best")
+            return info if info.get("source") == source and is_whole(folder, info) else None
+        return None
+
+    with study.claim_export(source, have_copy=up_to_date() is not None) as claim:
+        if claim.mine:
+            return publish_from(job, study, select(), source=source)
+    job.notice(f"The model is already exported, in {claim.place}.")
+    return up_to_date()
+
+
+def publish_from(
+    job: Job,
+    study: "SharedStudy",
+    selection: Selection,
+    *,
+    source: str | None = None,
+    is_winner: bool = True,
+    to: Path | None = None,
+) -> Info:
+    number, folder = selection.winner.record.number, to or job.settings.output / "best"
+    if job.plan.code and not study.is_of_current_space(number):
+        job.notice(
+            f"Warning: {job.trainable} or the space has changed since the exported trial ran. "
+            "It is built from the file as it is now, so its validation score may not hold."
+        )
+    selection = replace(selection, facts=selection.facts | {"study": study.name, "source": source})
+    info = publish(job, selection, folder, superseded=study.trials() if is_winner else ())
+    if to is None:
+        study.attach(number, folder / INFO_FILE)
+    return info
+
+
+def publish(job: Job, selection: Selection, folder: Path, superseded: Sequence[TrialRecord] = ()) -> Info:
+    """A search's model that the folder holds is kept, unless it is of one of the `superseded` trials."""
+    with replacing(folder) as draft:
+        info = job.trainable.publish(job, selection, draft)
+        with suppress(InputError):
+            place, old = read_info(folder)
+            if "study" in old and not any(_is_export_of(old, record) for record in superseded):
+                job.notice(f"The model that was in {folder} is kept in {keep_copy(place, old)}.")
+        return info
+
+
+def free_for_a_model(folder: Path, output: Path) -> Path:
+    """An export replaces its folder whole."""
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    with suppress(InputError):
+        is_free = is_free or read_info(folder)[0] == folder
+    if output.is_relative_to(folder) or not is_free:
+        raise InputError(f"--to: {folder} holds other files, which the model would replace. Name a new one.")
+    return folder
+
+
+def _is_export_of(info: Mapping[str, Any], record: TrialRecord) -> bool:
+    value = info.get("ensemble", {}).get("best_single", info["objective"])["value"]
+    return (info["trial"], info["params"], value) == (record.number, record.params, record.value)
+
+
+def _source(job: Job, best: TrialRecord, done: int) -> str:
+    """A digest of all that an export depends on."""
+    settings = job.settings
+    options: tuple[object, ...] = (settings.export, settings.study.confirm, settings.recorded_metrics)
+    # Only where they are set, so that a folder which a release exported without them stays up to date.
+    stopping = {"early_stopping_epochs"} if settings.study.confirm else set()
+    training = settings.training.model_dump(include={"precision", "freeze", *stopping}, exclude_defaults=True)
+    options += tuple(filter(None, (settings.study.constraints, training)))
+    return job.trainable.export_digest(best.number, best.value, done, options)

@@ -1,0 +1,86 @@
+"""Wires the trackers and the report to a command."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.errors import HpsearchError, RunError
+from hpsearch.export.conversion import refuse_failed_formats, require_converters
+from hpsearch.export.folder import read_folder
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.space import Space
+
+if TYPE_CHECKING:
+    from hpsearch.reporting.tracking.session import Tracking
+    from hpsearch.reporting.tracking.tracker import Ending
+    from hpsearch.study import StudyView
+
+
+@dataclass
+class Reporting:
+    tracking: "Tracking"
+    """The listener to give to the search."""
+    info: Mapping[str, Any] | None = None
+    """Set this to the info.json of the command's export."""
+
+
+@contextmanager
+def reporting(
+    settings: Settings, study: "StudyView | None", notice: Callable[[str], None], *, exports: bool = True
+) -> Iterator[Reporting]:
+    """Refuses a missing extra at once. However the block ends, the report is written and trackers flushed."""
+    from hpsearch.reporting.tracking.session import Tracking, trackers_for
+
+    best = settings.output / "best"
+    require_converters(settings.export.formats if exports else ())
+    late = study is not None and study.is_defined_by_run
+    state = Reporting(Tracking(trackers_for(settings), settings, study, notice, has_late_params=late))
+    ending: Ending = "failed"
+    try:
+        yield state
+        ending = "finished"
+        if state.info:
+            state.tracking.exported(best, state.info)
+    except KeyboardInterrupt:
+        ending = "interrupted"
+        raise
+    finally:
+        try:
+            if study or state.info:
+                _leave_report(settings, study, notice)
+        finally:
+            state.tracking.close(ending)
+    refuse_failed_formats(state.info or {}, best)
+
+
+def _leave_report(settings: Settings, study: "StudyView | None", notice: Callable[[str], None]) -> None:
+    from hpsearch.reporting.report.page import write_report
+
+    try:
+        with study.database.hurrying() if study else nullcontext():
+            write_report(settings.output, settings.study.name, study, settings.space)
+    except Exception as error:  # The search's results, or its own error, matter more.
+        notice(f"Warning: the report could not be written: {error}. `hpsearch report` tries again.")
+
+
+def report_study(settings: Settings) -> Path:
+    """Write the report from the study and the export as they are now. It needs no data."""
+    from hpsearch.reporting.report.page import write_report
+    from hpsearch.study import NoStudy, read_study
+
+    try:
+        try:
+            study = read_study(settings)
+        except NoStudy as error:
+            with suppress(HpsearchError):
+                if "study" not in read_folder(settings.output / "best")[1]:  # from `hpsearch train`
+                    return write_report(settings.output, settings.study.name, None, settings.space)
+            raise error from None
+        with study:
+            # A built-in space depends on the data, so it is taken as the search stored it.
+            space = Space.model_validate(study.optuna.user_attrs["settings"]["space"])
+            return write_report(settings.output, study.name, study, space)
+    except OSError as error:
+        raise RunError(f"{settings.output}: the report cannot be written: {error.strerror}.") from None

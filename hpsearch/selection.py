@@ -1,0 +1,153 @@
+"""Which trials go into the export, judged on validation rows alone."""
+
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.errors import InputError, RunError
+from hpsearch.export.ensemble import choose_ensemble
+from hpsearch.job import Job
+from hpsearch.listener import TrialRecord
+from hpsearch.metrics import Array, as_cost
+from hpsearch.snapshots import BestSnapshots
+from hpsearch.spec.objectives import violation
+from hpsearch.spec.settings import Settings
+from hpsearch.trainables.base import Candidate, Selection
+from hpsearch.trainables.context import run_alone
+from hpsearch.training.snapshot import Snapshot
+from hpsearch.trial import Outcome, TrialResult
+
+if TYPE_CHECKING:
+    from hpsearch.study import SharedStudy
+
+
+def select(job: Job, study: "SharedStudy") -> Selection:
+    settings, confirm = job.settings, job.settings.study.confirm
+    require_result(study)
+    allowed = filter(None, (_if_allowed(job, _candidate(study, record)) for record in study.ranked()))
+    top = list(islice(allowed, max(settings.export.candidates, confirm.trials if confirm else 1)))
+    if not top:
+        raise _none_within_constraints(settings)
+    if len(top) == 1:
+        return Selection.of_one(top[0], settings.recorded_metrics)
+    winner, facts = _confirm(job, top[: confirm.trials], confirm.seeds) if confirm else (top[0], {})
+    selection = replace(Selection.of_one(winner, settings.recorded_metrics), facts=facts)
+    return _with_ensemble(job, selection, top) if settings.export.ensemble > 1 else selection
+
+
+def select_trial(study: "SharedStudy", number: int) -> Selection:
+    study.config(number)  # It says so if there is no such trial.
+    record = next((record for record in study.trials() if record.number == number), None)
+    if record is None or record.best_epoch is None or record.outcome in (Outcome.DIVERGED, None):
+        state = record.outcome if record and record.outcome else "unfinished"
+        raise InputError(f"Trial {number} has no result to export: it is recorded as {state}.")
+    return Selection.of_one(_candidate(study, record), study.settings.recorded_metrics)
+
+
+def require_result(study: "SharedStudy") -> TrialRecord:
+    if (best := study.best()) is None:
+        if study.history.best:
+            raise _none_within_constraints(study.settings)
+        reasons = [f"trial {record.number}: {record.reason}" for record in study.trials() if record.reason]
+        detail = f"The last was {reasons[-1]}" if reasons else "Run it for longer."
+        raise RunError(f"No trial has completed, so there is nothing to export. {detail}")
+    return best
+
+
+def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
+    return Candidate(record, study.config(record.number), BestSnapshots(study.settings).load(record))
+
+
+def _none_within_constraints(settings: Settings) -> RunError:
+    stale = " The model in best/ is from before, and may break them." * (settings.output / "best").exists()
+    return RunError(f"No complete trial is within study.constraints. Run more trials, or loosen them.{stale}")
+
+
+def _run_again(job: Job, runs: Sequence[tuple[Candidate, int]], *, in_time: bool = True) -> list[TrialResult]:
+    """Each trial with its nth other seed. With its own seed it is left at its best epoch."""
+    trainer, objective = job.trainable.trainer(each.config for each, _ in runs), job.settings.objective
+    deadline = job.deadline - job.trainable.export_seconds(job.settings.export.ensemble)
+    run = partial(run_alone, trainer, deadline=deadline if in_time else math.inf)
+    return job.map(
+        [
+            partial(run, each.trial(objective, nth), last_step=None if nth else each.record.best_epoch)
+            for each, nth in runs
+        ]
+    )
+
+
+def _if_allowed(job: Job, candidate: Candidate) -> Candidate | None:
+    """A trial from before a constraint may lack the measurement, which running it again supplies."""
+    constraints, record = job.settings.study.constraints, candidate.record
+    if not (missing := constraints.keys() - record.metrics.keys()):
+        return candidate
+    job.notice(f"Running trial {record.number} again, to measure its {' and '.join(sorted(missing))}.")
+    [result] = _run_again(job, [(candidate, 0)], in_time=False)
+    metrics = {**result.metrics, **record.metrics}
+    is_allowed = result.value is not None and not violation(constraints, metrics)
+    return replace(candidate, record=replace(record, metrics=metrics)) if is_allowed else None
+
+
+def _confirm(job: Job, top: list[Candidate], seeds: int) -> tuple[Candidate, dict[str, Any]]:
+    """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
+    with job.step(f"Confirming the best {len(top)} trials over {seeds} more seeds each."):
+        results = _run_again(job, [(each, nth) for nth in range(1, seeds + 1) for each in top])
+    rounds = [results[start : start + len(top)] for start in range(0, len(results), len(top))]
+    rounds = [each for each in rounds if all(result.outcome != Outcome.INTERRUPTED for result in each)]
+    if len(rounds) < seeds:
+        job.notice(f"There was time to confirm over only {len(rounds)} of {seeds} seeds.")
+    if not rounds:
+        return top[0], {}
+    values, objective = (
+        [[each[index].value for each in rounds] for index in range(len(top))],
+        job.settings.objective,
+    )
+    costs = [
+        statistics.fmean(math.inf if value is None else as_cost(objective, value) for value in own)
+        for own in values
+    ]
+    confirmed = [{"trial": m.record.number, "values": own} for m, own in zip(top, values, strict=True)]
+    return top[costs.index(min(costs))], {"confirmation": confirmed}
+
+
+def _with_ensemble(job: Job, single: Selection, top: list[Candidate]) -> Selection:
+    settings, objective = job.settings, job.settings.objective
+
+    def cost(predictions: Array) -> float:
+        return as_cost(objective, job.trainable.score(predictions, [objective])[objective])
+
+    candidates = {each.record.number: each for each in _with_snapshots(job, top)}
+    predictions = {number: each.snapshot.predictions for number, each in candidates.items() if each.snapshot}
+    if not predictions:
+        return single
+    shares = choose_ensemble(predictions, cost, settings.export.ensemble)
+    average: Any = sum(share * predictions[number] for number, share in shares.items())
+    if len(shares) == 1 or cost(average) >= as_cost(objective, single.winner.record.value or 0):
+        job.notice("No average of trials beats the best one on the validation rows, so it is exported alone.")
+        return single
+    validation = job.trainable.score(average, settings.recorded_metrics)
+    if reason := violation(settings.study.constraints, validation):
+        job.notice(f"The best trial is exported alone, since for the average of trials {reason}")
+        return single
+    members = [replace(candidates[number], share=share) for number, share in shares.items()]
+    return replace(single, members=members, validation=validation)
+
+
+def _with_snapshots(job: Job, top: list[Candidate]) -> list[Candidate]:
+    """Trains again those of the very best that ran elsewhere, since their predictions are not stored."""
+    # Under a timeout, most of what is left is meant for retraining.
+    affordable, best = (job.deadline - time.time()) / 3, top[: job.settings.export.ensemble]
+    missing = [each for each in best if each.snapshot is None and (each.record.seconds or 0) < affordable]
+    if missing:
+        job.notice(f"Reproducing {len(missing)} trials whose checkpoints are not on this machine.")
+    reproduced = [
+        replace(each, snapshot=Snapshot.from_bytes(result.snapshot))
+        for each, result in zip(missing, _run_again(job, [(each, 0) for each in missing]), strict=True)
+        if result.snapshot and result.outcome != Outcome.INTERRUPTED
+    ]
+    return [each for each in top if each.snapshot] + reproduced

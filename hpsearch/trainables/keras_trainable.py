@@ -1,0 +1,162 @@
+"""What the trainables that train Keras networks share: encoded rows, retraining and the export."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.data.encoding import Encoding
+from hpsearch.errors import RunError
+from hpsearch.export.conversion import CONVERTERS, add_converted
+from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.metrics import LOSS, Array, default_objective, score
+from hpsearch.spec.config import Config
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.sources import RayRows
+from hpsearch.trainables.base import Candidate, JobContext, Selection, Trainable
+from hpsearch.trainables.retraining import Final, Retraining
+
+if TYPE_CHECKING:
+    from hpsearch.data.table import Table
+    from hpsearch.trainables.keras_trainer import KerasTrainer
+
+_VERIFIED_ROWS = 256
+_WEIGHED_ROWS = 2048
+_EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK = 4.3, 1.5
+"""A second of the first weighs the columns, and 0.3 writes the report."""
+_CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
+
+
+class KerasTrainable(Trainable):
+    """`plan` sets `table`, and replaces `settings` by the completed ones."""
+
+    table: "Table"
+    dataset: Dataset
+    earlier: Encoding | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        for rows in settings.data.sources.values():
+            if isinstance(rows, RayRows):
+                _ = rows.materialized  # Now, because its tasks need the CPUs that workers will reserve.
+
+    @staticmethod
+    @abstractmethod
+    def build_trainer(settings: Settings, dataset: Dataset) -> "KerasTrainer":
+        """Runs in a worker, so this is where TensorFlow is imported."""
+
+    def read_table(self) -> "Table":
+        from hpsearch.data.table import load_table  # and with it Polars, once the workers are starting
+
+        return load_table(self.settings.data, on_ray=bool(self.settings.ray.address))
+
+    def set_up(self, job: JobContext) -> None:
+        self._encode(job.folder, [str(name) for name in self.settings.space.scaling.values])
+        folds, counts = self.dataset.fold_count, self.table.row_counts
+        self.retraining_ratio = 1 / (folds - 1) if folds > 1 else 1 + counts["validation"] / counts["train"]
+        if self.settings.export.retrain_on == "train":
+            self.retraining_ratio = 1.0
+
+    def trainer(self, configs: Iterable[Config] = ()) -> "partial[KerasTrainer]":
+        encoded = set(self.dataset.encoding.scalings)
+        if missing := {config.scaling for config in configs} - encoded:
+            # Into the same folder: a worker that has mapped the old files keeps them.
+            self._encode(self.dataset.folder, encoded | missing)
+        return partial(self.build_trainer, self.settings, self.dataset)
+
+    def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
+        """Fewer predictions than validation rows are for the first of them."""
+        rows, weights = self.dataset.validation_rows()[: len(predictions)], self.dataset.weights()
+        names = [name for name in metrics if name != LOSS]
+        return score(
+            names, self.dataset.labels()[rows], predictions, None if weights is None else weights[rows]
+        )
+
+    def export_seconds(self, members: int) -> float:
+        conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
+        conversions = len(CONVERTERS.keys() & self.settings.export.formats)
+        return _EXPORT_SECONDS + _EXPORT_SECONDS_PER_NETWORK * members + conversions * conversion
+
+    def export_digest(self, *facts: object) -> str:
+        digest, test = hashlib.sha256(repr((*facts, self.table.fingerprint)).encode()), self.table.test
+        digest.update((self.table.label.class_type or "").encode())
+        for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
+            if array is not None:
+                digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
+        settings, table, members = self.settings, self.table, selection.members
+        trainer = self.trainer(member.config for member in members)
+        finals = Retraining(job, settings, trainer, self.score).run(
+            members, self.export_seconds(len(members))
+        )
+        plan = ExportPlan(
+            networks=[network for final in finals for network in _networks(final)],
+            dataset=self.dataset,
+            formats=settings.export.formats,
+            metrics=[name for name in settings.recorded_metrics if name != LOSS]
+            or [default_objective(table.task)],
+            sample=table.sample(_VERIFIED_ROWS),
+            test=table.test,
+            info=_describe(selection, settings.objective, finals),
+            history=_history(finals),
+            training_rows=None if table.test else table.sample(_WEIGHED_ROWS),
+            validation_predictions=_validation_predictions(members),
+        )
+        with job.step("Exporting."):
+            [info] = job.map_here([lambda: trainer().write(plan, folder)])
+            return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
+
+    def _encode(self, folder: Path, scalings: Iterable[str]) -> None:
+        try:
+            self.dataset = self.table.encode(folder, list(scalings), self.earlier)
+        except OSError as error:
+            raise RunError(
+                f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
+            ) from error
+
+
+def _networks(final: Final) -> list[TrainedNetwork]:
+    member, snapshot = final.member, final.snapshot
+    share = member.share / len(snapshot.weights)
+    return [
+        TrainedNetwork(member.config, member.record.params, weights, share, snapshot.predictions)
+        for weights in snapshot.weights
+    ]
+
+
+def _validation_predictions(members: Sequence[Candidate]) -> Any:
+    parts = [member.share * member.snapshot.predictions for member in members if member.snapshot]
+    return sum(parts) if len(parts) == len(members) else None
+
+
+def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict[str, Any]:
+    winner = selection.winner
+    info = selection.info(objective) | {"config": asdict(winner.config)}
+    if len(finals) == 1:
+        return info | finals[0].provenance
+    members = [
+        {
+            "trial": final.member.record.number,
+            "share": final.member.share,
+            "value": final.member.record.value,
+            "params": dict(final.member.record.params),
+            "config": asdict(final.member.config),
+            "best_epoch": final.member.record.best_epoch,
+            **final.provenance,
+        }
+        for final in finals
+    ]
+    best_single = {"trial": winner.record.number, "value": winner.record.value}
+    ensemble = {"value": info["objective"]["value"], "best_single": best_single, "members": members}
+    return info | {"ensemble": ensemble}
+
+
+def _history(finals: list[Final]) -> dict[str, Any]:
+    members = {str(final.member.record.number): final.history for final in finals}
+    return {**finals[0].history, **({"members": members} if len(finals) > 1 else {})}

@@ -1,0 +1,138 @@
+"""From the name under `model` and a trial's values to a built model, with rows in the form that it takes."""
+
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import keras_tuner
+import numpy as np
+import tensorflow as tf
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.errors import SettingError
+from hpsearch.spec.dimensions import Dimension, fixed
+from hpsearch.spec.settings import Settings
+from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.importing import blamed_on, look_up
+from hpsearch.trainables.keras_tuner.hyperparameters import Draw, DrawnHyperParameters
+from hpsearch.trainables.keras_tuner.loaded import KERAS_BATCH_SIZE
+from hpsearch.trainables.keras_tuner.loading import loader_splits
+from hpsearch.trainables.keras_tuner.outputs import as_scored, check_outputs, table_targets
+from hpsearch.trainables.keras_tuner.rows import Arrays, Splits, batches, table_splits
+from hpsearch.trial import Scalar
+
+_KEY = ("model",)
+
+
+@dataclass(frozen=True)
+class Built:
+    model: keras.Model
+    hp: DrawnHyperParameters
+    splits: Splits
+    output_shape: tuple[int, ...]
+
+
+class UserModel:
+    def __init__(self, settings: Settings, dataset: Dataset) -> None:
+        assert settings.model is not None
+        self.settings, self.dataset, self.code = settings, dataset, settings.model
+        self.label = dataset.encoding.label
+        if settings.data.loader:
+            self._refuse_other_rows(loader_splits(settings.data))
+        with blamed_on(self.code, _KEY):
+            self.hypermodel = _as_hypermodel(look_up(self.code, _KEY))
+        self._tables: dict[str, Splits] = {}
+
+    @property
+    def overrides_fit(self) -> bool:
+        return getattr(self.hypermodel.fit, "__func__", None) is not keras_tuner.HyperModel.fit
+
+    @property
+    def sets_batch_size(self) -> bool:
+        return self.settings.space.batch_size != fixed(KERAS_BATCH_SIZE)
+
+    def build_trial(self, context: TrialContext) -> Built:
+        return self.build(
+            lambda name, dimension, _: context.suggest(name, dimension), context.config.scaling, context.seed
+        )
+
+    def build(self, draw: Draw, scaling: str, seed: int) -> Built:
+        splits, searched = self._splits(scaling), self.settings.space.dimensions()
+
+        def draw_own(name: str, dimension: Dimension, default: Scalar) -> Scalar:
+            if name in searched:
+                raise SettingError(("space", name), f"{self.code} declares it too. Keep one of the two.")
+            return draw(name, dimension, default)
+
+        keras.utils.set_random_seed(seed)
+        hp = DrawnHyperParameters(draw_own)
+        self.hypermodel.declare_hyperparameters(hp)
+        model = self.hypermodel.build(hp)
+        if not isinstance(model, keras.Model):
+            raise SettingError(_KEY, f"build must return a keras.Model, not {type(model).__name__}.")
+        if not model.compiled and not self.overrides_fit:
+            raise SettingError(_KEY, "build must compile the model, unless fit is overridden.")
+        shape = self._first_call(model, splits)
+        if not self.settings.data.loader:
+            train, validation = (
+                replace(rows, labels=table_targets(model, shape, rows.labels, self.label))
+                for rows in (splits.train, splits.validation)
+            )
+            splits = Splits(train, validation)
+        return Built(model, hp, splits, shape)
+
+    def check(self) -> None:
+        """Build it with its defaults, as KerasTuner does, so that a mistake costs no trial."""
+        scaling = str(self.settings.space.scaling.values[0])
+        if self.sets_batch_size and not isinstance(self._splits(scaling).train, Arrays):
+            raise SettingError(("space", "batch_size"), "the loader's tf.data dataset is batched already.")
+        with blamed_on(self.code, _KEY):
+            try:
+                self.build(lambda name, dimension, default: default, scaling, 0)
+            except keras_tuner.errors.FailedTrialError:
+                return  # The model's way to turn down one configuration.
+
+    def _refuse_other_rows(self, splits: Splits) -> None:
+        if isinstance(splits.validation, Arrays):
+            first = self.dataset.labels()[self.dataset.validation_rows()]
+            if not np.array_equal(as_scored(splits.validation.labels, self.label), first):
+                problem = "it gave other rows to another worker. Seed whatever it draws at random."
+                raise SettingError(("data", "loader"), problem)
+
+    def _splits(self, scaling: str) -> Splits:
+        if self.settings.data.loader:
+            return loader_splits(self.settings.data)
+        if scaling not in self._tables:
+            self._tables = {scaling: table_splits(self.dataset, scaling)}
+        return self._tables[scaling]
+
+    def _first_call(self, model: keras.Model, splits: Splits) -> tuple[int, ...]:
+        """This gives weights to a model that names no input shape."""
+        inputs, labels = next(batches(splits.validation, 2))
+        try:
+            outputs = model(keras.tree.map_structure(tf.convert_to_tensor, inputs))
+        except ValueError as error:
+            shapes = keras.tree.map_structure(lambda each: str(tuple(each.shape[1:])), inputs)
+            problem = f"it cannot take rows of shape {shapes}: {' '.join(str(error).split())[:600]}"
+            raise SettingError(_KEY, problem) from error
+        return check_outputs(outputs, len(as_scored(labels, self.label)), self.label)
+
+
+def _as_hypermodel(named: Any) -> keras_tuner.HyperModel:
+    if inspect.isclass(named) and issubclass(named, keras_tuner.HyperModel):
+        try:
+            inspect.signature(named).bind()
+        except TypeError:
+            problem = f"{named.__name__} needs arguments. Make an instance of it in the file, and name that."
+            raise SettingError(_KEY, problem) from None
+        return named()
+    if isinstance(named, keras_tuner.HyperModel):
+        return named
+    if not callable(named) or inspect.isclass(named) or isinstance(named, keras.Layer):
+        raise SettingError(
+            _KEY, f"expected a HyperModel or a function build(hp), got {type(named).__name__}."
+        )
+    hypermodel = keras_tuner.HyperModel()
+    hypermodel.build = named
+    return hypermodel

@@ -1,0 +1,119 @@
+"""The front of a network: numbers and category indices become one vector per row."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers, ops
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.data.encoding import Encoding
+from hpsearch.export.names import input_names
+from hpsearch.metrics import Array
+from hpsearch.spec.config import Config
+from hpsearch.trainables.mlp.size import numeric_embedding_settings
+
+Tensor = Any
+
+_ROWS_FOR_BINS = 100_000
+_NARROWEST_BIN = 1 / 1024
+"""A narrower one would magnify the rounding errors on which runtimes disagree."""
+
+
+def embed_inputs(inputs: dict[str, Tensor], config: Config, dataset: Dataset, seeds: Iterator[int]) -> Tensor:
+    """In order: the measures, the missing flags, the one-hot columns, the embedding columns."""
+    parts = []
+    if "numbers" in inputs:
+        parts += _embed_numbers(inputs["numbers"], config, dataset, seeds)
+    if "categories" in inputs:
+        parts += _embed_categories(inputs["categories"], config, dataset.encoding, seeds)
+    return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
+
+
+def _embed_numbers(numbers: Tensor, config: Config, dataset: Dataset, seeds: Iterator[int]) -> list[Tensor]:
+    """The two embeddings follow "On Embeddings for Numerical Features" (Gorishniy et al., 2022)."""
+    settings = numeric_embedding_settings(config)
+    if not settings:
+        return [numbers]
+    count, size = dataset.encoding.measure_count, int(settings["size"])
+    measures = ops.expand_dims(numbers[:, :count], -1)
+    if config.numeric_embedding.name == "piecewise_linear":
+        edges = bin_edges(dataset, config.scaling, int(settings["bins"]))
+        vectors = _piecewise_linear(measures, edges, size, next(seeds))
+    else:
+        vectors = _periodic(measures, int(settings["frequencies"]), settings["sigma"], size, seeds)
+    flags = [numbers[:, count:]] if numbers.shape[1] > count else []
+    return [ops.reshape(vectors, (-1, count * size)), *flags]
+
+
+def bin_edges(dataset: Dataset, scaling: str, bins: int) -> Array:
+    """[measures, bins + 1] quantiles of the training rows. With few values, the last edge repeats."""
+    rows = dataset.fitted_rows()[: dataset.chunk_rows]  # a chunk is a random sample
+    sample = dataset.numbers(scaling)[rows[:: math.ceil(len(rows) / _ROWS_FOR_BINS)]]
+    edges = []
+    for column in sample.T[: dataset.encoding.measure_count]:
+        # A value that many rows share would swallow most quantiles, so each counts for one bin at most.
+        values, counts = np.unique(np.round(column / _NARROWEST_BIN) * _NARROWEST_BIN, return_counts=True)
+        share = np.cumsum(np.minimum(counts, max(1, len(column) // bins)))
+        distinct = np.unique(values[np.searchsorted(share, np.linspace(0, share[-1], bins + 1))])
+        edges.append(np.pad(distinct, (0, bins + 1 - len(distinct)), mode="edge"))
+    return np.array(edges, np.float32)
+
+
+def _piecewise_linear(measures: Tensor, edges: Array, size: int, seed: int) -> Tensor:
+    widths = np.diff(edges)
+    slopes = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
+    filled = ops.clip(ops.multiply(ops.subtract(measures, edges[:, :-1]), slopes), 0.0, 1.0)
+    layer = _per_measure(len(edges), size, "numeric_embedding", bias_axes="mo", kernel_initializer="zeros")
+    vectors = layer(filled)
+    # Start as a straight line through zero, and let training bend it: random bins would start as noise.
+    direction = np.random.default_rng(seed).uniform(-1, 1, (len(edges), size)) / math.sqrt(size)
+    layer.set_weights([widths[:, :, None] * direction[:, None, :], edges[:, :1] * direction])
+    return vectors
+
+
+def _periodic(measures: Tensor, frequencies: int, sigma: float, size: int, seeds: Iterator[int]) -> Tensor:
+    count = measures.shape[1]
+    spread = keras.initializers.TruncatedNormal(stddev=sigma, seed=next(seeds))
+    turns = _per_measure(count, frequencies, "frequencies", kernel_initializer=spread)(measures)
+    angles = ops.multiply(turns, 2 * math.pi)
+    limit = 1 / math.sqrt(2 * frequencies)
+    mixing = keras.initializers.RandomUniform(-limit, limit, next(seeds))
+    layer = _per_measure(
+        count, size, "numeric_embedding", bias_axes="mo", activation="relu", kernel_initializer=mixing
+    )
+    return layer(ops.concatenate([ops.cos(angles), ops.sin(angles)], axis=-1))
+
+
+def _per_measure(count: int, size: int, name: str, **options: Any) -> keras.Layer:
+    """A separate dense layer for each measure."""
+    return layers.EinsumDense("bmi,mio->bmo", (count, size), name=name, **options)
+
+
+def _embed_categories(
+    categories: Tensor, config: Config, encoding: Encoding, seeds: Iterator[int]
+) -> list[Tensor]:
+    parts = []
+    # Index 0 (rare or unseen) has no slot, so it never meets a weight that training did not touch.
+    slots = [
+        (column, index + 1)
+        for column, feature in enumerate(encoding.categorical)
+        if feature.kind == "one_hot"
+        for index in range(len(feature.vocabulary))
+    ]
+    if slots:
+        columns, indices = np.array(slots, np.int32).T.copy()
+        parts.append(ops.cast(ops.equal(ops.take(categories, columns, axis=1), indices), "float32"))
+    names = input_names(encoding)
+    for column, feature in enumerate(encoding.categorical):
+        if feature.kind == "embedding":
+            table = layers.Embedding(
+                len(feature.vocabulary) + 1,
+                config.category_embedding,
+                embeddings_initializer=keras.initializers.RandomUniform(seed=next(seeds)),
+                name=f"embedding_{names[feature.column]}",
+            )
+            parts.append(table(categories[:, column]))
+    return parts

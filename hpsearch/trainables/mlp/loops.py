@@ -1,0 +1,84 @@
+"""Builds epoch loops, and lends one to each later trial that differs only in what it takes at run time."""
+
+from dataclasses import replace
+from functools import partial
+
+import keras
+
+from hpsearch.data.dataset import Dataset
+from hpsearch.spec.config import Config, Part
+from hpsearch.spec.training import TrainingSettings
+from hpsearch.trainables.mlp.losses import build_loss
+from hpsearch.trainables.mlp.network import elastic_layers
+from hpsearch.trainables.mlp.optimizers import build_optimizer
+from hpsearch.trainables.mlp.precision import apply_precision, with_loss_scaling
+from hpsearch.training.batches import Resident
+from hpsearch.training.chunks import Window
+from hpsearch.training.division import divide_among
+from hpsearch.training.epoch import EpochLoop
+from hpsearch.training.replicas import replicas_for
+from hpsearch.training.tensors import to_predictions
+
+_MOST_KEPT = 32
+_LARGEST_KEPT = 250_000
+"""In parameters. Beside a larger network's training, tracing is nothing, and keeping it costs memory."""
+
+
+class Loops:
+    """A loop is good until the next is asked for."""
+
+    def __init__(self, dataset: Dataset, training: TrainingSettings) -> None:
+        self._dataset, self._precision = dataset, training.precision
+        self._division = divide_among(
+            replicas_for(training.distribute_strategy), training.gradient_accumulation
+        )
+        self._kept: dict[str, EpochLoop] = {}
+        self._resident: dict[str, Resident] = {}
+
+    def loop_for(self, network: keras.Model, config: Config) -> EpochLoop:
+        apply_precision(network, self._precision)
+        is_plain = not (self._division.is_divided or self._dataset.chunk_rows)
+        if not is_plain or network.count_params() > _LARGEST_KEPT:
+            return self._build(network, config, elastic=set())
+        elastic = elastic_layers(network, config)
+        key = _what_is_traced(network, config, is_elastic=bool(elastic))
+        if loop := self._kept.pop(key, None):
+            loop.restart(network)
+        self._kept[key] = loop or self._build(network, config, elastic)
+        if len(self._kept) > _MOST_KEPT:
+            del self._kept[next(iter(self._kept))]
+        return self._kept[key]
+
+    def _build(self, network: keras.Model, config: Config, elastic: set[str]) -> EpochLoop:
+        label = self._dataset.encoding.label
+        return EpochLoop(
+            network,
+            with_loss_scaling(build_optimizer(config), self._precision),
+            build_loss(config, label),
+            partial(to_predictions, label=label),
+            self._data(config.scaling),
+            self._division,
+            elastic,
+        )
+
+    def _data(self, scaling: str) -> Resident:
+        if self._dataset.chunk_rows:
+            return Window.of(self._dataset, scaling)
+        if scaling not in self._resident:
+            self._resident[scaling] = Resident.of(self._dataset, scaling)
+        return self._resident[scaling]
+
+
+def _what_is_traced(network: keras.Model, config: Config, is_elastic: bool) -> str:
+    """Everything but what is known to stay out of the graph, so that a new setting is safe by default."""
+    traced = replace(
+        config,
+        hidden_units=tuple((0 if is_elastic else width, name) for width, name in config.hidden_units),
+        learning_rate=0,
+        schedule=Part("", {}),
+        warmup=0,
+        epochs=0,
+        max_teraflops=0,
+        batch_size=0,
+    )
+    return repr((traced, [(layer.name, layer.trainable) for layer in network.layers if layer.weights]))

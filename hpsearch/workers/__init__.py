@@ -1,0 +1,1 @@
+"""Where trials run: launchers, the pool of workers, and their messages."""

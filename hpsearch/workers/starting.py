@@ -1,0 +1,125 @@
+"""Chooses where trials run: local processes, the hosts of a `multi` group, or a Ray cluster."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from hpsearch.errors import SettingError
+from hpsearch.spec.settings import Settings
+from hpsearch.workers.base import Executor
+from hpsearch.workers.gpus import visible_gpus
+from hpsearch.workers.local import LocalExecutor, auto_workers
+from hpsearch.workers.tf_config import Membership, read_membership
+
+
+def with_implied_strategy(settings: Settings) -> Settings:
+    if not settings.ray.address or settings.ray.ranks == 1:
+        return settings
+    training = settings.training.model_copy(update={"distribute_strategy": "multi"})
+    return settings.model_copy(update={"training": training})
+
+
+def is_chief(settings: Settings) -> bool:
+    """Whether this command may touch the study and the output folder."""
+    membership = _membership(settings)
+    return membership is None or membership.rank == 0
+
+
+def local_pool(workers: int, preload: Sequence[str]) -> LocalExecutor:
+    return LocalExecutor(workers, preload)
+
+
+class Workers:
+    """Starts all that needs no data, so that workers import TensorFlow while the data is read.
+
+    On an evaluator it raises what ends the command, once the chief has ended.
+    """
+
+    executor: Executor
+    exporter: Executor
+    """On this machine, for jobs that write into the output folder."""
+    count = 1
+
+    def __init__(
+        self,
+        settings: Settings,
+        preload: Sequence[str],
+        folder: Path,
+        stack: ExitStack,
+        notice: Callable[[str], None],
+    ) -> None:
+        self._settings, self._folder, self._stack, self._notice = settings, folder, stack, notice
+        self._membership, self._preload = _membership(settings), preload
+        if settings.ray.address:
+            self._start_on_ray(settings.ray.address)
+        elif self._membership is None:
+            self._start_here()
+        elif self._membership.rank is None:
+            from hpsearch.workers.following import wait_for_chief
+
+            wait_for_chief(self._membership, notice)
+        elif self._membership.rank == 0:
+            from hpsearch.workers.leading import leading
+
+            self._group = stack.enter_context(leading(self._membership))
+            if len(self._membership.addresses) == 1:  # Only an evaluator waits for it.
+                self._start_here()
+
+    def follow_unless_chief(self, fingerprint: Mapping[str, str]) -> None:
+        """On a group's other ranks this does not return: it raises what ends the command."""
+        if self._membership and self._membership.rank:
+            from hpsearch.workers.following import follow
+
+            follow(self._membership, fingerprint, self._folder, self._notice)
+
+    def gather(self, fingerprint: Mapping[str, str], seconds_left: float) -> None:
+        """The chief of a group waits here for the other ranks."""
+        if self._membership and len(self._membership.addresses) > 1:
+            from hpsearch.workers.following import JOIN_SECONDS
+            from hpsearch.workers.leading import GroupExecutor
+
+            self._notice(
+                f"This is the chief of {len(self._membership.addresses)} hosts. Waiting for the others."
+            )
+            self._group.gather(fingerprint, min(JOIN_SECONDS, max(1, seconds_left)))
+            self.executor = self._stack.enter_context(GroupExecutor(self._group, self._preload, self._folder))
+            self.exporter = self._stack.enter_context(LocalExecutor(1, self._preload))
+
+    def _start_here(self) -> None:
+        study, strategy = self._settings.study, self._settings.training.distribute_strategy
+        if strategy == "multi":
+            self._notice("TF_CONFIG names no other host, so multi uses the devices of this one.")
+        gpus = visible_gpus() if strategy == "single" else []
+        if study.workers != "auto":
+            count = study.workers
+        elif strategy == "single":
+            count = min(auto_workers(), len(gpus)) if gpus else auto_workers()
+        else:
+            count = 1
+        self.count = min(count, study.trials or count)
+        self.executor = self.exporter = self._stack.enter_context(
+            LocalExecutor(self.count, self._preload, gpus)
+        )
+
+    def _start_on_ray(self, address: str) -> None:
+        from hpsearch.workers.ray_cluster import connected
+
+        self._stack.enter_context(connected(address))
+        from hpsearch.workers.ray_executor import RayExecutor
+
+        ray, study = self._settings.ray, self._settings.study
+        limits = [limit for limit in (study.workers, study.budget) if isinstance(limit, int)]
+        executor = RayExecutor(ray, min(limits, default=None), self._preload, self._folder)
+        if not (room := executor.room()):
+            need = f"a trial needs {ray.ranks} x ({ray.cpus:g} CPUs, {ray.gpus:g} GPUs)"
+            if address == "local":
+                raise SettingError(("ray",), f"{need}, which is more than this machine has.")
+            self._notice(f"Waiting for the Ray cluster to grow: {need}.")
+        self.count = max(1, min([room, *limits]))
+        self.executor = self._stack.enter_context(executor)
+        self.exporter = self._stack.enter_context(LocalExecutor(1, self._preload))
+
+
+def _membership(settings: Settings) -> Membership | None:
+    is_group = settings.training.distribute_strategy == "multi" and not settings.ray.address
+    return read_membership() if is_group else None

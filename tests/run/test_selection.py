@@ -1,0 +1,96 @@
+"""From a finished study to `best/`: ensembles, confirming, named trials and fallbacks."""
+
+import shutil
+
+import pytest
+
+from hpsearch.errors import InputError
+from hpsearch.export.model import Model
+from hpsearch.listener import Listener
+from hpsearch.run import export_study, run_search
+from hpsearch.spec.loading import load_settings
+from hpsearch.trainables.keras_trainer import KerasTrainer
+from hpsearch.training.snapshot import Retrained
+from tests.export.exports import jobs_in_process
+from tests.small_tables import space_file, table
+
+SEARCH = {
+    "space": {"learning_rate": {"min": 0.05, "max": 0.1}, "scaling": ["robust", "quantile"], "dropout": 0.1},
+    "study": {"trials": 5, "workers": 1, "pruner": "none"},
+    "export": {"formats": "keras"},
+}
+
+
+class Notices(Listener):
+    def __init__(self):
+        self.text = ""
+
+    def notice(self, text):
+        self.text += text
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("searched")
+    table(200, seed=1).write_csv(folder / "validation.csv")
+    layers = [space_file(folder), SEARCH, {"data": {"validation": str(folder / "validation.csv")}}]
+    with jobs_in_process():
+        run_search(load_settings(layers)[0], [], export=False)
+    return folder, layers
+
+
+@pytest.fixture
+def export(searched, tmp_path):
+    shutil.copytree(searched[0] / "out", tmp_path / "out")
+
+    def export(layer=None, trial=None):
+        settings, _ = load_settings([*searched[1], {"output": tmp_path / "out"}, layer or {}])
+        notices = Notices()
+        with jobs_in_process():
+            return export_study(settings, [notices], trial), notices.text
+
+    return export
+
+
+def test_an_ensemble_scores_as_it_says(export, searched):
+    finished, notices = export({"export": {"ensemble": 3, "retrain_on": "train"}})
+    ensemble = finished.info["ensemble"]
+    assert "Reproducing 2 trials" in notices
+    assert 1 < len(ensemble["members"]) <= 3
+    assert sum(member["share"] for member in ensemble["members"]) == pytest.approx(1)
+    assert ensemble["value"] < ensemble["best_single"]["value"] == finished.best.value
+    scores = Model(finished.settings.output).evaluate(searched[0] / "validation.csv")
+    assert scores["rmse"] == pytest.approx(ensemble["value"], rel=1e-4)
+
+
+def test_confirming_names_the_best_mean_over_new_seeds(export):
+    info = export({"study": {"confirm": {"trials": 2, "seeds": 2}}})[0].info
+    assert [len(set(each["values"])) for each in info["confirmation"]] == [2, 2]
+    assert info["trial"] == min(info["confirmation"], key=lambda each: sum(each["values"]))["trial"]
+
+
+def test_a_named_trial_keeps_the_space_that_it_was_drawn_from(export):
+    finished, _ = export({"space": {"scaling": "standard", "hidden_units": [3]}}, trial=3)
+    assert (finished.info["trial"], finished.info["params"]) == (3, finished.trials[3].params)
+    assert finished.info["config"]["hidden_units"] == ((8, "relu"),)
+    with pytest.raises(InputError, match="has no trial 99"):
+        export(trial=99)
+
+
+@pytest.mark.parametrize("factor", [None, 1e6, 1.1])
+def test_diverged_retraining_falls_back_to_the_checkpoint(export, searched, monkeypatch, factor):
+    retrain = KerasTrainer.retrain
+
+    def diverge(*arguments, **options):
+        if factor is None:
+            return Retrained(None, {}, "retraining diverged in epoch 1")
+        result = retrain(*arguments, **options | {"on_all_rows": False})
+        result.snapshot.metrics["rmse"] *= factor
+        return result
+
+    monkeypatch.setattr(KerasTrainer, "retrain", diverge)
+    finished, notices = export()
+    assert "its checkpoint from the search is exported" in notices
+    assert (finished.info["retrained_on"], "diverged" in finished.info["fallback"]) == (None, True)
+    scores = Model(finished.settings.output).evaluate(searched[0] / "validation.csv")
+    assert scores["rmse"] == pytest.approx(finished.best.value, rel=1e-4)

@@ -1,0 +1,42 @@
+from contextlib import closing
+
+import cloudpickle
+import pytest
+
+from hpsearch.trial import Outcome, Trial, TrialResult
+from hpsearch.workers import rank as rank_module
+from hpsearch.workers.rank import Rank
+
+
+@pytest.fixture
+def rank(tmp_path):
+    def trainer(trial):
+        for epoch in range(1, 9):
+            if not trial.report(epoch, {"value": 1.0}):
+                return TrialResult(Outcome.PRUNED, best_epoch=epoch)
+        return TrialResult(Outcome.COMPLETED)
+
+    with closing(Rank(tmp_path, "127.0.0.1")) as rank:
+        rank.start([], 1, {})
+        rank.lead(("load", cloudpickle.dumps(lambda: trainer)))
+        assert rank.lead(("trial", Trial(0, {}, 0))).payload.epoch == 1
+        yield rank
+
+
+def held(answer):
+    return [report.epoch for report in answer.earlier]
+
+
+def test_epochs_that_need_no_leave_travel_together(rank, monkeypatch):
+    monkeypatch.setattr(rank_module, "_SECONDS_UNHEARD", 1000)
+    answer = rank.lead(3)
+    assert (held(answer), answer.payload.epoch) == ([2, 3], 4)
+    answer = rank.lead(32)
+    assert (held(answer), answer.payload.outcome) == ([5, 6, 7, 8], Outcome.COMPLETED)
+
+
+def test_slow_epochs_travel_alone_and_can_be_stopped(rank, monkeypatch):
+    monkeypatch.setattr(rank_module, "_SECONDS_UNHEARD", 0)
+    answer = rank.lead(32)
+    assert (held(answer), answer.payload.epoch) == ([], 2)
+    assert rank.lead(0).payload == TrialResult(Outcome.PRUNED, best_epoch=2)

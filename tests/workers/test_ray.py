@@ -1,0 +1,147 @@
+"""The executor contract on a real Ray cluster of two nodes, and then what only Ray does."""
+
+import inspect
+import json
+import os
+import socket
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+
+from hpsearch.errors import SettingError
+from hpsearch.export.model import Model
+from hpsearch.listener import Listener
+from hpsearch.run import run_search
+from hpsearch.spec.loading import load_settings
+from hpsearch.spec.ray import RaySettings
+from hpsearch.trial import Outcome, TrialResult
+from hpsearch.workers.ray_cluster import _require_listener
+from tests.small_tables import space_file, table
+from tests.study.fakes import FakeTrainer
+from tests.study.searching import outcomes, run, settings_for
+from tests.workers import test_executors
+from tests.workers.ray_nodes import two_nodes
+
+CONTRACT = {
+    name: test
+    for name, test in vars(test_executors).items()
+    if name.startswith("test_") and "executor" in inspect.signature(test).parameters
+}
+globals().update(CONTRACT)
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with two_nodes() as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def on_ray(nodes):
+    from hpsearch.workers.ray_executor import RayExecutor
+
+    return lambda folder=None, limit=None, **ray: RayExecutor(RaySettings(**ray), limit, (), folder)
+
+
+@pytest.fixture
+def executor(on_ray):
+    with on_ray(limit=2) as executor:
+        yield executor
+
+
+def test_the_contract_is_found():
+    assert len(CONTRACT) >= 5
+
+
+def test_each_node_gets_one_copy_of_the_data_until_the_end(nodes, on_ray, tmp_path):
+    def look(rows, me):
+        (meeting / str(me)).touch()
+        while len(list(meeting.iterdir())) < 2:
+            time.sleep(0.05)
+        return rows, rows.read_bytes()
+
+    meeting, folder = tmp_path / "meeting", tmp_path / "arrays"
+    meeting.mkdir()
+    folder.mkdir()
+    (folder / "rows.npy").write_bytes(content := np.random.default_rng(0).bytes(2**24 + 5))
+    with on_ray(folder) as executor:
+        copies = dict(executor.map([partial(look, folder / "rows.npy", me) for me in range(2)]))
+    assert {path.parents[1] for path in copies} == set(nodes.folders.values())
+    assert all(copy == content and not path.exists() for path, copy in copies.items())
+
+
+def test_the_ranks_of_a_trial_are_told_of_each_other(on_ray, tmp_path):
+    def train(trial):
+        config = json.loads(os.environ["TF_CONFIG"])
+        (tmp_path / f"rank {config['task']['index']}").write_text(json.dumps(config["cluster"]))
+        return TrialResult(Outcome.COMPLETED, config["task"]["index"], 1)
+
+    with on_ray(ranks=2) as executor:
+        assert executor.room() == 1
+        _, [trial] = run(settings_for(tmp_path, trials=1), lambda: train, executor)
+    first, second = (json.loads((tmp_path / f"rank {rank}").read_text()) for rank in range(2))
+    assert trial.value == 0
+    assert first == second and len(set(first["worker"])) == 2
+
+
+def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path):
+    gate, journal, doomed = tmp_path / "gate", tmp_path / "journal", list(nodes.folders)[-1]
+
+    class Saboteur(Listener):
+        """Trials wait in epoch 2 until the gate opens, so the retry can only start on the new node."""
+
+        def __init__(self):
+            self.waiting, self.started = set(), 0
+
+        def epoch_ended(self, trial, report):
+            self.waiting |= {trial.number} if report.epoch == 2 else set()
+            if len(self.waiting) == 2 and doomed in nodes.folders:
+                nodes.kill(doomed)
+                nodes.add()
+
+        def trial_started(self, trial):
+            self.started += 1
+            if self.started == 3:
+                gate.touch()
+
+    def train(trial):
+        def report_and_wait(epoch, metrics):
+            go_on = report(epoch, metrics)
+            while epoch == 2 and not gate.exists():
+                time.sleep(0.05)
+            return go_on
+
+        report, trial.report = trial.report, report_and_wait
+        return FakeTrainer(faults={"all": "none"}, journal=journal).train(trial)
+
+    with on_ray() as executor:
+        _, trials = run(settings_for(tmp_path, trials=4), lambda: train, executor, listeners=[Saboteur()])
+    assert outcomes(trials) == {"completed": 4, "lost": 1}
+    assert trials[trials[2].retry_of].outcome == Outcome.LOST
+    first_epochs = {number: first for number, _, first in map(str.split, journal.read_text().splitlines())}
+    assert first_epochs["2"] == "2", "the retry goes on from the checkpoint of the lost node"
+
+
+@pytest.mark.slow
+def test_a_search_with_two_ranks_a_trial_exports_on_the_driver(nodes, tmp_path):
+    layer = {
+        "ray": {"address": nodes.address, "ranks": 2},
+        "study": {"trials": 1},
+        "export": {"formats": "keras"},
+    }
+    finished = run_search(load_settings([space_file(tmp_path), layer])[0], [], export=True)
+    assert finished.settings.training.distribute_strategy == "multi"
+    assert finished.info["retrained_on"] == "all"
+    assert finished.best.value < table()["price"].std() / 2
+    assert Model(tmp_path / "out" / "best").info["trial"] == 0
+
+
+def test_a_wrong_address_is_refused_at_once():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(SettingError, match=r"ray\.address: no Ray cluster answers"):
+            _require_listener(f"127.0.0.1:{unused.getsockname()[1]}")
+    with pytest.raises(SettingError, match="expected local, auto or HOST:PORT"):
+        _require_listener("cluster")
