@@ -58,9 +58,11 @@ def write_features(
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         for columns in blocks:
             count = len(next(iter(columns.values())))
-            step = _STRETCH_ROWS if places is None else count
-            stretches = [slice(start, start + step) for start in range(0, count, step)]
-            list(threads.map(partial(write, columns, first), stretches))
+            if places is None:
+                stretches = [slice(at, at + _STRETCH_ROWS) for at in range(0, count, _STRETCH_ROWS)]
+                list(threads.map(partial(write, columns, first), stretches))
+            else:  # at once, so that each chunk gets one piece
+                write(columns, first, slice(0, count))
             first += count
 
 

@@ -11,7 +11,6 @@ from contextlib import contextmanager, suppress
 from itertools import chain, pairwise
 from typing import IO, Any
 
-import chardet
 import filetype
 
 from hpsearch.data.readers.part import ReadRequest
@@ -19,7 +18,7 @@ from hpsearch.errors import InputError
 
 _COMPRESSIONS: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma}
 _WIDE_CODECS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_CODECS = ("ascii", "utf-8", "utf-8-sig", "cp1252", *_WIDE_CODECS)
+_CODECS = ("utf-8", "utf-8-sig", "cp1252", *_WIDE_CODECS)
 _WINDOWS = {
     0xDC00 + byte: bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(128, 256)
 }
@@ -80,6 +79,10 @@ def as_utf8(name: str, pieces: Iterator[bytes], request: ReadRequest, notes: lis
 
 def _wide_codec(content: bytes) -> str | None:
     """UTF-16 or UTF-32. Other text is taken for UTF-8 until a byte, however late, shows that it is not."""
+    if b"\0" not in content[:4096]:  # in those two, every separator and line end has one
+        return None
+    import chardet  # its models take 40 MB
+
     sample = content * 2 if len(content) < 10 else content  # chardet does not judge less
     found = chardet.detect(sample, max_bytes=4096, include_encodings=_CODECS, compat_names=False)
     return found["encoding"] if found["encoding"] in _WIDE_CODECS else None
