@@ -10,7 +10,7 @@ from hpsearch.errors import InputError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from hpsearch.spec.loading import Source
+    from hpsearch.spec.loading import Layer
     from hpsearch.spec.origins import Origins
     from hpsearch.spec.settings import Settings
 
@@ -25,7 +25,7 @@ Trials = Annotated[
     int | None, typer.Option(help="The total number of trials, over all workers and restarts.")
 ]
 Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Wall clock, such as 90s, 10m or 2h.")]
-Workers = Annotated[str | None, typer.Option(metavar="N|auto", help="Trials at a time on this machine.")]
+WorkerCount = Annotated[str | None, typer.Option(metavar="N|auto", help="Trials at a time on this machine.")]
 Storage = Annotated[str | None, typer.Option(metavar="URL", help="The study's database.")]
 Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for the results.")]
 Ray = Annotated[
@@ -35,7 +35,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def settings_from(
-    spaces: "Sequence[Source]",
+    spaces: "Sequence[Layer]",
     sets: list[str] | None = None,
     *,
     trials: int | None = None,

@@ -17,7 +17,7 @@ from hpsearch.errors import DataWarning, InputError
 
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="An exported model: <output>/best.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Tables, or globs that match them.")]
-Reading = Annotated[
+ReadingSets = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="data.KEY=VALUE", help="How to read DATA, such as data.date_order=dmy."),
 ]
@@ -29,7 +29,7 @@ def predict(
     out: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
     ] = None,
-    sets: Reading = None,
+    sets: ReadingSets = None,
 ) -> None:
     """Write one prediction for each input row, in order."""
     from hpsearch.data.writing import write_csv
@@ -47,7 +47,7 @@ def evaluate(
     losses: Annotated[
         Path | None, typer.Option(metavar="OUT.csv", help="Also write each row's loss.")
     ] = None,
-    sets: Reading = None,
+    sets: ReadingSets = None,
     as_json: Json = False,
 ) -> None:
     """Score the model on labelled rows."""

@@ -76,7 +76,7 @@ def check(
     sets: options.Set = None,
     trials: options.Trials = None,
     timeout: options.Timeout = None,
-    workers: options.Workers = None,
+    workers: options.WorkerCount = None,
     storage: options.Storage = None,
     output: options.Output = None,
     as_json: options.Json = False,

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from hpsearch.errors import HpsearchError, RunError
 from hpsearch.export.conversion import refuse_failed_formats, require_converters
-from hpsearch.export.folder import read_folder
+from hpsearch.export.folder import read_info
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
 
 if TYPE_CHECKING:
     from hpsearch.reporting.tracking.session import Tracking
-    from hpsearch.reporting.tracking.tracker import Ending
+    from hpsearch.reporting.tracking.tracker import Status
     from hpsearch.study import StudyView
 
 
@@ -37,21 +37,21 @@ def reporting(
     require_converters(settings.export.formats if exports else ())
     late = study is not None and study.is_defined_by_run
     state = Reporting(Tracking(trackers_for(settings), settings, study, notice, has_late_params=late))
-    ending: Ending = "failed"
+    status: Status = "failed"
     try:
         yield state
-        ending = "finished"
+        status = "finished"
         if state.info:
             state.tracking.exported(best, state.info)
     except KeyboardInterrupt:
-        ending = "interrupted"
+        status = "interrupted"
         raise
     finally:
         try:
             if study or state.info:
                 _leave_report(settings, study, notice)
         finally:
-            state.tracking.close(ending)
+            state.tracking.close(status)
     refuse_failed_formats(state.info or {}, best)
 
 
@@ -75,7 +75,7 @@ def report_study(settings: Settings) -> Path:
             study = read_study(settings)
         except NoStudy as error:
             with suppress(HpsearchError):
-                if "study" not in read_folder(settings.output / "best")[1]:  # from `hpsearch train`
+                if "study" not in read_info(settings.output / "best")[1]:  # from `hpsearch train`
                     return write_report(settings.output, settings.study.name, None, settings.space)
             raise error from None
         with study:

@@ -15,7 +15,7 @@ from hpsearch.spec.origins import Origins
 from hpsearch.spec.rules import RANGE_KEYS, shown
 from hpsearch.spec.settings import Settings
 
-Source = str | Path | Mapping[str, Any] | Document
+Layer = str | Path | Mapping[str, Any] | Document
 Override = str | Document
 """`KEY.PATH=VALUE`, or the result of `override`."""
 
@@ -28,7 +28,7 @@ def override(dotted: str, value: Any, place: str) -> Document:
     return Document(value, {key: place})
 
 
-def load_settings(sources: Sequence[Source], overrides: Iterable[Override] = ()) -> tuple[Settings, Origins]:
+def load_settings(sources: Sequence[Layer], overrides: Iterable[Override] = ()) -> tuple[Settings, Origins]:
     """Later sources override earlier ones. The first file's stem is the default name of the study."""
     origins = Origins()
     stem = next((Path(source).stem for source in sources if isinstance(source, str | Path)), "study")
@@ -51,7 +51,7 @@ def load_settings(sources: Sequence[Source], overrides: Iterable[Override] = ())
         raise InputError("\n".join(map(origins.describe, reversed(problems.values())))) from None
 
 
-def _open(source: Source) -> Document:
+def _open(source: Layer) -> Document:
     if isinstance(source, Mapping):
         return Document(dict(source))
     document = source if isinstance(source, Document) else read_document(Path(source))

@@ -8,20 +8,20 @@ from pydantic import BeforeValidator, Field, model_validator
 from hpsearch.errors import SettingError
 from hpsearch.spec.section import Duration, LocalPath, Section
 
-Name = Annotated[str, Field(min_length=1, max_length=255)]
+_Title = Annotated[str, Field(min_length=1, max_length=255)]
 
 
 class MlflowSettings(Section):
     uri: Annotated[str, Field(min_length=1)] | None = Field(default=None, repr=False)
     """The tracking server. Default: MLFLOW_TRACKING_URI, or else <output>/mlflow.db."""
-    experiment: Name | None = None
+    experiment: _Title | None = None
     """Created if it is not there. Default: MLFLOW_EXPERIMENT_NAME, or else the study's name."""
 
 
 class PubsubSettings(Section):
-    project: Name | None = None
+    project: _Title | None = None
     """Default: UV_MLFLOW_PUBSUB_PROJECT."""
-    topic: Name | None = None
+    topic: _Title | None = None
     """Default: UV_MLFLOW_PUBSUB_TOPIC."""
 
     def resolved(self) -> tuple[str, str]:

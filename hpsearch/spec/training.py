@@ -11,7 +11,7 @@ from hpsearch.spec.section import LocalPath, OneOrMany, Section, Whole
 MetricName = Annotated[
     str, BeforeValidator(canonical_name), WithJsonSchema({"type": "string", "examples": list(METRICS)})
 ]
-Format = Literal["keras", "saved_model", "litert", "onnx"]
+FormatName = Literal["keras", "saved_model", "litert", "onnx"]
 
 
 class TrainingSettings(Section):
@@ -42,7 +42,7 @@ class TrainingSettings(Section):
 
 
 class ExportSettings(Section):
-    formats: Annotated[tuple[Format, ...], OneOrMany] = ("keras", "saved_model")
+    formats: Annotated[tuple[FormatName, ...], OneOrMany] = ("keras", "saved_model")
     """model.keras is always written, since `predict` reads it."""
     retrain_on: Literal["all", "train"] = "all"
     """`all` adds the validation rows. `train` reproduces the trial."""

@@ -20,17 +20,17 @@ class FlakyTracker:
     def open(self, study, search):
         pass
 
-    def trial_started(self, event):
+    def trial_started(self, trial, time):
         self._record("started")
 
-    def epochs_ended(self, events):
-        self._record(f"epochs:{len(events)}")
+    def epochs_ended(self, number, points):
+        self._record(f"epochs:{len(points)}")
 
-    def trial_ended(self, event):
+    def trial_ended(self, trial, result, time):
         self._record("ended")
 
-    def close(self, event):
-        self._record(event.ending)
+    def close(self, status, time):
+        self._record(status)
 
     def _record(self, call):
         if call == self.dies_at:

@@ -93,7 +93,7 @@ def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: Space) -
     drawn = {name for trial in trials for name in trial.params}
     found = {name: dimension for name, dimension in space.dimensions().items() if name in drawn}
     if trials and trials[-1].params.keys() - found.keys():
-        for trial in reversed(study.optuna.get_trials(deepcopy=False)):
+        for trial in reversed(study.history.trials.values()):
             for name, stored in trial.distributions.items():
                 if stored.single():
                     continue

@@ -6,24 +6,18 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.tracking.tracker import (
-    Closed,
-    EpochEnded,
-    Event,
-    Exported,
-    ParamsDeclared,
+    Call,
+    Point,
     Refused,
     StudyFacts,
     Tracker,
-    TrialEnded,
-    TrialStarted,
     cause_of,
 )
 from hpsearch.trial import Outcome, Trial, TrialResult
@@ -37,7 +31,7 @@ class _Link:
     """The connection to the search. If that is killed, the link ends its trials for it."""
 
     def __init__(self, channel: Connection, flush_seconds: float) -> None:
-        self.events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self.calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self.closing = threading.Event()
         self._channel, self._flush_seconds = channel, flush_seconds
         self._answers: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
@@ -68,24 +62,23 @@ class _Link:
         running: dict[int, Trial] = {}
         with suppress(EOFError, OSError):
             while True:
-                message = self._channel.recv()
-                if isinstance(message, tuple):
+                if not isinstance(message := self._channel.recv(), Call):
                     self._answers.put(message)
                     continue
-                self.events.put(message)
+                self.calls.put(message)
                 match message:
-                    case TrialStarted(trial) | ParamsDeclared(trial):
+                    case Call("trial_started" | "params_declared", (trial, *_)):
                         running[trial.number] = trial
-                    case TrialEnded(trial):
+                    case Call("trial_ended", (trial, *_)):
                         running.pop(trial.number, None)
-                    case Closed():
+                    case Call("close"):
                         self.closing.set()
         self._is_orphan = True
         signal.setitimer(signal.ITIMER_REAL, self._flush_seconds)  # nobody else is left to end this process
         for trial in running.values():
             result = TrialResult(Outcome.LOST, reason="The search was killed.")
-            self.events.put(TrialEnded(trial, result, time.time()))
-        self.events.put(Closed("interrupted", time.time()))
+            self.calls.put(Call("trial_ended", (trial, result, time.time())))
+        self.calls.put(Call("close", ("interrupted", time.time())))
         self._answers.put((False, "the search has ended"))
         self.closing.set()
 
@@ -97,55 +90,46 @@ class _GaveUp(Exception):
 class _Delivery:
     def __init__(self, tracker: Tracker, link: _Link) -> None:
         self._tracker, self._link = tracker, link
-        self._epochs: dict[int, list[EpochEnded]] = {}
+        self._epochs: dict[int, list[Point]] = {}
 
     def run(self, study: StudyFacts) -> None:
-        if not self._insist(partial(self._tracker.open, study, self._link)):
+        if not self._insist(Call("open", (study, self._link))):
             return
         try:
-            closed = self._deliver_until_closed()
+            close = self._deliver_until_closed()
         except _GaveUp:
             # A service that fails at one thing, such as an upload, may still take the study's end.
-            closed = next(each for each in iter(self._link.events.get, None) if isinstance(each, Closed))
-        self._insist(partial(self._tracker.close, closed))
+            close = next(call for call in iter(self._link.calls.get, None) if call.method == "close")
+        self._insist(close)
 
-    def _deliver_until_closed(self) -> Closed:
-        tracker = self._tracker
+    def _deliver_until_closed(self) -> Call:
         while True:
-            try:
-                event = self._link.events.get(timeout=_BATCH_SECONDS)
-            except queue.Empty:
-                event = None
-            match event:
-                case TrialStarted():
-                    self._insist(partial(tracker.trial_started, event))
-                case ParamsDeclared():
-                    self._insist(partial(tracker.params_declared, event))
-                case EpochEnded(number):
-                    self._epochs.setdefault(number, []).append(event)
-                case TrialEnded(trial):
-                    self._flush(trial.number)
-                    self._insist(partial(tracker.trial_ended, event))
-                case Exported():
-                    self._insist(partial(tracker.exported, event))
-                case Closed():
-                    return event
+            with suppress(queue.Empty):
+                match call := self._link.calls.get(timeout=_BATCH_SECONDS):
+                    case Call("close"):
+                        return call
+                    case Call("epochs_ended", (number, points)):
+                        self._epochs.setdefault(number, []).extend(points)
+                    case _:
+                        if call.method == "trial_ended":
+                            self._flush(call.arguments[0].number)
+                        self._insist(call)
             # While we are behind, epochs wait for their trial's end, so that catching up takes few requests.
-            if self._link.events.empty():
-                for number, epochs in list(self._epochs.items()):
-                    if time.time() - epochs[0].time >= _BATCH_SECONDS:
+            if self._link.calls.empty():
+                for number, ((_, oldest, _), *_) in list(self._epochs.items()):
+                    if time.time() - oldest >= _BATCH_SECONDS:
                         self._flush(number)
 
     def _flush(self, number: int) -> None:
-        if epochs := self._epochs.pop(number, None):
-            self._insist(partial(self._tracker.epochs_ended, epochs))
+        if points := self._epochs.pop(number, None):
+            self._insist(Call("epochs_ended", (number, points)))
 
-    def _insist(self, call: Callable[[], None]) -> bool:
+    def _insist(self, call: Call) -> bool:
         name, tries = self._tracker.name, 0
         while True:
             is_last_chance = self._link.closing.is_set()
             try:
-                call()
+                getattr(self._tracker, call.method)(*call.arguments)
             except Refused as error:
                 self._link.warn(f"{name} refused a request: {cause_of(error)}. The search is not affected.")
                 return False
@@ -170,7 +154,7 @@ def main() -> None:
     link = _Link(channel, flush_seconds)
     with suppress(_GaveUp):
         _Delivery(tracker, link).run(study)
-    link.send(Closed("finished", time.time()))
+    link.send("closed")
     os._exit(0)  # a client library's threads must not keep us
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hpsearch.listener import TrialRecord
@@ -17,17 +18,13 @@ from hpsearch.reporting.tracking.mlflow_server import (
 )
 from hpsearch.reporting.tracking.pubsub import Publisher, Topic
 from hpsearch.reporting.tracking.tracker import (
-    Closed,
-    EpochEnded,
-    Exported,
-    ParamsDeclared,
+    Point,
     Refused,
     Search,
+    Status,
     StudyFacts,
-    TrialEnded,
-    TrialStarted,
 )
-from hpsearch.trial import Outcome
+from hpsearch.trial import Outcome, Trial, TrialResult
 
 _STATUS = {
     Outcome.COMPLETED: "FINISHED",
@@ -61,8 +58,7 @@ class MlflowTracker:
             self._client.update_run(self._parent, status="RUNNING")
         self._publisher = self._topic and Publisher(self._topic, search.warn)
 
-    def trial_started(self, event: TrialStarted) -> None:
-        trial = event.trial
+    def trial_started(self, trial: Trial, time: float) -> None:
         with refusals():
             # An unanswered request may have made the run all the same.
             found = (
@@ -76,7 +72,7 @@ class MlflowTracker:
                 if found
                 else self._client.create_run(
                     self._experiment,
-                    start_time=round(event.time * 1000),
+                    start_time=round(time * 1000),
                     tags={_PARENT: self._parent, _TRIAL: str(trial.number)},
                     run_name=f"trial {trial.number}",
                 )
@@ -85,60 +81,59 @@ class MlflowTracker:
             params = fit_params({**self._study.fixed, "seed": trial.seed, **trial.params})
             log_params_and_tags(self._client, run.info.run_id, params, {})
 
-    def params_declared(self, event: ParamsDeclared) -> None:
-        if run := self._children.get(event.trial.number):
+    def params_declared(self, trial: Trial) -> None:
+        if run := self._children.get(trial.number):
             with refusals():
                 logged = self._client.get_run(run).data.params
                 # A logged value cannot change, and the name may be taken, as "seed" is.
                 params = {
                     key if logged.get(key, value) == value else f"declared.{key}": value
-                    for key, value in fit_params(event.trial.params).items()
+                    for key, value in fit_params(trial.params).items()
                 }
                 log_params_and_tags(self._client, run, params, {})
 
-    def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
-        if run := self._children.get(events[0].number):
+    def epochs_ended(self, number: int, points: Sequence[Point]) -> None:
+        if run := self._children.get(number):
             with refusals():
-                self._log(run, [m for e in events for m in fit_metrics(e.metrics, e.time, e.epoch)])
+                self._log(run, [each for point in points for each in fit_metrics(*point)])
 
-    def trial_ended(self, event: TrialEnded) -> None:
-        result = event.result
-        if not (run := self._children.get(event.trial.number)):
+    def trial_ended(self, trial: Trial, result: TrialResult, time: float) -> None:
+        if not (run := self._children.get(trial.number)):
             return
         # MLflow's tables show a metric's last point, but a trial is judged by its best epoch.
         best = {self._study.objective: result.value, **result.metrics, "epoch": result.best_epoch}
         with refusals():
             try:
-                self._log(run, fit_metrics(best, event.time, 0, prefix="best_"))
+                self._log(run, fit_metrics(best, time, 0, prefix="best_"))
             finally:
-                self._end_child(run, result.outcome, result.reason, event.time)
+                self._end_child(run, result.outcome, result.reason, time)
 
-    def exported(self, event: Exported) -> None:
-        info, digest = event.info, hashlib.sha256(json.dumps(event.info).encode()).hexdigest()[:16]
+    def exported(self, model: Path, info: Mapping[str, Any], time: float) -> None:
+        digest = hashlib.sha256(json.dumps(info).encode()).hexdigest()[:16]
         with refusals():
             if self._client.get_run(self._parent).data.tags.get(_EXPORT) == digest:
                 return
             scores = [
-                *fit_metrics(info.get("validation", {}), event.time, 0, prefix="validation_"),
-                *fit_metrics(info.get("test", {}), event.time, 0, prefix="test_"),
+                *fit_metrics(info.get("validation", {}), time, 0, prefix="validation_"),
+                *fit_metrics(info.get("test", {}), time, 0, prefix="test_"),
             ]
             self._log(self._parent, scores)
             with upload_refusals():
-                uri = log_model(self._client, self._experiment, self._parent, event.folder, info)
+                uri = log_model(self._client, self._experiment, self._parent, model, info)
             log_params_and_tags(self._client, self._parent, {}, {_EXPORT: digest, "model_uri": uri})
 
-    def close(self, event: Closed) -> None:
+    def close(self, status: Status, time: float) -> None:
         trials, best = self._search.standing()
         with refusals():
             try:
                 if best:
                     self._client.set_tag(self._parent, "best_trial", best.number)
                     value = {self._study.objective: best.value}
-                    self._log(self._parent, fit_metrics(value, event.time, 0, "best_"))
-                self._end_abandoned(trials, event.time)
+                    self._log(self._parent, fit_metrics(value, time, 0, "best_"))
+                self._end_abandoned(trials, time)
             finally:
                 if all(trial.outcome for trial in trials):  # or else the worker that ends last does this
-                    self._client.set_terminated(self._parent, _PARENT_STATUS[event.ending])
+                    self._client.set_terminated(self._parent, _PARENT_STATUS[status])
         if self._publisher:
             self._publisher.wait()
 

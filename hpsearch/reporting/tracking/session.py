@@ -10,22 +10,16 @@ from typing import Any
 
 from hpsearch.errors import SettingError, missing_extra
 from hpsearch.listener import Listener
-from hpsearch.reporting.tracking.courier import Courier
 from hpsearch.reporting.tracking.mlflow_runs import MlflowTracker
 from hpsearch.reporting.tracking.mlflow_server import Server
+from hpsearch.reporting.tracking.process import TrackerProcess
 from hpsearch.reporting.tracking.pubsub import Topic
 from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
 from hpsearch.reporting.tracking.tracker import (
-    Closed,
-    Ending,
-    EpochEnded,
-    Event,
-    Exported,
-    ParamsDeclared,
+    Call,
+    Status,
     StudyFacts,
     Tracker,
-    TrialEnded,
-    TrialStarted,
 )
 from hpsearch.spec.settings import Settings
 from hpsearch.study import StudyView
@@ -83,7 +77,9 @@ class Tracking(Listener):
             "agree": lambda key, proposal, old: agree(study, key, proposal, old) if study else proposal,
             "standing": lambda: (study.trials(), study.best()) if study else ((), None),
         }
-        self._couriers = [Courier(each, facts, self._flush_seconds, answers, notice) for each in trackers]
+        self._processes = [
+            TrackerProcess(each, facts, self._flush_seconds, answers, notice) for each in trackers
+        ]
 
     def trial_started(self, trial: Trial) -> None:
         self._unannounced[trial.number] = time.time()
@@ -93,36 +89,34 @@ class Tracking(Listener):
     def epoch_ended(self, trial: Trial, report: EpochReport) -> None:
         self._announce(trial)
         metrics = {self._objective: report.value, **report.metrics}
-        self._send(EpochEnded(trial.number, report.epoch, metrics, time.time()))
+        self._send("epochs_ended", trial.number, [(metrics, time.time(), report.epoch)])
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
         self._announce(trial)
         self._announced.pop(trial.number, None)
-        self._send(TrialEnded(trial, replace(result, snapshot=None), time.time()))
+        self._send("trial_ended", trial, replace(result, snapshot=None), time.time())
 
     def exported(self, folder: Path, info: Mapping[str, Any]) -> None:
-        self._send(Exported(folder, info, time.time()))
+        self._send("exported", folder, info, time.time())
 
-    def close(self, ending: Ending) -> None:
+    def close(self, status: Status) -> None:
         """The one call that waits for the trackers, and for no longer than `tracking.flush_timeout`."""
-        self._send(Closed(ending, time.time()))
-        seconds = self._flush_seconds
-        deadline = time.monotonic() + (
-            min(seconds, _INTERRUPTED_FLUSH_SECONDS) if ending == "interrupted" else seconds
-        )
-        for courier in self._couriers:
-            courier.close(deadline)
+        self._send("close", status, time.time())
+        most = _INTERRUPTED_FLUSH_SECONDS if status == "interrupted" else self._flush_seconds
+        deadline = time.monotonic() + min(self._flush_seconds, most)
+        for process in self._processes:
+            process.close(deadline)
 
     def _announce(self, trial: Trial) -> None:
         if trial.number in self._unannounced:
-            self._send(TrialStarted(trial, self._unannounced.pop(trial.number)))
+            self._send("trial_started", trial, self._unannounced.pop(trial.number))
         elif trial.params != self._announced.get(trial.number, trial.params):
-            self._send(ParamsDeclared(trial))
+            self._send("params_declared", trial)
         self._announced[trial.number] = trial.params
 
-    def _send(self, event: Event) -> None:
-        for courier in self._couriers:
-            courier.send(event)
+    def _send(self, method: str, *arguments: Any) -> None:
+        for process in self._processes:
+            process.send(Call(method, arguments))
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:

@@ -9,21 +9,12 @@ import os
 import re
 import shutil
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpsearch.reporting.tracking.tracker import (
-    Closed,
-    EpochEnded,
-    Exported,
-    ParamsDeclared,
-    Search,
-    StudyFacts,
-    TrialEnded,
-    TrialStarted,
-)
-from hpsearch.trial import Outcome, Trial
+from hpsearch.reporting.tracking.tracker import Point, Search, Status, StudyFacts
+from hpsearch.trial import Outcome, Trial, TrialResult
 
 _PROJECTED_WORDS = 10_000
 
@@ -40,53 +31,48 @@ class TensorboardTracker:
         self._prefix = re.sub(r"[^\w-]", "_", study.name)[:100]
         self._folder.mkdir(parents=True, exist_ok=True)
 
-    def trial_started(self, event: TrialStarted) -> None:
-        trial, folder = event.trial, self._run_folder(event.trial.number)
+    def trial_started(self, trial: Trial, time: float) -> None:
+        folder = self._run_folder(trial.number)
         folder.mkdir(parents=True, exist_ok=True)
         for stale in folder.glob("events.out.tfevents.*"):  # of a deleted study that had the same name
             stale.unlink()
-        self._start_times[trial.number] = event.time
-        self._write(trial.number, [{"wall_time": event.time, "file_version": "brain.Event:2"}])
+        self._start_times[trial.number] = time
+        self._write(trial.number, [{"wall_time": time, "file_version": "brain.Event:2"}])
         if not self._has_late_params:
             self._write_params(trial)
 
-    def params_declared(self, event: ParamsDeclared) -> None:
+    def params_declared(self, trial: Trial) -> None:
         """TensorBoard reads only a run's first record of parameters, so they wait for the trial's end."""
 
-    def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
-        self._write(
-            events[0].number, [_scalars(each.metrics.items(), each.time, each.epoch) for each in events]
-        )
+    def epochs_ended(self, number: int, points: Sequence[Point]) -> None:
+        self._write(number, [_scalars(*point) for point in points])
 
-    def trial_ended(self, event: TrialEnded) -> None:
+    def trial_ended(self, trial: Trial, result: TrialResult, time: float) -> None:
         from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
-        result = event.result
         if self._has_late_params:
-            self._write_params(event.trial)
+            self._write_params(trial)
         # The HParams view shows a metric's last point, but a trial is judged by its best epoch.
         best = {
             f"best_{name}": value for name, value in {self._objective: result.value, **result.metrics}.items()
         }
         went_well = result.outcome.is_complete or result.outcome == Outcome.PRUNED
         status = api_pb2.STATUS_SUCCESS if went_well else api_pb2.STATUS_FAILURE
-        end = plugin_data_pb2.HParamsPluginData(
-            session_end_info={"status": status, "end_time_secs": event.time}
-        )
+        end = plugin_data_pb2.HParamsPluginData(session_end_info={"status": status, "end_time_secs": time})
         marker = {
             "tag": metadata.SESSION_END_INFO_TAG,
             "metadata": metadata.create_summary_metadata(end),
             "tensor": metadata.NULL_TENSOR,
         }
         self._write(
-            event.trial.number,
+            trial.number,
             [
-                _scalars(best.items(), event.time, result.best_epoch or 0),
-                {"wall_time": event.time, "summary": {"value": [marker]}},
+                _scalars(best, time, result.best_epoch or 0),
+                {"wall_time": time, "summary": {"value": [marker]}},
             ],
         )
 
-    def exported(self, event: Exported) -> None:
+    def exported(self, model: Path, info: Mapping[str, Any], time: float) -> None:
         import numpy as np
         from google.protobuf import text_format
         from tensorboard.plugins.projector import ProjectorConfig
@@ -94,8 +80,8 @@ class TensorboardTracker:
         # The projector looks in the log folder itself and in its runs, and a run needs an event file.
         folder, config = self._folder / f"{self._prefix}-best", ProjectorConfig()
         shutil.rmtree(folder, ignore_errors=True)
-        for column, name in event.info["inputs"].items():
-            if (source := event.folder / "assets" / f"{name}.embedding.npy").exists():
+        for column, name in info["inputs"].items():
+            if (source := model / "assets" / f"{name}.embedding.npy").exists():
                 folder.mkdir(exist_ok=True)
                 words = json.loads(source.with_name(f"{name}.vocabulary.json").read_text("utf-8"))
                 labels = [" ".join(word.split()) or "(missing)" for word in words[:_PROJECTED_WORDS]]
@@ -106,9 +92,9 @@ class TensorboardTracker:
                 )
         if config.embeddings:
             (folder / "projector_config.pbtxt").write_text(text_format.MessageToString(config), "utf-8")
-            _append(folder, [{"wall_time": event.time, "file_version": "brain.Event:2"}])
+            _append(folder, [{"wall_time": time, "file_version": "brain.Event:2"}])
 
-    def close(self, event: Closed) -> None:
+    def close(self, status: Status, time: float) -> None:
         """Every record is written by now."""
 
     def _run_folder(self, number: int) -> Path:
@@ -125,10 +111,10 @@ class TensorboardTracker:
         _append(self._run_folder(number), events)
 
 
-def _scalars(values: Iterable[tuple[str, float | None]], time: float, step: int) -> dict[str, Any]:
+def _scalars(values: Mapping[str, float | None], time: float, step: int) -> dict[str, Any]:
     points = [
         {"tag": tag, "simple_value": value}
-        for tag, value in values
+        for tag, value in values.items()
         if value is not None and math.isfinite(value)
     ]
     return {"wall_time": time, "step": step, "summary": {"value": points}}

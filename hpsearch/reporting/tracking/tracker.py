@@ -1,7 +1,7 @@
 """What a tracker implements, and what it is told.
 
 - It runs in a process of its own, so it may import anything, block, or crash.
-- Calls come in order, but maybe late: each event carries its own `time`, in seconds since 1970.
+- Calls come in order, but maybe late: each carries its own `time`, in seconds since 1970.
 - A call that raises is made again until it succeeds, so it must be safe to repeat. `Refused` skips it.
 - `open` comes first and `close` last, even if calls between were given up. Otherwise every `trial_started`
   is followed by one `trial_ended`.
@@ -11,12 +11,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from hpsearch.listener import TrialRecord
 from hpsearch.trial import Trial, TrialResult
 
-Ending = Literal["finished", "failed", "interrupted"]
+Status = Literal["finished", "failed", "interrupted"]
 
 
 class Refused(Exception):
@@ -33,47 +33,15 @@ class StudyFacts:
     """Whether a trial may gain parameters until it ends, as those of a user's model do."""
 
 
-@dataclass(frozen=True)
-class TrialStarted:
-    trial: Trial
-    time: float
+class Call(NamedTuple):
+    """Of a tracker's method, on its way to the tracker's process."""
+
+    method: str
+    arguments: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
-class ParamsDeclared:
-    trial: Trial
-    """With all its parameters so far."""
-
-
-@dataclass(frozen=True)
-class EpochEnded:
-    number: int
-    epoch: int
-    metrics: Mapping[str, float]
-    time: float
-
-
-@dataclass(frozen=True)
-class TrialEnded:
-    trial: Trial
-    result: TrialResult
-    time: float
-
-
-@dataclass(frozen=True)
-class Exported:
-    folder: Path
-    info: Mapping[str, Any]
-    time: float
-
-
-@dataclass(frozen=True)
-class Closed:
-    ending: Ending
-    time: float
-
-
-Event = TrialStarted | ParamsDeclared | EpochEnded | TrialEnded | Exported | Closed
+Point = tuple[Mapping[str, float], float, int]
+"""An epoch's metrics, time and number."""
 
 
 class Search(Protocol):
@@ -92,23 +60,22 @@ class Search(Protocol):
 class Tracker(Protocol):
     """Picklable until it is opened."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
 
     def open(self, study: StudyFacts, search: Search) -> None: ...
 
-    def trial_started(self, event: TrialStarted) -> None: ...
+    def trial_started(self, trial: Trial, time: float) -> None: ...
 
-    def params_declared(self, event: ParamsDeclared) -> None: ...
+    def params_declared(self, trial: Trial) -> None:
+        """The trial has all its parameters so far."""
 
-    def epochs_ended(self, events: Sequence[EpochEnded]) -> None:
-        """Some epochs of one trial."""
+    def epochs_ended(self, number: int, points: Sequence[Point]) -> None: ...
 
-    def trial_ended(self, event: TrialEnded) -> None: ...
+    def trial_ended(self, trial: Trial, result: TrialResult, time: float) -> None: ...
 
-    def exported(self, event: Exported) -> None: ...
+    def exported(self, model: Path, info: Mapping[str, Any], time: float) -> None: ...
 
-    def close(self, event: Closed) -> None: ...
+    def close(self, status: Status, time: float) -> None: ...
 
 
 def cause_of(error: BaseException) -> str:

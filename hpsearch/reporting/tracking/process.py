@@ -11,10 +11,14 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from hpsearch.reporting.tracking.tracker import Closed, Event, StudyFacts, Tracker
+from hpsearch.reporting.tracking.tracker import (
+    Call,
+    StudyFacts,
+    Tracker,
+)
 
 
-class Courier:
+class TrackerProcess:
     def __init__(
         self,
         tracker: Tracker,
@@ -43,12 +47,12 @@ class Courier:
         for thread in self._threads:
             thread.start()
 
-    def send(self, event: Event) -> None:
+    def send(self, call: Call) -> None:
         if self._threads[0].is_alive():
-            self._outbox.put(event)
+            self._outbox.put(call)
 
     def close(self, deadline: float) -> None:
-        """Wait, up to this `time.monotonic()`, for all to be delivered. Send `Closed` first."""
+        """Wait, up to this `time.monotonic()`, for all to be delivered. Send `close` first."""
         try:
             self._threads[1].join(max(0, deadline - time.monotonic()))
             if self._threads[1].is_alive():
@@ -71,12 +75,12 @@ class Courier:
         try:
             while True:
                 match self._channel.recv():
+                    case "closed":
+                        return
                     case ("warn", problem):
                         self._warn(problem)
                     case (question, *arguments):
                         self._outbox.put(self._answer(question, arguments))
-                    case Closed():
-                        return
         except (EOFError, OSError):
             self._warn(f"The process that writes to {self._name} has died. The search goes on without it.")
 
