@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from hpsearch.data.coded import Coded
+from hpsearch.columns.values import Coded
 from hpsearch.data.splitting import TEST
 from hpsearch.data.table import load_table
 from hpsearch.data.transform import as_floats, measures

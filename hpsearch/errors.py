@@ -53,3 +53,22 @@ def missing_extra(package: str, extra: str, needed_for: str) -> InputError:
         f"{needed_for} needs {package}, which is not installed. "
         f'In your copy of hpsearch, run: pip install ".[{extra}]"'
     )
+
+
+def printable(text: str, limit: int = 60) -> str:
+    """Text from the data, short and with nothing in it that a terminal would act on."""
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:limit])
+    return shown + "..." * (len(text) > limit)
+
+
+def quoted(text: object) -> str:
+    return f'"{printable(str(text))}"'
+
+
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"
+
+
+def listed(names: list[str], limit: int = 8) -> str:
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(quoted, names[:limit])) + more

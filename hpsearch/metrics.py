@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from hpsearch.errors import did_you_mean
 
 Array = NDArray[Any]
-Task = Literal["regression", "binary", "multiclass"]
+Tensor = Any
 Direction = Literal["minimize", "maximize"]
 
 LOSS = "loss"
@@ -20,7 +20,7 @@ LOSS = "loss"
 COSTS = ("parameters", "latency")
 """What a network costs to ship: its number of weights, and milliseconds for one row. Lower is better."""
 
-_EPSILON = 1e-7  # Keras's, so that the values match its metrics
+EPSILON = 1e-7  # Keras's, so that the values match its metrics
 
 
 def _mean(values: Array, weights: Array | None) -> float:
@@ -40,7 +40,7 @@ def _mae(labels: Array, predicted: Array, weights: Array | None) -> float:
 
 
 def _mape(labels: Array, predicted: Array, weights: Array | None) -> float:
-    return 100 * _mean(np.abs(predicted - labels) / np.maximum(np.abs(labels), _EPSILON), weights)
+    return 100 * _mean(np.abs(predicted - labels) / np.maximum(np.abs(labels), EPSILON), weights)
 
 
 def _r2(labels: Array, predicted: Array, weights: Array | None) -> float:
@@ -52,9 +52,13 @@ def _accuracy(labels: Array, probabilities: Array, weights: Array | None) -> flo
     return _mean(probabilities.argmax(axis=1) == labels, weights)
 
 
-def _log_loss(labels: Array, probabilities: Array, weights: Array | None) -> float:
+def row_log_losses(labels: Array, probabilities: Array) -> Array:
     of_label = np.where(labels >= 0, probabilities[np.arange(len(labels)), labels], 0)
-    return _mean(-np.log(np.maximum(of_label, _EPSILON)), weights)
+    return np.asarray(-np.log(np.maximum(of_label, EPSILON)))
+
+
+def _log_loss(labels: Array, probabilities: Array, weights: Array | None) -> float:
+    return _mean(row_log_losses(labels, probabilities), weights)
 
 
 def _scored_classes(probabilities: Array) -> Iterable[int]:
@@ -89,35 +93,20 @@ def _f1(labels: Array, probabilities: Array, weights: Array | None) -> float:
 class Metric:
     compute: Callable[[Array, Array, Array | None], float]
     direction: Direction
-    for_classes: bool
     keras_names: tuple[str, ...] = ()
 
 
+_FORMS = ("binary", "categorical", "sparse_categorical")
 METRICS = {
-    "rmse": Metric(_rmse, "minimize", False, ("root_mean_squared_error",)),
-    "mse": Metric(_mse, "minimize", False, ("mean_squared_error",)),
-    "mae": Metric(_mae, "minimize", False, ("mean_absolute_error",)),
-    "mape": Metric(_mape, "minimize", False, ("mean_absolute_percentage_error",)),
-    "r2": Metric(_r2, "maximize", False, ("r2_score",)),
-    "accuracy": Metric(
-        _accuracy,
-        "maximize",
-        True,
-        ("acc", "binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy"),
-    ),
-    "log_loss": Metric(
-        _log_loss,
-        "minimize",
-        True,
-        (
-            "crossentropy",
-            "binary_crossentropy",
-            "categorical_crossentropy",
-            "sparse_categorical_crossentropy",
-        ),
-    ),
-    "auc": Metric(_auc, "maximize", True, ("roc_auc",)),
-    "f1": Metric(_f1, "maximize", True, ("f1_score",)),
+    "rmse": Metric(_rmse, "minimize", ("root_mean_squared_error",)),
+    "mse": Metric(_mse, "minimize", ("mean_squared_error",)),
+    "mae": Metric(_mae, "minimize", ("mean_absolute_error",)),
+    "mape": Metric(_mape, "minimize", ("mean_absolute_percentage_error",)),
+    "r2": Metric(_r2, "maximize", ("r2_score",)),
+    "accuracy": Metric(_accuracy, "maximize", ("acc", *(f"{each}_accuracy" for each in _FORMS))),
+    "log_loss": Metric(_log_loss, "minimize", ("crossentropy", *(f"{each}_crossentropy" for each in _FORMS))),
+    "auc": Metric(_auc, "maximize", ("roc_auc",)),
+    "f1": Metric(_f1, "maximize", ("f1_score",)),
 }
 
 
@@ -161,14 +150,6 @@ def as_cost(name: str, value: float) -> float:
     return value if direction_of(name) == "minimize" else -value
 
 
-def default_objective(task: Task) -> str:
-    return "rmse" if task == "regression" else "log_loss"
-
-
-def metrics_for(task: Task) -> list[str]:
-    return [name for name, metric in METRICS.items() if metric.for_classes == (task != "regression")]
-
-
 def score(
     names: Iterable[str], labels: Array, predictions: Array, weights: Array | None = None
 ) -> dict[str, float]:
@@ -178,5 +159,5 @@ def score(
     """
     predictions = predictions.astype(np.float64)
     weights = None if weights is None else weights.astype(np.float64)
-    labels = labels.astype(np.float64) if predictions.ndim == 1 else labels
+    labels = labels.astype(np.float64) if predictions.ndim == labels.ndim else labels
     return {name: METRICS[name].compute(labels, predictions, weights) for name in names}

@@ -3,7 +3,8 @@ import pytest
 from sklearn import metrics as reference
 
 from hpsearch.export.scoring import bootstrap_intervals
-from hpsearch.metrics import canonical_name, metrics_for, score
+from hpsearch.metrics import canonical_name, score
+from hpsearch.tasks.registry import TASKS
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.uniform(0.1, 3, 500)
@@ -13,7 +14,7 @@ WEIGHTS = RANDOM.uniform(0.1, 3, 500)
 def test_regression_matches_scikit_learn(weights):
     labels, predicted = np.random.default_rng(1).normal(5, 1, (2, 500))
     arguments, options = (labels, predicted), {"sample_weight": weights}
-    assert score(metrics_for("regression"), labels, predicted, weights) == pytest.approx(
+    assert score(TASKS["regression"].metrics, labels, predicted, weights) == pytest.approx(
         {
             "rmse": reference.root_mean_squared_error(*arguments, **options),
             "mse": reference.mean_squared_error(*arguments, **options),
@@ -31,7 +32,7 @@ def test_classes_match_scikit_learn_ties_included(classes):
     shares = counts / counts.sum(axis=1, keepdims=True)
     chosen, options = shares.argmax(axis=1), {"sample_weight": WEIGHTS}
     ranked, average = (shares[:, 1], "binary") if classes == 2 else (shares, "macro")
-    assert score(metrics_for("multiclass"), labels, shares, WEIGHTS) == pytest.approx(
+    assert score(TASKS["multiclass"].metrics, labels, shares, WEIGHTS) == pytest.approx(
         {
             "accuracy": reference.accuracy_score(labels, chosen, **options),
             "log_loss": reference.log_loss(labels, shares, **options),

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from hpsearch.data.table import Table
-from hpsearch.metrics import default_objective
 from hpsearch.spec.schema import SCHEMA_PATH
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import DEFAULT_TRIALS
@@ -38,7 +37,7 @@ def starter_text(settings: Settings, table: Table, folder: Path) -> str:
         *(f"  # {key}: {text}" for key, text in suggestions.items() if key not in data),
         *([] if "features" in data else _inferred_kinds(table)),
         "",
-        f"objective: {default_objective(table.task)}  # the validation metric that ranks the trials",
+        f"objective: {table.label.objective}  # the validation metric that ranks the trials",
         "",
         "# With no `space`, a built-in one is searched. To write your own, start from this:",
         "# space:",

@@ -121,7 +121,7 @@ def _print_columns(columns: "list[ColumnSummary]") -> None:
     """With `print`, to which no text from the data is markup."""
     from rich.cells import cell_len
 
-    from hpsearch.data.readers.part import printable
+    from hpsearch.errors import printable
 
     lines = [("column", "kind", "missing", "examples")]
     for column in columns:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hpsearch.data.coded import Values
+from hpsearch.columns.values import Values
 from hpsearch.data.encoding import Encoding
 from hpsearch.data.transform import category_blocks, number_blocks
 from hpsearch.metrics import Array

@@ -12,15 +12,15 @@ from typing import NoReturn
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.spellings import TRUTH, as_text, is_boolean, is_no_value, tidy
+from hpsearch.columns.values import Coded, DateOrder
 from hpsearch.data.cells.dates import Dates, seconds_from_numbers
 from hpsearch.data.cells.numbers import evident_mark, parse_numbers, parse_whole_numbers, reads_both_ways
-from hpsearch.data.cells.spellings import TRUTH, as_text, is_boolean, is_no_value, tidy
-from hpsearch.data.coded import Coded
 from hpsearch.data.readers.joining import place
-from hpsearch.data.readers.part import ReadRequest, TablePart, counted, printable, quoted
-from hpsearch.errors import InputError, did_you_mean
+from hpsearch.data.readers.part import ReadRequest, TablePart
+from hpsearch.errors import InputError, counted, did_you_mean, printable, quoted
 from hpsearch.metrics import Array
-from hpsearch.spec.data import DateOrder, DecimalMark
+from hpsearch.spec.data import DecimalMark
 
 _SAMPLE = 2000
 _LARGEST = float(np.finfo(np.float32).max)
@@ -33,6 +33,8 @@ class Column:
     parts: Sequence[TablePart]
     request: ReadRequest
     role: str = "column"
+    parts_before_test: int | None = None
+    """Nothing is inferred from the later ones."""
     notes: list[str] = field(default_factory=list)
     decimal: DecimalMark | None = None
     date_order: DateOrder | None = None
@@ -43,6 +45,8 @@ class Column:
     def __post_init__(self) -> None:
         self.cells = [part.columns[require(part, self.name, self.role)] for part in self.parts]
         self.missing = (*self.request.options.missing, *self.request.usual.missing)
+        self.rows_before_test = sum(map(len, self.parts[: self.parts_before_test]))
+        self.thinning = self.parts[0].thinning
 
     @property
     def is_nested(self) -> bool:
@@ -67,6 +71,16 @@ class Column:
     def seconds(self, dtype: type[np.floating] = np.float32) -> Array:
         """Since 1970, with NaN for missing."""
         return _joined([self._seconds(part, cells) for part, cells in self._pieces()], dtype)
+
+    def weights(self) -> Array:
+        weights = self.numbers()
+        if len(wrong := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+            found = "missing" if np.isnan(weights[wrong[0]]) else f"{weights[wrong[0]]:g}"
+            raise InputError(
+                f"{self.place(int(wrong[0]))}: the weight {quoted(self.name)} is {found}. "
+                "It must be 0 or more."
+            )
+        return weights
 
     def _pieces(self) -> Iterator[tuple[TablePart, pl.Series]]:
         if self.is_nested:

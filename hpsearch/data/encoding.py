@@ -17,12 +17,16 @@ has `flags_missing`. A measure that is not finite is missing, and becomes 0 afte
 other text (rare or unseen).
 """
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator, SerializeAsAny
 
-from hpsearch.metrics import Task
-from hpsearch.spec.data import DateOrder, ReadOptions
+from hpsearch.columns.scaling import AffineScaling, QuantileScaling
+from hpsearch.columns.values import DateOrder
+from hpsearch.spec.data import ReadOptions
+from hpsearch.tasks.base import Task
+from hpsearch.tasks.registry import TASKS
 
 Kind = Literal["numeric", "datetime", "ordinal", "one_hot", "embedding"]
 
@@ -33,11 +37,12 @@ CLIP = 5.0
 """Scaled measures are squeezed into +-CLIP by z / sqrt(1 + (z / CLIP)^2), so that no outlier dominates."""
 
 
-class _Fitted(BaseModel, frozen=True):
-    pass
+def _restored(registry: Mapping[str, type[BaseModel]], key: str) -> BeforeValidator:
+    """Stored fields become an instance of the class that they name."""
+    return BeforeValidator(lambda given: registry[given[key]](**given) if isinstance(given, dict) else given)
 
 
-class Feature(_Fitted, frozen=True):
+class Feature(BaseModel, frozen=True):
     column: str
     kind: Kind
     vocabulary: tuple[str, ...] = ()
@@ -58,33 +63,7 @@ class Feature(_Fitted, frozen=True):
         return 0 if self.kind in ("one_hot", "embedding") else 1 + 2 * len(self.periods)
 
 
-class AffineScaling(_Fitted, frozen=True):
-    """(measure - center) / spread, then the soft clip."""
-
-    center: tuple[float, ...]
-    spread: tuple[float, ...]
-
-
-class QuantileScaling(_Fitted, frozen=True):
-    """For each measure, linear interpolation from strictly rising knots to levels, flat past the ends."""
-
-    knots: tuple[tuple[float, ...], ...]
-    levels: tuple[tuple[float, ...], ...]
-
-
-class Label(_Fitted, frozen=True):
-    column: str
-    task: Task
-    classes: tuple[str, ...] = ()
-    """In the order of the probabilities. Of two, the second is the positive one."""
-    class_type: str | None = None
-    """The name of the Polars type that the label had in a training frame, if it was not text."""
-    center: float = 0.0
-    spread: float = 1.0
-    """A regression network's last layer gives (label - center) / spread."""
-
-
-class Reading(_Fitted, frozen=True):
+class Reading(BaseModel, frozen=True):
     """How the training files were read. It settles whatever a later file leaves open."""
 
     options: ReadOptions = ReadOptions()
@@ -93,11 +72,11 @@ class Reading(_Fitted, frozen=True):
     weight: str | None = None
 
 
-class Encoding(_Fitted, frozen=True):
+class Encoding(BaseModel, frozen=True):
     features: tuple[Feature, ...]
     scalings: dict[str, AffineScaling | QuantileScaling]
     """By name: `standard`, `robust` or `quantile`."""
-    label: Label
+    label: Annotated[SerializeAsAny[Task], _restored(TASKS, "task")]
     reading: Reading = Reading()
 
     @property

@@ -1,18 +1,23 @@
 """Reads each column as a feature and fits it to the training rows, or says why it is left out."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import BOOLEAN_ALIASES, BOOLEANS, TRUTH, is_boolean, is_no_value
-from hpsearch.data.coded import Coded, Values
+from hpsearch.columns.spellings import (
+    BOOLEAN_ALIASES,
+    BOOLEANS,
+    TRUTH,
+    in_natural_order,
+    is_boolean,
+    is_no_value,
+)
+from hpsearch.columns.values import Coded, Values
 from hpsearch.data.column import Column
 from hpsearch.data.encoding import TICK_SECONDS, Feature, Kind
 from hpsearch.data.kinds import infer_content
-from hpsearch.data.readers.part import quoted
-from hpsearch.errors import SettingError
+from hpsearch.errors import SettingError, quoted
 from hpsearch.metrics import Array
 
 INFERRED_ONE_HOT = 32
@@ -36,18 +41,14 @@ class LeftOut:
     reason: str
 
 
-def fit_feature(column: Column, kind: Kind | None, rows: Array, parts: int) -> Fitted | LeftOut:
+def fit_feature(column: Column, kind: Kind | None, rows: Array) -> Fitted | LeftOut:
     """`rows` are those to fit on, and the first `parts` parts are not test files.
 
     A column whose `kind` was declared is never left out.
     """
     if kind is None and column.is_nested:
         return LeftOut("lists or binary data")
-    content = (
-        {"numeric": "numbers", "datetime": "dates"}.get(kind, "text")
-        if kind
-        else infer_content(column, parts)
-    )
+    content = {"numeric": "numbers", "datetime": "dates"}.get(kind, "text") if kind else infer_content(column)
     if content == "nothing":
         return LeftOut("empty")
     if content == "text":
@@ -60,7 +61,7 @@ def fit_feature(column: Column, kind: Kind | None, rows: Array, parts: int) -> F
             return LeftOut("empty")
         if len(known) == len(rows) and all(_is_constant(values.take(some)) for some in (rows[:100], rows)):
             return LeftOut("constant")
-        before_test = values[: sum(map(len, column.parts[:parts]))]
+        before_test = values[: column.rows_before_test]
         if content == "numbers" and _counts_rows(before_test, column.parts[0].thinning):
             return LeftOut("a row number")
     feature = Feature(
@@ -71,18 +72,6 @@ def fit_feature(column: Column, kind: Kind | None, rows: Array, parts: int) -> F
         date_order=column.date_order,
     )
     return Fitted(feature, values)
-
-
-def in_natural_order(texts: list[str]) -> list[str]:
-    """Numbers by value, and then the other texts by their characters."""
-
-    def key(text: str) -> tuple[float, str]:
-        try:
-            return (float(text) if math.isfinite(float(text)) else math.inf), text
-        except ValueError:
-            return math.inf, text
-
-    return sorted(texts, key=key)
 
 
 def _fit_text(column: Column, kind: Kind | None, rows: Array) -> Fitted | LeftOut:

@@ -23,9 +23,7 @@ def inherit(encoding: Encoding, earlier: Encoding) -> Encoding:
                 for field, values in scalings[name]
             }
         )
-    label = encoding.label
-    if (label.task, label.column) == ("regression", earlier.label.column) and not earlier.label.classes:
-        label = earlier.label
+    label = encoding.label.after(earlier.label)
     return encoding.model_copy(update={"features": features, "scalings": scalings, "label": label})
 
 

@@ -1,18 +1,16 @@
 """Infers from a sample of its cells what a column holds."""
 
 import re
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.spellings import as_text, is_boolean, is_no_value
+from hpsearch.columns.values import Content
 from hpsearch.data.cells.dates import DATE_LIKE, Dates, seconds_from_numbers
 from hpsearch.data.cells.numbers import parse_numbers
-from hpsearch.data.cells.spellings import as_text, is_boolean, is_no_value
 from hpsearch.data.column import Column, spread
-from hpsearch.data.readers.part import quoted
-
-Content = Literal["numbers", "dates", "text", "nothing"]
+from hpsearch.errors import quoted
 
 _FEW = 12
 _FLOAT32_EXACT = 1 << 24
@@ -32,9 +30,8 @@ _TIME_WORDS = {
 }
 
 
-def infer_content(column: Column, parts: int, *, is_label: bool = False) -> Content:
-    """Judged on the column's first `parts` parts, which leaves out a test file."""
-    pieces = column.cells[:parts]
+def infer_content(column: Column) -> Content:
+    pieces, is_label = column.cells[: column.parts_before_test], column.role == "label"
     if all(cells.dtype == pl.Datetime for cells in pieces):
         return "dates" if any(cells.count() for cells in pieces) else "nothing"
     if all(cells.dtype.is_float() for cells in pieces) and _has_fractions(pieces[0].head(100)):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hpsearch.data.coded import Coded, Values
+from hpsearch.columns.values import Coded, Values
 from hpsearch.metrics import Array
 
 _ROWS = 4000

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import BOOLEANS, TRUTH
-from hpsearch.data.coded import Coded, Values, as_input
+from hpsearch.columns.spellings import BOOLEANS, TRUTH
+from hpsearch.columns.values import Coded, Values, as_input
 from hpsearch.data.column import Column
 from hpsearch.data.encoding import Encoding, Feature
 from hpsearch.data.examples import Examples
-from hpsearch.data.labels import read_labels, read_weights
-from hpsearch.data.readers.part import ReadRequest, TablePart, counted, quoted
+from hpsearch.data.readers.part import ReadRequest, TablePart
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.rows import keep_rows
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, counted, quoted
 from hpsearch.spec.data import ReadOptions
 from hpsearch.spec.sources import as_rows
 
@@ -42,7 +41,7 @@ def request_for(encoding: Encoding, *, labelled: bool, options: ReadOptions | No
         options or ReadOptions(),
         encoding.reading.options,
         names=[feature.column for feature in encoding.features] + [label.column] * labelled,
-        texts=texts + [label.column] * bool(label.classes),
+        texts=texts + [label.column] * label.is_text,
         is_to_predict=not labelled,
         categories={text for feature in encoding.features for text in feature.vocabulary},
     )
@@ -59,17 +58,14 @@ def as_examples(parts: list[TablePart], encoding: Encoding, request: ReadRequest
 
     labels = weights = positions = None
     if labelled:
-        labels, is_labelled = read_labels(Column(label.column, parts, request, "label"), label)
+        labels, is_labelled = label.read(Column(label.column, parts, request, "label"))
         if not is_labelled.any():
             raise InputError(f"{parts[0].name}: the label {quoted(label.column)} is empty in every row.")
         positions = np.flatnonzero(is_labelled)
         parts, labels = keep_rows(parts, labels, is_labelled, "no label", notes)
-        if label.classes and (unknown := int(np.count_nonzero(labels < 0))):
-            notes.append(
-                f"Counted as misses: {counted(unknown, 'row')} of a class that the model does not know."
-            )
+        notes += label.check_new(labels)
         if reading.weight is not None and any(part.find(reading.weight) for part in parts):
-            weights = read_weights(Column(reading.weight, parts, request, "weight"))
+            weights = Column(reading.weight, parts, request, "weight").weights()
             if not weights.any():
                 raise InputError(f"{parts[0].name}: every weight in {quoted(reading.weight)} is 0.")
         elif reading.weight is not None:

@@ -4,22 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from hpsearch.data import splitting
-from hpsearch.data.class_types import with_class_type
 from hpsearch.data.column import Column, column_hint
-from hpsearch.data.encoding import Label
 from hpsearch.data.kinds import infer_content
-from hpsearch.data.labels import infer_label, listed, read_labels, read_weights
 from hpsearch.data.readers.files import LocalFile, SourceFile, find_files
 from hpsearch.data.readers.joining import keeping, place
-from hpsearch.data.readers.part import ReadRequest, TablePart, counted, quoted
+from hpsearch.data.readers.part import ReadRequest, TablePart, clean_name
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
-from hpsearch.errors import InputError, KeyPath, SettingError
+from hpsearch.errors import InputError, KeyPath, SettingError, counted, quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings, Features, ReadOptions
-from hpsearch.spec.sources import Rows
+from hpsearch.spec.sources import Frame, RayRows, Rows
+from hpsearch.tasks.base import LABEL_KEY, Task
+from hpsearch.tasks.registry import TASKS
 
 MIN_ROWS = 10
 ROLES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
@@ -32,7 +32,7 @@ class LabelledRows:
     parts: list[TablePart]
     parts_before_test: int
     request: ReadRequest
-    label: Label
+    label: Task
     labels: Array
     weights: Array | None
     roles: Array
@@ -42,10 +42,6 @@ class LabelledRows:
     notes: list[str]
     kept: Array
     """For every row of the sources, whether it is among these."""
-
-    def may_fit(self, settings: DataSettings) -> Array:
-        """Whether statistics and vocabularies may come from each row."""
-        return np.asarray(self.roles != TEST if settings.folds else self.roles == TRAIN)
 
 
 def read_rows(
@@ -65,9 +61,9 @@ def read_rows(
     notes = [note for part in parts for note in part.notes]
     before_test = len(parts) - part_roles.count(TEST)
 
-    column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label")
-    label = with_class_type(infer_label(column, settings.task, before_test), settings.train)
-    labels, kept = read_labels(column, label)
+    column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label", before_test)
+    label = _infer_label(column, settings.task)
+    labels, kept = label.read(column)
     notes += column.notes
     parts, labels = keep_rows(parts, labels, kept, "no label", notes)
 
@@ -82,12 +78,12 @@ def read_rows(
         groups = _read_groups(parts[:before_test], settings.split.group, request)
 
     roles = np.repeat(np.array(part_roles, np.int8), [len(part) for part in parts])
-    strata = np.zeros(len(labels), np.int8) if label.task == "regression" else labels
+    strata = label.strata(labels)
     _hold_out(roles, settings, strata, times, groups)
     weights = None
     if settings.weight is not None:
         weight = named(parts[0], settings.weight, ("data", "weight"))
-        weights = read_weights(Column(weight, parts, request, "weight"))
+        weights = Column(weight, parts, request, "weight").weights()
     notes += _check_roles(roles, label, labels, weights)
 
     pool = roles != TEST
@@ -96,9 +92,16 @@ def read_rows(
         folds = splitting.deal_folds(strata[pool], groups, settings.folds, settings.seed)
     else:
         folds = roles[pool] - np.int8(VALIDATION)
+    fit_on = labels[may_fit(roles, settings)]
+    label = label.fitted(fit_on, _frame_type(settings.train, label.column) if label.is_text else None)
     return LabelledRows(
         parts, before_test, request, label, labels, weights, roles, folds, column, notes, kept
     )
+
+
+def may_fit(roles: Array, settings: DataSettings) -> Array:
+    """Whether statistics and vocabularies may come from each row."""
+    return np.asarray(roles != TEST if settings.folds else roles == TRAIN)
 
 
 def named(part: TablePart, name: str, key: KeyPath) -> str:
@@ -123,12 +126,40 @@ def keep_rows(
 def _request(settings: DataSettings) -> ReadRequest:
     declared = settings.features or Features()
     texts = [*declared.ordinal, *declared.one_hot, *declared.embedding]
-    texts += [settings.label] if settings.task in ("binary", "multiclass") else []
+    texts += [settings.label] if settings.task and TASKS[settings.task].is_text else []
     texts += filter(None, (settings.split.group, settings.split.time))
     options = ReadOptions(**{key: getattr(settings, key) for key in ReadOptions.model_fields})
     return ReadRequest(
         options, names=[settings.label, *declared.numeric, *declared.datetime, *texts], texts=texts
     )
+
+
+def _infer_label(column: Column, name: str | None) -> Task:
+    if column.is_nested:
+        raise SettingError(LABEL_KEY, f"{quoted(column.name)} holds lists or binary data.")
+    if (content := infer_content(column)) == "nothing":
+        raise SettingError(LABEL_KEY, f"{quoted(column.name)} is empty in every row.")
+    tasks = [TASKS[name]] if name else TASKS.values()
+    return next(filter(None, (task.infer(column, content, is_declared=bool(name)) for task in tasks)))
+
+
+def _frame_type(source: object, column: str) -> pl.DataType | None:
+    """Files have none."""
+    if not isinstance(source, Frame):
+        return None
+    frame = source.frame
+    if isinstance(source, RayRows):
+        frame = pl.DataFrame(source.materialized.take_batch(1, batch_format="pyarrow"))
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return {clean_name(name): kind for name, kind in frame.collect_schema().items()}.get(column)
+    for name, cells in frame.items():
+        if clean_name(str(name)) == column:
+            # In pandas, missing values and categories hide the type of the rest.
+            values = cells.dropna().infer_objects().to_numpy()[:1]
+            if values.dtype.kind == "M":
+                return pl.Datetime()
+            return pl.Series(values.tolist() if values.dtype == object else values).dtype
+    return None
 
 
 def _check_apart(settings: DataSettings) -> None:
@@ -147,7 +178,7 @@ def _check_apart(settings: DataSettings) -> None:
 def _read_times(parts: list[TablePart], name: str, request: ReadRequest, notes: list[str]) -> Array:
     key = ("data", "split", "time")
     column = Column(named(parts[0], name, key), parts, request, "time column")
-    content = "nothing" if column.is_nested else infer_content(column, len(parts))
+    content = "nothing" if column.is_nested else infer_content(column)
     if content == "nothing":
         raise SettingError(key, f"{quoted(name)} holds no dates or numbers.")
     times = column.numbers(np.float64) if content == "numbers" else column.seconds(np.float64)
@@ -191,41 +222,10 @@ def _check_rare_classes(settings: DataSettings, strata: Array, shares: splitting
         )
 
 
-def _check_roles(roles: Array, label: Label, labels: Array, weights: Array | None) -> list[str]:
-    name = quoted(label.column)
+def _check_roles(roles: Array, label: Task, labels: Array, weights: Array | None) -> list[str]:
     for key, role in ROLES.items():
         if role != TEST and not (roles == role).any():
             raise SettingError(("data", key), "no row with a label is left for it.")
         if weights is not None and (roles == role).any() and not weights[roles == role].any():
             raise SettingError(("data", "weight"), f"every weight of the {key} rows is 0.")
-    trained = labels[roles == TRAIN]
-    if trained.min() == trained.max():
-        found = (
-            f"value only, {trained[0]:g}"
-            if not label.classes
-            else f"class only, {quoted(label.classes[trained[0]])}"
-        )
-        raise SettingError(
-            ("data", "label"), f"in the training rows {name} has one {found}. There is nothing to learn."
-        )
-    if not label.classes:
-        return []
-
-    classes = np.array(label.classes, object)
-    counts = [np.bincount(labels[roles == role] + 1, minlength=len(classes) + 1) for role in ROLES.values()]
-    train, validation = counts[TRAIN][1:], counts[VALIDATION][1:]
-    notes = []
-    if rare := list(classes[(train == 1) & (validation == 0)]):
-        problem = f"too rare to split, with one row each: {listed(rare)}."
-        if len(classes) - len(rare) < 2:
-            raise SettingError(("data", "label"), f"{name} has classes {problem} Add more rows of them.")
-        notes.append(f"Classes {problem} They are trained on, and never validated.")
-    if absent := list(classes[(train > 1) & (validation == 0)]):
-        notes.append(f"The validation rows lack these classes: {listed(absent)}.")
-    if absent := list(classes[train == 0]):
-        notes.append(f"The training rows lack these classes: {listed(absent)}.")
-    if unknown := int(counts[TEST][0]):
-        notes.append(
-            f"The test rows include {unknown:,} of a class that no other row has. They count as misses."
-        )
-    return notes
+    return label.check(*(labels[roles == role] for role in ROLES.values()))

@@ -6,14 +6,13 @@ from typing import get_args
 
 import polars as pl
 
-from hpsearch.data.coded import Values
+from hpsearch.columns.values import Values
 from hpsearch.data.column import Column, spread
 from hpsearch.data.encoding import Feature, Kind, Reading
 from hpsearch.data.features import Fitted, LeftOut, fit_feature
-from hpsearch.data.labels import listed
-from hpsearch.data.readers.part import TablePart, name_key, natural_key, quoted
+from hpsearch.data.readers.part import TablePart, name_key, natural_key
 from hpsearch.data.rows import LabelledRows, named
-from hpsearch.errors import SettingError
+from hpsearch.errors import SettingError, listed, quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings, Features
 
@@ -43,10 +42,10 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         having = [part for part in rows.parts if part.find(name) is not None]
         if len(having) < len(rows.parts) and kinds[name] is None:
             column = Column(name, [first], rows.request)
-            if isinstance(alone := fit_feature(column, None, fit_rows[fit_rows < len(first)], 1), LeftOut):
+            if isinstance(alone := fit_feature(column, None, fit_rows[fit_rows < len(first)]), LeftOut):
                 return column, alone
-        column = Column(name, rows.parts, rows.request)
-        return column, fit_feature(column, kinds[name], fit_rows, rows.parts_before_test)
+        column = Column(name, rows.parts, rows.request, parts_before_test=rows.parts_before_test)
+        return column, fit_feature(column, kinds[name], fit_rows)
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         results = list(threads.map(fit, kinds))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hpsearch.data.coded import Values
+from hpsearch.columns.values import Values
 from hpsearch.data.column import Column, require
 from hpsearch.data.encoding import Feature
 from hpsearch.data.new_rows import like_training, read_feature
@@ -21,7 +21,7 @@ from hpsearch.data.readers.joining import joined, keeping, with_columns
 from hpsearch.data.readers.part import ReadRequest, TablePart
 from hpsearch.data.readers.sources import read_blocks
 from hpsearch.data.reservoir import Reservoir
-from hpsearch.data.rows import LabelledRows, named, read_rows
+from hpsearch.data.rows import LabelledRows, may_fit, named, read_rows
 from hpsearch.data.splitting import TRAIN
 from hpsearch.errors import InputError, KeyPath, SettingError
 from hpsearch.spec.data import DataSettings, ReadOptions
@@ -63,7 +63,8 @@ class Stream:
         every, key = read_rows(self._settings, self._read), ("data", "train")
         if len(every.folds) > _MOST_ROWS:
             raise SettingError(key, f"has {len(every.folds):,} rows; the limit is {_MOST_ROWS:,}.")
-        self._kept, may_fit, drawn = every.kept, every.may_fit(self._settings), self._sources[0].sample
+        is_fitted = may_fit(every.roles, self._settings)
+        self._kept, drawn = every.kept, self._sources[0].sample
         is_used = every.kept[drawn.positions]
         # A sampled row's index among the rows that have a label.
         rows = (drawn.positions - np.flatnonzero(~every.kept).searchsorted(drawn.positions))[is_used]
@@ -73,7 +74,7 @@ class Stream:
         parts = [replace(part, thinning=thinning) for part in keeping(drawn.parts, is_used) if len(part)]
         note = (
             "The table is streamed from disk. Kinds, vocabularies and scalings are fitted on "
-            f"{np.count_nonzero(may_fit[rows]):,} of its {np.count_nonzero(may_fit):,} training rows."
+            f"{np.count_nonzero(is_fitted[rows]):,} of its {np.count_nonzero(is_fitted):,} training rows."
         )
         sample = replace(
             every,

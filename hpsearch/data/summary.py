@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import polars as pl
 
-from hpsearch.data.cells.spellings import as_text, is_no_value
-from hpsearch.data.coded import Coded, Values, is_missing
+from hpsearch.columns.spellings import as_text, is_no_value
+from hpsearch.columns.values import Coded, Values, is_missing
 from hpsearch.data.encoding import Feature
 from hpsearch.data.table import Table
 
@@ -26,12 +25,8 @@ class ColumnSummary:
 
 def summarize(table: Table) -> list[ColumnSummary]:
     """The label, the features and then the other columns, as they are in the training rows."""
-    label, labels = table.label, table.labels[table.fit_rows]
-    if label.classes:
-        labelled = Coded(pl.Series(label.classes), labels)
-        summaries = [ColumnSummary(label.column, "label", 0, _examples(labelled), len(label.classes))]
-    else:
-        summaries = [ColumnSummary(label.column, "label", 0, _examples(labels))]
+    label, labels = table.label, table.label.shown(table.labels[table.fit_rows])
+    summaries = [ColumnSummary(label.column, "label", 0, _examples(labels), len(label.classes) or None)]
     features = {feature.column: feature for feature in table.features}
     summaries += [
         _of_feature(features[name], values[table.fit_rows]) for name, values in table.columns.items()

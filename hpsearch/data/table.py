@@ -11,25 +11,26 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.scaling import Fits, fit_measure, gather_scalings, is_sparse, some_of
+from hpsearch.columns.values import Coded, Values, as_input, is_missing
 from hpsearch.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
-from hpsearch.data.coded import Coded, Values, as_input, is_missing
 from hpsearch.data.dataset import Dataset
-from hpsearch.data.encoding import Encoding, Feature, Label, Reading
+from hpsearch.data.encoding import Encoding, Feature, Reading
 from hpsearch.data.examples import Examples
 from hpsearch.data.inheriting import inherit
-from hpsearch.data.labels import class_weights
 from hpsearch.data.leaks import find_leaks
-from hpsearch.data.readers.part import name_key, quoted
+from hpsearch.data.readers.part import name_key
 from hpsearch.data.readers.sources import is_larger
 from hpsearch.data.reservoir import rows_to_hold
-from hpsearch.data.rows import ROLES, LabelledRows, read_rows
-from hpsearch.data.scaling import Fits, fit_label, fit_measure, gather_scalings, is_sparse, some_of
+from hpsearch.data.rows import ROLES, LabelledRows, may_fit, read_rows
 from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
 from hpsearch.data.streaming import Stream
 from hpsearch.data.transform import as_floats, measures
-from hpsearch.metrics import Array, Task
+from hpsearch.errors import quoted
+from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings
+from hpsearch.tasks.base import Task
 
 STREAMED_PAST_BYTES = 2 * 10**9
 
@@ -53,7 +54,7 @@ class Table:
     `columns`, `labels`, `weights`, `roles` and `fit_rows` are of the rows that it holds. The rest covers all.
     """
 
-    label: Label
+    label: Task
     features: tuple[Feature, ...]
     columns: dict[str, Values]
     """The features' values, in the order of the first file's columns."""
@@ -72,7 +73,7 @@ class Table:
     _every: _Targets
 
     @property
-    def task(self) -> Task:
+    def task(self) -> str:
         return self.label.task
 
     @property
@@ -200,23 +201,18 @@ def _fit_table(
     settings: DataSettings, rows: LabelledRows, every: LabelledRows, stream: Stream | None
 ) -> Table:
     """The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`."""
-    fit_rows, is_fitted = np.flatnonzero(rows.may_fit(settings)), every.may_fit(settings)
-    selection = select_features(settings, rows, fit_rows)
-    label, labels = every.label, every.labels[is_fitted]
-    if label.task == "regression":
-        center, spread = fit_label(labels)
-        label = label.model_copy(update={"center": center, "spread": spread})
-    balance = None
+    fit_rows, is_fitted = np.flatnonzero(may_fit(rows.roles, settings)), may_fit(every.roles, settings)
+    selection, balance = select_features(settings, rows, fit_rows), None
     if settings.class_weight is not None:
         weights = None if every.weights is None else every.weights[is_fitted]
-        balance = class_weights(settings.class_weight, label, labels, weights)
+        balance = every.label.class_weights(settings.class_weight, every.labels[is_fitted], weights)
     leaks = [
         f"{quoted(name)} all but gives the label away: alone it explains {share:.0%}. "
         "If it is not known when you predict, list it under data.drop."
         for name, share in find_leaks(selection.columns, rows.labels, fit_rows).items()
     ]
     return Table(
-        label=label,
+        label=every.label,
         features=selection.features,
         columns=selection.columns,
         labels=rows.labels,

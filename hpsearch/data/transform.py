@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import polars as pl
 
-from hpsearch.data.coded import Coded, Values
-from hpsearch.data.encoding import CLIP, TICK_SECONDS, AffineScaling, Encoding, Feature, QuantileScaling
+from hpsearch.columns.scaling import AffineScaling, QuantileScaling
+from hpsearch.columns.values import Coded, Values
+from hpsearch.data.encoding import CLIP, TICK_SECONDS, Encoding, Feature
 from hpsearch.metrics import Array
 
 _BLOCK_CELLS = 1 << 17  # small enough to stay in the processor's cache through every step

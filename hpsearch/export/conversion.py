@@ -77,7 +77,6 @@ def convert(name: str, folder: Path, sample: Examples) -> None:
     import keras
 
     from hpsearch.export.formats import FORMATS
-    from hpsearch.export.serving import scored_output
     from hpsearch.export.verification import verify, with_awkward_rows
 
     _, info, encoding = read_folder(folder)
@@ -88,7 +87,7 @@ def convert(name: str, folder: Path, sample: Examples) -> None:
         if not (saved_model := folder / source.file_name).exists():
             saved_model = scratch / source.file_name
             source.write(keras.saving.load_model(folder / FORMATS["keras"].file_name), saved_model)
-        expected = scored_output(source.run(saved_model, inputs))
+        expected = encoding.label.scored(source.run(saved_model, inputs))
         converter.write(saved_model, path)
     finally:
         shutil.rmtree(scratch)

@@ -10,25 +10,23 @@ from hpsearch.data.examples import Examples
 from hpsearch.export.plan import ExportPlan
 from hpsearch.metrics import Array, as_cost, score
 
-Predict = Callable[[Mapping[str, Array]], Array]
+Predictor = Callable[[Mapping[str, Array]], Array]
 """From inputs by column to what the metrics take."""
 
 FORMAT_VERSION = 1
-_PLOTTED_ROWS = 1500
-_SHOWN_CLASSES = 30
 _FIRST_ROWS, _MOST_ROWS, _BATCH_ROWS = 64, 2048, 2048
 _USUAL_SECONDS, _MOST_SECONDS = 1.0, 3.0
 
 
-def diagnose(plan: ExportPlan, predict: Predict, test_predictions: Array | None) -> dict[str, Any]:
+def diagnose(plan: ExportPlan, predict: Predictor, test_predictions: Array | None) -> dict[str, Any]:
     """Without test rows, the errors are the trials' own: the export may be trained on validation rows."""
-    dataset, classes = plan.dataset, plan.dataset.encoding.label.classes
+    dataset, label = plan.dataset, plan.dataset.encoding.label
     errors = None
     if plan.test is not None and plan.test.labels is not None and test_predictions is not None:
-        errors = {"on": "test", **describe_errors(plan.test.labels, test_predictions, classes)}
+        errors = {"on": "test", **label.describe_errors(plan.test.labels, test_predictions)}
     elif plan.validation_predictions is not None:
         labels = dataset.labels()[dataset.validation_rows()]
-        errors = {"on": "validation", **describe_errors(labels, plan.validation_predictions, classes)}
+        errors = {"on": "validation", **label.describe_errors(labels, plan.validation_predictions)}
     on, examples = ("test", plan.test) if plan.test is not None else ("training", plan.training_rows)
     reliance = permutation_importance(predict, examples, plan.metrics[0]) if examples else None
     return {
@@ -38,46 +36,7 @@ def diagnose(plan: ExportPlan, predict: Predict, test_predictions: Array | None)
     }
 
 
-def describe_errors(labels: Array, predictions: Array, classes: tuple[str, ...]) -> dict[str, Any]:
-    """Every row counts once, whatever its weight."""
-    if classes:
-        return {"rows": len(labels), **_confusion(labels, predictions.argmax(axis=1), classes)}
-    residuals = predictions.astype(np.float64) - labels
-    sizes = np.sort(np.abs(residuals))
-    shown = np.random.default_rng(0).permutation(len(labels))[:_PLOTTED_ROWS]
-    low, high = np.quantile(residuals, [0.005, 0.995])
-    counts, edges = np.histogram(residuals, 50, (low, high))
-    return {
-        "rows": len(labels),
-        "mean": float(residuals.mean()),
-        "within": {f"{share:.0%}": float(np.quantile(sizes, share)) for share in (0.5, 0.9, 0.99)},
-        "histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
-        "actual": _short(labels[shown]),
-        "predicted": _short(predictions[shown]),
-    }
-
-
-def _short(values: Array) -> list[float]:
-    return [float(f"{value:.6g}") for value in values]
-
-
-def _confusion(labels: Array, predicted: Array, classes: tuple[str, ...]) -> dict[str, Any]:
-    """Rows are the true classes. The rarest of very many, and any that the model lacks, count as `other`."""
-    frequency = np.bincount(labels[labels >= 0], minlength=len(classes))
-    shown = np.sort(np.argsort(-frequency, kind="stable")[:_SHOWN_CLASSES])
-    places = np.full(len(classes) + 1, len(shown))  # the last entry is for the label -1
-    places[shown] = np.arange(len(shown))
-    counts = np.zeros((len(shown) + 1, len(shown) + 1), int)
-    np.add.at(counts, (places[labels], places[predicted]), 1)
-    size = len(shown) + bool(counts[-1].any() or counts[:, -1].any())
-    return {
-        "wrong": int(np.count_nonzero(labels != predicted)),
-        "classes": [classes[index] for index in shown],
-        "confusion": counts[:size, :size].tolist(),
-    }
-
-
-def permutation_importance(predict: Predict, examples: Examples, metric: str) -> dict[str, Any] | None:
+def permutation_importance(predict: Predictor, examples: Examples, metric: str) -> dict[str, Any] | None:
     """How much worse the metric gets when a column's values come from other rows.
 
     The number of rows doubles while there is time. None if there was no time even for the first few.
@@ -107,7 +66,7 @@ def permutation_importance(predict: Predict, examples: Examples, metric: str) ->
 
 
 def _shuffled(
-    predict: Predict, inputs: Mapping[str, Array], rows: Array, donors: Array, deadline: float
+    predict: Predictor, inputs: Mapping[str, Array], rows: Array, donors: Array, deadline: float
 ) -> Array | None:
     """[1 + columns, rows, ...]: the predictions with no column replaced, then with each in turn."""
     variants, parts = [None, *inputs], []

@@ -2,15 +2,14 @@
 
 import math
 from itertools import chain, count, islice
-from typing import Any
 
 import numpy as np
 from keras import layers, ops
 
-from hpsearch.data.encoding import CLIP, TICK_SECONDS, AffineScaling, Encoding, Feature, QuantileScaling
-from hpsearch.metrics import Array
-
-Tensor = Any
+from hpsearch.columns.scaling import AffineScaling, QuantileScaling
+from hpsearch.columns.spellings import unused_token
+from hpsearch.data.encoding import CLIP, TICK_SECONDS, Encoding, Feature
+from hpsearch.metrics import Array, Tensor
 
 _LARGEST = float(np.finfo(np.float32).max)
 _FAR = 1e15  # past this the soft clip is flat, and float32 could not hold the square
@@ -39,14 +38,6 @@ class EncodedColumns:
             scaled = ops.multiply(_scale(self._measures, self._encoding.scalings[scaling]), self._known)
             self._numbers[scaling] = scaled if self._flags is None else _joined([scaled, self._flags])
         return self._inputs | {"numbers": self._numbers[scaling]}
-
-
-def unused_token(words: Any) -> str:
-    """An out-of-vocabulary token for StringLookup, which refuses one that is also a word."""
-    token = "[UNK]"
-    while token in words:
-        token += "_"
-    return token
 
 
 def _joined(matrices: list[Tensor]) -> Tensor:

@@ -7,17 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
-from hpsearch.data.class_types import typed_classes
 from hpsearch.data.examples import Examples
 from hpsearch.data.new_rows import read_examples
 from hpsearch.data.writing import write_csv
 from hpsearch.errors import DataWarning, InputError
 from hpsearch.export.folder import read_folder
-from hpsearch.export.row_losses import loss_table
-from hpsearch.metrics import Array, metrics_for, score
+from hpsearch.export.scoring import loss_table
+from hpsearch.metrics import Array, score
 from hpsearch.spec.reading import reading_options
 
 
@@ -54,13 +52,9 @@ class Model:
 
         A class has the type that the label had in the training frame. After training on files it is text.
         """
-        outputs = self._run(self._read(data, options, labelled=False))
-        classes = self._encoding.label.classes
-        if not classes:
-            return pl.DataFrame({"prediction": outputs["prediction"]})
-        columns = {f"probability_{name}": outputs["probabilities"][:, i] for i, name in enumerate(classes)}
-        names = pl.Series(list(outputs["prediction"]), dtype=pl.String)
-        return pl.DataFrame({"prediction": typed_classes(names, self._encoding.label), **columns})
+        examples = self._read(data, options, labelled=False)
+        served = self._run(examples) if len(examples) else None
+        return pl.DataFrame(self._encoding.label.output_columns(served))
 
     def evaluate(
         self,
@@ -73,15 +67,12 @@ class Model:
 
         `losses` names a CSV file to write each of those rows' loss to.
         """
-        examples = self._read(data, options, labelled=True)
-        if examples.labels is None or not len(examples):
-            raise InputError(f'No row has a value for the label "{self._encoding.label.column}".')
-        outputs = self._run(examples)
-        predictions = outputs.get("probabilities", outputs["prediction"])
+        examples, label = self._read(data, options, labelled=True), self._encoding.label
+        assert examples.labels is not None
+        predictions = label.scored(self._run(examples))
         if losses is not None:
-            objective, classes = self.info["objective"]["name"], self._encoding.label.classes
-            write_csv(loss_table(examples, predictions, objective, classes), Path(losses))
-        return score(metrics_for(self._encoding.label.task), examples.labels, predictions, examples.weights)
+            write_csv(loss_table(examples, predictions, self.info["objective"]["name"], label), Path(losses))
+        return score(label.metrics, examples.labels, predictions, examples.weights)
 
     @property
     def _has_keras_file(self) -> bool:
@@ -109,12 +100,6 @@ class Model:
         return examples
 
     def _run(self, examples: Examples) -> dict[str, Array]:
-        if not len(examples):
-            classes = len(self._encoding.label.classes)
-            return {
-                "prediction": np.empty(0, np.float32),
-                "probabilities": np.empty((0, classes), np.float32),
-            }
         from hpsearch.export.serving import predict
 
         names = self.info["inputs"]

@@ -8,6 +8,7 @@ import numpy as np
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.examples import Examples
 from hpsearch.metrics import Array, score
+from hpsearch.tasks.base import Task
 
 _RESAMPLED_ROWS = 3_000_000
 
@@ -39,19 +40,20 @@ def bootstrap_intervals(
 def constant_scores(
     names: Sequence[str], dataset: Dataset, labels: Array, weights: Array | None
 ) -> dict[str, float]:
-    """Scores for always predicting the training rows' class shares, mean, or median for absolute errors."""
+    """Scores for always predicting what is best for the training rows as a whole."""
     rows, all_weights = dataset.fitted_rows(), dataset.weights()
     known = dataset.labels()[rows]
     known_weights = np.ones(len(rows)) if all_weights is None else all_weights[rows].astype(np.float64)
     scores: dict[str, float] = {}
     for name in names:
-        constant: Any
-        if classes := dataset.encoding.label.classes:
-            constant = np.bincount(known, known_weights, len(classes)) / known_weights.sum()
-        elif name in ("mae", "mape"):
-            constant = np.quantile(known, 0.5, weights=known_weights, method="inverted_cdf")
-        else:
-            constant = np.average(known, weights=known_weights)
+        constant = dataset.encoding.label.constant(name, known, known_weights)
         predictions = np.broadcast_to(constant, (len(labels), *np.shape(constant)))
         scores |= score([name], labels, predictions, weights)
     return scores
+
+
+def loss_table(examples: Examples, predictions: Array, objective: str, label: Task) -> dict[str, Any]:
+    """`row` counts from 1 through all the input's rows, so it stays right when some have no label."""
+    assert examples.labels is not None and examples.positions is not None
+    table = {"row": examples.positions + 1} | label.loss_columns(examples.labels, predictions, objective)
+    return table | ({} if examples.weights is None else {"weight": examples.weights})

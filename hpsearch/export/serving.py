@@ -8,13 +8,12 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers, ops
+from keras import ops
 
 from hpsearch.data.encoding import Encoding
-from hpsearch.export.encoding_layers import EncodedColumns, unused_token
+from hpsearch.export.encoding_layers import EncodedColumns
 from hpsearch.export.names import input_names
 from hpsearch.metrics import Array
-from hpsearch.training.tensors import to_predictions
 
 Columns = Mapping[str, Array]
 
@@ -39,23 +38,10 @@ def build_serving_model(networks: Sequence[Network], encoding: Encoding) -> kera
     }
     encoded = EncodedColumns(columns, encoding)
     parts = [
-        ops.multiply(to_predictions(each.model(encoded.network_inputs(each.scaling)), label), each.share)
+        ops.multiply(label.predictions(each.model(encoded.network_inputs(each.scaling))), each.share)
         for each in networks
     ]
-    average = reduce(ops.add, parts)
-    if label.task == "regression":
-        outputs = {"prediction": average}
-    else:
-        class_names = layers.StringLookup(
-            vocabulary=list(label.classes),
-            invert=True,
-            oov_token=unused_token(label.classes),
-            name="class-names",
-        )
-        # Keras's argmax of floats looks at their bits, which neither LiteRT nor ONNX can do.
-        is_likeliest = ops.cast(ops.equal(average, ops.max(average, axis=1, keepdims=True)), "int32")
-        index = ops.cast(ops.add(ops.argmax(is_likeliest, axis=1), 1), "int64")
-        outputs = {"prediction": class_names(index), "probabilities": average}
+    outputs = label.serve(reduce(ops.add, parts))
     return keras.Model(
         {names[column]: tensor for column, tensor in columns.items()}, outputs, name="serving-model"
     )
@@ -83,8 +69,3 @@ def as_numpy(output: Array) -> Array:
     if output.dtype.kind == "f":
         return output
     return np.array([name.decode() if isinstance(name, bytes) else str(name) for name in output], object)
-
-
-def scored_output(outputs: Columns) -> Array:
-    """What the metrics take: the probabilities, or the predicted numbers."""
-    return outputs.get("probabilities", outputs["prediction"])

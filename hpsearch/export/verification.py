@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpsearch.data.encoding import Encoding, Label
+from hpsearch.data.encoding import Encoding
 from hpsearch.data.transform import encode_inputs
 from hpsearch.errors import RunError
-from hpsearch.export.serving import Columns, Network, scored_output
+from hpsearch.export.serving import Columns, Network
 from hpsearch.metrics import Array
-from hpsearch.training.tensors import to_predictions
+from hpsearch.tasks.base import Task
 
 TOLERANCE = 1e-3
 """Relative to the prediction plus the label's spread. Float32 sums in another order stay far below it."""
@@ -32,16 +32,16 @@ def training_path_predictions(networks: Sequence[Network], inputs: Columns, enco
             ("numbers", "categories"), encode_inputs(inputs, encoding, network.scaling), strict=True
         )
         outputs = network.model({name: array for name, array in encoded if array.shape[1]})
-        parts.append(network.share * to_predictions(outputs, encoding.label).numpy())
+        parts.append(network.share * encoding.label.predictions(outputs).numpy())
     return np.asarray(np.sum(parts, axis=0))
 
 
-def verify(name: str, outputs: Columns, expected: Array, label: Label) -> None:
-    got = scored_output(outputs)
+def verify(name: str, outputs: Columns, expected: Array, label: Task) -> None:
+    got = label.scored(outputs)
     if got.shape != expected.shape:
         raise RunError(f"The {name} export gives predictions of shape {got.shape}, not {expected.shape}.")
     worst = np.max(np.abs(got - expected) / (np.abs(expected) + label.spread))
     if not worst <= TOLERANCE:
         raise RunError(f"The {name} export's predictions differ from the trained model's by {worst:.2g}.")
-    if label.classes and list(outputs["prediction"]) != [label.classes[i] for i in got.argmax(axis=1)]:
+    if not label.is_consistent(outputs):
         raise RunError(f"The {name} export names other classes than its probabilities do.")

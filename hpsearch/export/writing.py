@@ -14,7 +14,7 @@ from hpsearch.export.formats import FORMATS
 from hpsearch.export.names import input_names
 from hpsearch.export.plan import ExportPlan
 from hpsearch.export.scoring import score_test_rows
-from hpsearch.export.serving import Columns, Network, build_serving_model, predict, scored_output
+from hpsearch.export.serving import Columns, Network, build_serving_model, predict
 from hpsearch.export.verification import training_path_predictions, verify, with_awkward_rows
 from hpsearch.metrics import Array
 
@@ -41,7 +41,8 @@ def write_networks(
         verify(name, outputs, expected, encoding.label)
 
     def predict_columns(inputs: Columns) -> Array:
-        return scored_output(predict(model, {names[column]: values for column, values in inputs.items()}))
+        served = predict(model, {names[column]: values for column, values in inputs.items()})
+        return encoding.label.scored(served)
 
     scores: dict[str, Any] = {"test": {}}
     test_predictions = None

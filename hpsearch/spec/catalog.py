@@ -1,7 +1,7 @@
 """The optimizers, losses and other named parts that a space can choose from, with their settings."""
 
-from hpsearch.metrics import Task
 from hpsearch.spec.rules import Flag, Name, Number, Rule
+from hpsearch.tasks.registry import TASKS
 
 POSITIVE = Number(above=0)
 NOT_NEGATIVE = Number(at_least=0)
@@ -34,16 +34,9 @@ OPTIMIZER = Name(
     },
 )
 
-LOSSES_FOR: dict[Task, tuple[str, ...]] = {
-    "regression": ("MeanSquaredError", "MeanAbsoluteError", "MeanAbsolutePercentageError", "Huber"),
-    "binary": ("BinaryCrossentropy", "CategoricalCrossentropy", "SparseCategoricalCrossentropy"),
-    "multiclass": ("SparseCategoricalCrossentropy", "CategoricalCrossentropy"),
-}
-"""The first of each is the default."""
-
 LOSS = Name(
     "a loss",
-    {name: {} for names in LOSSES_FOR.values() for name in names} | {"Huber": {"delta": POSITIVE}},
+    {name: {} for task in TASKS.values() for name in task.losses} | {"Huber": {"delta": POSITIVE}},
     aliases={"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError"},
 )
 

@@ -1,18 +1,23 @@
 """The `data` section."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
+from hpsearch.columns.values import DateOrder
 from hpsearch.errors import KeyPath, SettingError
-from hpsearch.metrics import Task
 from hpsearch.spec.code import CodeName
 from hpsearch.spec.section import OneOrMany, Section, Whole
 from hpsearch.spec.sources import Frame, Rows, ShareOrSource, Source
+from hpsearch.tasks.base import ClassWeight
+from hpsearch.tasks.registry import TASKS
 
-DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
 Format = Literal["csv", "parquet", "jsonl", "xlsx"]
+if TYPE_CHECKING:
+    TaskName = str
+else:
+    TaskName = Literal[*TASKS]
 
 _LOADER_KEYS = ("loader", "task", "validation", "seed")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -52,7 +57,7 @@ def _stream(given: Any) -> bool | Literal["auto"]:
     return "auto"
 
 
-def _class_weight(given: Any) -> Literal["balanced"] | dict[str, float]:
+def _class_weight(given: Any) -> ClassWeight:
     if given == "balanced":
         return "balanced"
     if not isinstance(given, dict) or not given:
@@ -65,7 +70,6 @@ def _class_weight(given: Any) -> Literal["balanced"] | dict[str, float]:
 
 Name = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
 Names = Annotated[tuple[Name, ...], OneOrMany]
-ClassWeight = Literal["balanced"] | dict[str, float]
 
 
 class Features(Section):
@@ -141,7 +145,7 @@ class DataSettings(ReadOptions):
     """Rows that the search never sees: a source like `train`, or a fraction of it."""
     label: Name
     """The column to predict."""
-    task: Task | None = None
+    task: TaskName | None = None
     """Inferred from the label when left out."""
     weight: Name | None = None
     """A column of sample weights."""

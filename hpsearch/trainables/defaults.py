@@ -1,20 +1,21 @@
 """The defaults and checks that have to wait until the data is known."""
 
 from hpsearch.errors import SettingError
-from hpsearch.metrics import LOSS, Task, default_objective, metrics_for
+from hpsearch.metrics import LOSS
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.objectives import AUTOMATIC
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
+from hpsearch.tasks.registry import TASKS
 
 
-def with_objective(settings: Settings, task: Task) -> Settings:
+def with_objective(settings: Settings, task: str) -> Settings:
     if settings.objective != AUTOMATIC:
         return settings
-    return settings.model_copy(update={"objectives": (default_objective(task),)})
+    return settings.model_copy(update={"objectives": (TASKS[task].objective,)})
 
 
-def with_epochs_and_checked(settings: Settings, space: Space, task: Task) -> Settings:
+def with_epochs_and_checked(settings: Settings, space: Space, task: str) -> Settings:
     """The settings with this space. Metrics that do not fit the task are refused."""
     if space.epochs == fixed(0):
         space = space.model_copy(update={"epochs": fixed(settings.training.epochs)})
@@ -23,8 +24,8 @@ def with_epochs_and_checked(settings: Settings, space: Space, task: Task) -> Set
     return settings
 
 
-def _check_metrics(settings: Settings, task: Task) -> None:
-    fitting = metrics_for(task)
+def _check_metrics(settings: Settings, task: str) -> None:
+    fitting = TASKS[task].metrics
     for name in settings.recorded_metrics:
         if name not in (*fitting, LOSS):
             section = (

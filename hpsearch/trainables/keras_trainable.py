@@ -13,7 +13,7 @@ from hpsearch.data.encoding import Encoding
 from hpsearch.errors import RunError
 from hpsearch.export.conversion import CONVERTERS, add_converted
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.metrics import LOSS, Array, default_objective, score
+from hpsearch.metrics import LOSS, Array, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import RayRows
@@ -99,8 +99,7 @@ class KerasTrainable(Trainable):
             networks=[network for final in finals for network in _networks(final)],
             dataset=self.dataset,
             formats=settings.export.formats,
-            metrics=[name for name in settings.recorded_metrics if name != LOSS]
-            or [default_objective(table.task)],
+            metrics=[name for name in settings.recorded_metrics if name != LOSS] or [table.label.objective],
             sample=table.sample(_VERIFIED_ROWS),
             test=table.test,
             info=_describe(selection, settings.objective, finals),

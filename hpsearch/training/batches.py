@@ -2,15 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from hpsearch.data.dataset import Dataset
-from hpsearch.metrics import Array
-
-Tensor = Any
+from hpsearch.metrics import Array, Tensor
 
 
 class Batches(NamedTuple):

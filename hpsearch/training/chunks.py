@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from hpsearch.data.dataset import Dataset
-from hpsearch.metrics import Array
-from hpsearch.training.batches import Batches, Resident, Tensor, plan_batches
+from hpsearch.metrics import Array, Tensor
+from hpsearch.training.batches import Batches, Resident, plan_batches
 from hpsearch.training.epoch import EpochLoop
 
 

@@ -11,11 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from hpsearch.metrics import Tensor
 from hpsearch.training.batches import Batches
 from hpsearch.training.flat_weights import State
 from hpsearch.training.replicas import Replicas
 
-Tensor = Any
 Differentiate = Callable[[Any, State, float], tuple[Tensor, Tensor, State]]
 """(rows, state, their fraction of the batch's penalties) -> (flat gradient, loss, new state)"""
 Predict = Callable[[Any], tuple[Tensor, Tensor]]

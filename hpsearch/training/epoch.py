@@ -10,12 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hpsearch.metrics import Array
+from hpsearch.metrics import Array, Tensor
 from hpsearch.training.batches import Batches, Resident
 from hpsearch.training.division import Undivided
 from hpsearch.training.flat_weights import FlatWeights, State, variables_of_any_length
-
-Tensor = Any
 
 
 @dataclass(frozen=True)

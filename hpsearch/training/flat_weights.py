@@ -9,9 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hpsearch.metrics import Array
+from hpsearch.metrics import Array, Tensor
 
-Tensor = Any
 State = list[Tensor]
 """The values of a model's non-trainable variables."""
 

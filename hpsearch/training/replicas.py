@@ -18,8 +18,8 @@ import numpy as np
 import tensorflow as tf
 
 from hpsearch.errors import InputError
+from hpsearch.metrics import Tensor
 
-Tensor = Any
 T = TypeVar("T")
 
 CPU_DEVICES_VARIABLE = "HPSEARCH_CPU_DEVICES"

@@ -1,13 +1,9 @@
-"""The two ends of every network that reads a table."""
-
-from typing import Any
+"""The inputs of every network that reads a table."""
 
 import keras
-from keras import ops
 
-from hpsearch.data.encoding import Encoding, Label
-
-Tensor = Any
+from hpsearch.data.encoding import Encoding
+from hpsearch.metrics import Tensor
 
 
 def network_inputs(encoding: Encoding) -> dict[str, Tensor]:
@@ -20,14 +16,3 @@ def network_inputs(encoding: Encoding) -> dict[str, Tensor]:
         for name, (width, dtype) in shapes.items()
         if width
     }
-
-
-def to_predictions(outputs: Tensor, label: Label) -> Tensor:
-    """A network's outputs as numbers [rows] or probabilities [rows, classes], averaged over its heads."""
-    if label.task == "binary":
-        outputs = ops.concatenate([ops.sigmoid(ops.negative(outputs)), ops.sigmoid(outputs)], axis=-1)
-    elif label.task == "multiclass":
-        outputs = ops.softmax(outputs)
-    if len(outputs.shape) == 3:
-        outputs = ops.mean(outputs, axis=1)
-    return ops.squeeze(outputs, axis=1) if label.task == "regression" else outputs

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from hpsearch.columns.scaling import MAX_KNOTS, fit_label
 from hpsearch.data.encoding import CLIP, Encoding
-from hpsearch.data.scaling import MAX_KNOTS, fit_label
 from hpsearch.data.table import load_table
 from hpsearch.data.transform import encode_inputs
 from hpsearch.spec.data import DataSettings

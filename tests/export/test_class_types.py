@@ -84,10 +84,8 @@ DAYS, TIMES = [date(2024, 1, 1), date(2024, 1, 2)], [datetime(2024, 1, 1), datet
     ],
 )
 def test_each_type_of_label_is_recorded(tmp_path, frame, expected):
-    from hpsearch.data.class_types import typed_classes
-
     label = load_table(settings_for(frame, tmp_path).data).label
-    classes = typed_classes(pl.Series(label.classes), label)
+    classes = label.typed(label.classes)
     assert (classes.dtype, classes.to_list()) == (expected.dtype, expected.to_list())
 
 

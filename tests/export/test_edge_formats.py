@@ -17,11 +17,12 @@ from hpsearch.errors import InputError, RunError
 from hpsearch.export import conversion
 from hpsearch.export.model import Model
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.export.row_losses import loss_table
+from hpsearch.export.scoring import loss_table
 from hpsearch.export.verification import with_awkward_rows
 from hpsearch.metrics import score
 from hpsearch.spec.loading import load_settings
 from hpsearch.spec.space import Space
+from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.trainer import MlpTrainer
 from hpsearch.workers.local import LocalExecutor
@@ -123,7 +124,7 @@ def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monke
 
     folder = shutil.copytree(export.folder, tmp_path / "best")
     (folder / "saved_model").mkdir()
-    even = formats.Format("saved_model", None, lambda *_: {"prediction": np.full((42, 3), 1 / 3)})
+    even = formats.Format("saved_model", None, lambda *_: {"probabilities": np.full((42, 3), 1 / 3)})
     monkeypatch.setitem(formats.FORMATS, "saved_model", even)
     monkeypatch.setattr(to_litert, "write", lambda *_: None)
     info = conversion.add_converted(folder, export.before, ["litert"], export.sample, run_here)
@@ -151,6 +152,7 @@ def test_row_losses_average_to_the_metric_and_keep_their_row_numbers(export, tmp
 )
 def test_a_regression_row_loss_follows_the_objective(objective, metric):
     labels, predictions, weights = np.array([[2, -4, 1], [3, -1, 1], [1, 2, 3]], np.float32)
-    table = loss_table(Examples({}, labels, weights, positions=np.arange(3)), predictions, objective, ())
+    examples = Examples({}, labels, weights, positions=np.arange(3))
+    table = loss_table(examples, predictions, objective, Regression(column="y"))
     expected = score([metric], labels, predictions, weights)[metric]
     assert np.average(table["loss"], weights=table["weight"]) == pytest.approx(expected)

@@ -4,11 +4,13 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.data.encoding import AffineScaling, Encoding, Feature, Label
+from hpsearch.columns.scaling import AffineScaling
+from hpsearch.data.encoding import Encoding, Feature
 from hpsearch.data.transform import encode_inputs
 from hpsearch.export.encoding_layers import EncodedColumns
 from hpsearch.export.names import input_names
 from hpsearch.export.serving import as_tensors
+from hpsearch.tasks.regression import Regression
 
 MEASURED = [
     {"kind": "datetime", "periods": (675, 4725), "flags_missing": True},
@@ -28,9 +30,7 @@ def encoder(kinds):
     features = tuple(Feature(column=f"c{at}", **kind) for at, kind in enumerate(kinds))
     count = sum(feature.measure_count for feature in features)
     scaling = AffineScaling(center=np.linspace(0, 1, count).tolist(), spread=range(1, count + 1))
-    encoding = Encoding(
-        features=features, scalings={"robust": scaling}, label=Label(column="y", task="regression")
-    )
+    encoding = Encoding(features=features, scalings={"robust": scaling}, label=Regression(column="y"))
     columns = {
         each.column: keras.Input((), dtype="string" if each.is_text else "float32", name=each.column)
         for each in features
@@ -65,5 +65,5 @@ def test_kinds_in_any_order_are_encoded_as_in_training():
 
 def test_columns_with_one_stem_are_numbered_around_the_names_that_are_taken():
     features = tuple(Feature(column=name, kind="numeric") for name in ("一", "二", "Column_3", "三", "四"))
-    encoding = Encoding(features=features, scalings={}, label=Label(column="y", task="regression"))
+    encoding = Encoding(features=features, scalings={}, label=Regression(column="y"))
     assert list(input_names(encoding).values()) == ["column", "column_2", "Column_3", "column_4", "column_5"]

@@ -1,18 +1,15 @@
 """The epoch loop against `model.fit`."""
 
-from functools import partial
-
 import keras
 import numpy as np
 import pytest
 
 from hpsearch.spec.catalog import OPTIMIZER
-from hpsearch.trainables.mlp.losses import build_loss
+from hpsearch.trainables.mlp.loops import build_loss
 from hpsearch.trainables.mlp.network import build_network, elastic_layers
 from hpsearch.trainables.mlp.optimizers import build_optimizer, optimizer_settings
 from hpsearch.training.batches import Resident, plan_batches
 from hpsearch.training.epoch import EpochLoop
-from hpsearch.training.tensors import to_predictions
 from tests.small_tables import prepared
 
 ROWS = np.random.default_rng(0).permutation(97)  # three full batches, and a last one of one row
@@ -49,7 +46,7 @@ def test_same_weights_as_fit(tmp_path, task, space):
     start = model.get_weights()
 
     data = Resident.of(dataset, config.scaling)
-    predict, elastic = partial(to_predictions, label=label), elastic_layers(model, config)
+    predict, elastic = label.predictions, elastic_layers(model, config)
     loop = EpochLoop(model, build_optimizer(config), loss, predict, data, elastic=elastic)
     batches = plan_batches(ROWS, config.batch_size, weights)
     for _ in range(2):

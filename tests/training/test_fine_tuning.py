@@ -7,7 +7,6 @@ from hpsearch.data.transform import encode_inputs
 from hpsearch.errors import InputError
 from hpsearch.export.model import Model
 from hpsearch.trainables.mlp.fitting import MlpFitting
-from hpsearch.training.tensors import to_predictions
 from tests.export.exports import exported
 from tests.small_tables import COLOURS, RICH_SPACES, prepared, table
 
@@ -42,7 +41,7 @@ def test_it_starts_from_the_earlier_predictions(tmp_path, earlier, name, toleran
     inputs = read_examples(rows, dataset.encoding, labelled=False).inputs
     numbers, categories = encode_inputs(inputs, dataset.encoding, config.scaling)
     outputs = fitting.network({"numbers": numbers, "categories": categories})
-    predictions = to_predictions(outputs, dataset.encoding.label)
+    predictions = dataset.encoding.label.predictions(outputs)
     np.testing.assert_allclose(predictions, Model(earlier).predict(rows)["prediction"], rtol=tolerance)
 
 

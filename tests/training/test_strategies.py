@@ -14,7 +14,6 @@ from hpsearch.trainables.mlp.fitting import MlpFitting
 from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.trainer import MlpTrainer
 from hpsearch.training.replicas import replicas_for
-from hpsearch.training.tensors import to_predictions
 from hpsearch.trial import Outcome
 from hpsearch.workers.local import LocalExecutor
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
@@ -118,6 +117,6 @@ def test_mixed_precision_learns_weights_that_work_in_float32(tmp_path, precision
     outputs = network(
         {"numbers": dataset.numbers("standard")[rows], "categories": dataset.categories()[rows]}
     )
-    predictions = to_predictions(outputs, dataset.encoding.label).numpy()
+    predictions = dataset.encoding.label.predictions(outputs).numpy()
     exact = score(["rmse"], dataset.labels()[rows], predictions, dataset.weights()[rows])["rmse"]
     assert exact == pytest.approx(rmse, rel=0.03)

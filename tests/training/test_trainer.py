@@ -13,7 +13,6 @@ from hpsearch.trainables.mlp.size import count_parameters
 from hpsearch.trainables.mlp.trainer import MlpTrainer
 from hpsearch.training import driver
 from hpsearch.training.snapshot import Snapshot
-from hpsearch.training.tensors import to_predictions
 from hpsearch.trial import Decision, Outcome
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
 
@@ -39,7 +38,7 @@ def test_value_and_weights_are_the_best_epochs(tmp_path):
     network, rows = build_network(config, dataset, 0), dataset.validation_rows()
     network.set_weights(Snapshot.from_bytes(result.snapshot).weights[0])
     outputs = network({"numbers": dataset.numbers("robust")[rows], "categories": dataset.categories()[rows]})
-    predictions = to_predictions(outputs, dataset.encoding.label).numpy()
+    predictions = dataset.encoding.label.predictions(outputs).numpy()
     assert score(["rmse"], dataset.labels()[rows], predictions)["rmse"] == pytest.approx(result.value, 1e-5)
 
     again = MlpTrainer(settings, dataset).retrain(

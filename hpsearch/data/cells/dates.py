@@ -6,7 +6,7 @@ from functools import cache
 
 import polars as pl
 
-from hpsearch.spec.data import DateOrder
+from hpsearch.columns.values import DateOrder
 
 DATE_LIKE = r"[0-9][-/.:年T][0-9]|^[0-9]{8}|(?i-u:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec).*[0-9]{2}"
 """A quick test that every date passes, and little else."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import NO_VALUE
+from hpsearch.columns.spellings import NO_VALUE
 from hpsearch.data.readers.dialect import find_separator, first_rows, split_rows
 from hpsearch.data.readers.layout import (
     HEAD_ROWS,
@@ -20,8 +20,8 @@ from hpsearch.data.readers.layout import (
     find_layout,
     numbered_names,
 )
-from hpsearch.data.readers.part import ReadRequest, TablePart, counted, name_key
-from hpsearch.errors import InputError
+from hpsearch.data.readers.part import ReadRequest, TablePart, name_key
+from hpsearch.errors import InputError, counted
 
 HEAD_BYTES = 1 << 20
 

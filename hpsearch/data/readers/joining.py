@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 import polars as pl
 
-from hpsearch.data.cells.spellings import as_text
+from hpsearch.columns.spellings import as_text
 from hpsearch.data.readers.part import TablePart
 from hpsearch.metrics import Array
 

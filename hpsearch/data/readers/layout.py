@@ -9,19 +9,11 @@ from statistics import median_high
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.spellings import NO_VALUE, TRUTH
 from hpsearch.data.cells.dates import Dates
 from hpsearch.data.cells.numbers import parse_numbers
-from hpsearch.data.cells.spellings import NO_VALUE, TRUTH
-from hpsearch.data.readers.part import (
-    ReadRequest,
-    TablePart,
-    check_width,
-    counted,
-    make_part,
-    name_key,
-    quoted,
-)
-from hpsearch.errors import InputError
+from hpsearch.data.readers.part import ReadRequest, TablePart, check_width, make_part, name_key
+from hpsearch.errors import InputError, counted, quoted
 from hpsearch.metrics import Array
 
 HEAD_ROWS, FOOTER_ROWS = 300, 10

@@ -7,9 +7,9 @@ from typing import IO, Any
 
 import polars as pl
 
-from hpsearch.data.readers.part import TablePart, check_width, printable
+from hpsearch.data.readers.part import TablePart, check_width
 from hpsearch.data.readers.records import typed_part
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, printable
 
 
 def read_parquet(name: str, content: Path | bytes) -> TablePart:

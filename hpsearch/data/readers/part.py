@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import ReadOptions
 
@@ -145,20 +145,6 @@ def name_key(name: str) -> str:
 def natural_key(text: str) -> list[str]:
     """Sorts `part-2` before `part-10`."""
     return [piece.zfill(30) if piece.isdigit() else piece for piece in re.split(r"(\d+)", text)]
-
-
-def printable(text: str, limit: int = 60) -> str:
-    """Text from the data, short and with nothing in it that a terminal would act on."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:limit])
-    return shown + "..." * (len(text) > limit)
-
-
-def quoted(text: object) -> str:
-    return f'"{printable(str(text))}"'
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
 
 
 def _free_name(stem: str, number: int, taken: set[str]) -> str:

@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 import pyarrow
 
-from hpsearch.data.readers.part import TablePart, check_width, printable
+from hpsearch.data.readers.part import TablePart, check_width
 from hpsearch.data.readers.records import typed_part
-from hpsearch.errors import InputError, missing_extra
+from hpsearch.errors import InputError, missing_extra, printable
 from hpsearch.spec.sources import RayRows
 
 

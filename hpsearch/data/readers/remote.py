@@ -9,8 +9,8 @@ from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
 from hpsearch.data.readers.folders import data_files
-from hpsearch.data.readers.part import natural_key, printable
-from hpsearch.errors import HpsearchError, InputError, KeyPath, SettingError, missing_extra
+from hpsearch.data.readers.part import natural_key
+from hpsearch.errors import HpsearchError, InputError, KeyPath, SettingError, missing_extra, printable
 
 _AHEAD_BYTES = 8 * 2**20
 _CONNECT_SECONDS, _SILENT_SECONDS = 30, 300

@@ -10,9 +10,9 @@ from urllib.parse import quote, quote_plus, unquote
 import sqlalchemy
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
-from hpsearch.data.readers.part import TablePart, check_width, printable
+from hpsearch.data.readers.part import TablePart, check_width
 from hpsearch.data.readers.records import from_objects, typed_part
-from hpsearch.errors import InputError, missing_extra
+from hpsearch.errors import InputError, missing_extra, printable
 from hpsearch.spec.sources import URL_PASSWORD, Query, hide_password
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")

@@ -7,8 +7,8 @@ import fastexcel
 import polars as pl
 
 from hpsearch.data.readers.layout import HEAD_ROWS, assemble, count_names, find_layout
-from hpsearch.data.readers.part import ReadRequest, TablePart, check_width, printable, quoted
-from hpsearch.errors import InputError, did_you_mean
+from hpsearch.data.readers.part import ReadRequest, TablePart, check_width
+from hpsearch.errors import InputError, did_you_mean, printable, quoted
 
 # It warns of every empty column.
 logging.getLogger("fastexcel").setLevel(logging.ERROR)

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from hpsearch.data.encoding import Encoding, Label
+from hpsearch.data.encoding import Encoding
 from hpsearch.data.examples import Examples
 from hpsearch.errors import RunError
 from hpsearch.export import diagnosis
@@ -21,15 +21,14 @@ from hpsearch.export.scoring import score_test_rows
 from hpsearch.export.serving import Network
 from hpsearch.export.verification import TOLERANCE
 from hpsearch.export.writing import chosen_formats, write_description, write_networks
-from hpsearch.metrics import Array
+from hpsearch.metrics import Array, Tensor
+from hpsearch.tasks.base import Task
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.keras_tuner.building import Built, UserModel
 from hpsearch.trainables.keras_tuner.outputs import as_predictions, as_scored, gives_logits, run_on
 from hpsearch.trainables.keras_tuner.rows import Arrays, Rows, batches
 from hpsearch.training.tensors import network_inputs
 from hpsearch.trial import Trial
-
-Tensor = Any
 
 _TINY = 1e-30
 
@@ -109,7 +108,7 @@ def _as_network(model: keras.Model, encoding: Encoding, are_logits: bool) -> ker
     return keras.Model(inputs, outputs, name="network")
 
 
-def _as_logits(outputs: Tensor, label: Label, are_logits: bool) -> Tensor:
+def _as_logits(outputs: Tensor, label: Task, are_logits: bool) -> Tensor:
     if not are_logits:
         if outputs.shape[1] == 1:
             outputs = ops.concatenate([ops.subtract(1.0, outputs), outputs], axis=1)
@@ -134,7 +133,7 @@ def _write_as_it_is(plan: ExportPlan, folder: Path, built: Built) -> dict[str, A
     errors = None
     if splits.test is not None or plan.info.get("retrained_on") != "all":
         on = "validation" if splits.test is None else "test"
-        errors = {"on": on, **diagnosis.describe_errors(labels, predictions, label.classes)}
+        errors = {"on": on, **label.describe_errors(labels, predictions)}
     diagnostics = {"format_version": diagnosis.FORMAT_VERSION, "errors": errors, "columns": None}
     write_json(folder / DIAGNOSTICS_FILE, diagnostics)
 
@@ -168,7 +167,7 @@ def _write_and_run(name: str, model: keras.Model, path: Path, sample: Any) -> Te
     return loaded.serve(sample)
 
 
-def _compare(what: str, got: Array, expected: Array, label: Label) -> None:
+def _compare(what: str, got: Array, expected: Array, label: Task) -> None:
     got, expected = got.astype(np.float32), expected.astype(np.float32)
     worst = np.max(np.abs(got - expected) / (np.abs(expected) + label.spread))
     if not worst <= TOLERANCE:

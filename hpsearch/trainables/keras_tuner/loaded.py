@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from hpsearch.columns.scaling import AffineScaling
 from hpsearch.data.dataset import ALWAYS_TRAINED, Dataset
-from hpsearch.data.encoding import AffineScaling, Encoding, Label
+from hpsearch.data.encoding import Encoding
 from hpsearch.data.examples import Examples
-from hpsearch.metrics import Array, Task
+from hpsearch.metrics import Array
+from hpsearch.tasks.base import Task
 
 KERAS_BATCH_SIZE = 32
 
@@ -18,7 +20,7 @@ KERAS_BATCH_SIZE = 32
 class Loaded:
     """Stands in for a `Table` that has no columns. Each worker gets the inputs from the loader itself."""
 
-    label: Label
+    label: Task
     labels: dict[str, Array]
     """By role, as the metrics take them."""
     row_counts: dict[str, int]
@@ -30,7 +32,7 @@ class Loaded:
     features: tuple[()] = ()
 
     @property
-    def task(self) -> Task:
+    def task(self) -> str:
         return self.label.task
 
     @property

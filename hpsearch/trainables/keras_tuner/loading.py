@@ -9,11 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from hpsearch.data.encoding import Label
 from hpsearch.errors import SettingError, did_you_mean
-from hpsearch.metrics import Array, Task
+from hpsearch.metrics import Array
 from hpsearch.spec.code import Code
 from hpsearch.spec.data import DataSettings
+from hpsearch.tasks.base import Task
+from hpsearch.tasks.classification import Binary, Multiclass
+from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.importing import blamed_on, look_up
 from hpsearch.trainables.keras_tuner.loaded import Loaded
 from hpsearch.trainables.keras_tuner.outputs import as_scored
@@ -119,20 +121,20 @@ def _labels_of(role: str, rows: Rows) -> Array:
     return labels
 
 
-def _label(labels: Array, task: Task | None) -> Label:
+def _label(labels: Array, task: str | None) -> Task:
     is_binary = bool(np.isin(labels, (0, 1)).all())
     is_one_hot = labels.ndim > 1 and labels.shape[-1] > 1 and np.allclose(labels.sum(axis=-1), 1)
     are_indices = labels.min() >= 0 and labels.max() < _MOST_CLASSES and not np.any(labels % 1)
     looks_like_classes = is_binary or (labels.dtype.kind != "f" and are_indices)
     if task == "regression" or (task is None and not looks_like_classes):
-        return Label(column="label", task="regression", spread=float(labels.std()) or 1.0)
+        return Regression(column="label", spread=float(labels.std()) or 1.0)
     if not (is_one_hot or are_indices):
         raise SettingError(("data", "task"), "classes must be numbered from 0, or be one-hot.")
     count = labels.shape[-1] if is_one_hot else max(2, int(labels.max()) + 1)
     if task == "binary" and count > 2:
         raise SettingError(("data", "task"), f"the loader's labels have {count} classes.")
     classes = tuple(map(str, range(count)))
-    return Label(column="label", task="binary" if count == 2 else "multiclass", classes=classes)
+    return (Binary if count == 2 else Multiclass)(column="label", classes=classes)
 
 
 def _digest(rows: Rows, labels: Array) -> str:

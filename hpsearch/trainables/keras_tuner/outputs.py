@@ -6,9 +6,9 @@ import keras
 import numpy as np
 from scipy.special import expit, softmax
 
-from hpsearch.data.encoding import Label
 from hpsearch.errors import SettingError
 from hpsearch.metrics import Array
+from hpsearch.tasks.base import Task
 from hpsearch.trainables.keras_tuner.rows import Rows, batches
 
 _ROUNDING = 1e-3
@@ -21,7 +21,7 @@ def run_on(model: keras.Model, rows: Rows) -> tuple[Array, Array]:
     return np.concatenate(labels), np.concatenate(outputs).astype(np.float32)
 
 
-def as_scored(labels: Array, label: Label) -> Array:
+def as_scored(labels: Array, label: Task) -> Array:
     """Numbers, or class indices. Where a row has several, as a sequence does, each counts as a row."""
     if label.task == "regression":
         return labels.astype(np.float32).ravel()
@@ -29,7 +29,7 @@ def as_scored(labels: Array, label: Label) -> Array:
     return np.asarray(labels.argmax(axis=-1) if is_one_hot else labels).astype(np.int32).ravel()
 
 
-def as_predictions(model: keras.Model, outputs: Array, label: Label, count: int) -> Array:
+def as_predictions(model: keras.Model, outputs: Array, label: Task, count: int) -> Array:
     """`count` numbers, or `count` rows of probabilities."""
     if label.task == "regression":
         return outputs.ravel()
@@ -54,7 +54,7 @@ def single_loss(model: keras.Model) -> Any:
     return keras.losses.get(given[0]) if len(given) == 1 else None
 
 
-def table_targets(model: keras.Model, shape: tuple[int, ...], labels: Array, label: Label) -> Array:
+def table_targets(model: keras.Model, shape: tuple[int, ...], labels: Array, label: Task) -> Array:
     """A table's labels in the form that a model with outputs of this shape, and its loss, expect."""
     if shape[1:] in ((), (1,)):
         return labels.astype(np.float32).reshape(-1, *shape[1:])
@@ -64,7 +64,7 @@ def table_targets(model: keras.Model, shape: tuple[int, ...], labels: Array, lab
     return np.asarray(np.eye(shape[1], dtype=np.float32)[labels])
 
 
-def check_outputs(outputs: Any, count: int, label: Label) -> tuple[int, ...]:
+def check_outputs(outputs: Any, count: int, label: Task) -> tuple[int, ...]:
     """The shape of the outputs for `count` labels, if they fit those."""
     if keras.tree.is_nested(outputs):
         raise SettingError(("model",), "it must have a single output, and not a list or dict of them.")

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import KeyPath, SettingError
-from hpsearch.metrics import Task
 from hpsearch.spec.data import DataSettings
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import Settings
@@ -70,7 +69,7 @@ class KerasTunerModel(KerasTrainable):
         return loaded
 
 
-def complete(settings: Settings, task: Task) -> Settings:
+def complete(settings: Settings, task: str) -> Settings:
     """No built-in space applies, and the batch size defaults to that of `fit`."""
     space = settings.space
     batch_size = space.batch_size if "batch_size" in space.model_fields_set else fixed(KERAS_BATCH_SIZE)

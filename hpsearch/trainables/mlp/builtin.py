@@ -2,10 +2,11 @@
 
 from typing import Any, TypeVar
 
-from hpsearch.metrics import LOSS, Task
+from hpsearch.metrics import LOSS
 from hpsearch.spec.section import Section
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
+from hpsearch.tasks.registry import TASKS
 
 S = TypeVar("S", bound=Section)
 
@@ -19,7 +20,7 @@ _TERAFLOPS_PER_ROW_FOR_HEADS = 2e-5
 """Ten epochs of a small network with eight heads."""
 
 
-def with_builtin(settings: Settings, task: Task, rows: int, timeout: float | None) -> Settings:
+def with_builtin(settings: Settings, task: str, rows: int, timeout: float | None) -> Settings:
     """Sized for `timeout`. Whatever the user did write, in any section, stays as written."""
     written = settings.space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
     if "epochs" in settings.training.model_fields_set:
@@ -58,7 +59,7 @@ def _defaults(section: S, **values: Any) -> S:
     return section.model_copy(update={k: v for k, v in values.items() if k not in section.model_fields_set})
 
 
-def _space(preset: str, task: Task, objective: str, rows: int) -> dict[str, Any]:
+def _space(preset: str, task: str, objective: str, rows: int) -> dict[str, Any]:
     space: dict[str, Any] = {
         "hidden_units": {
             "layers": {"min": 2, "max": 4},
@@ -88,11 +89,7 @@ def _space(preset: str, task: Task, objective: str, rows: int) -> dict[str, Any]
         "normalization": ["none", "batch"],
         "heads": [1, 4, 8] if preset == "full" else 1,
     }
-    if task == "regression" and objective in ("mae", "mape"):
-        space["loss"] = "MeanAbsoluteError"
-    if objective in ("accuracy", "f1"):
-        space["label_smoothing"] = [0, 0.1]
-    return space
+    return {**space, **TASKS[task].spaces.get(objective, {})}
 
 
 _BINS = "numeric_embedding.piecewise_linear.bins"

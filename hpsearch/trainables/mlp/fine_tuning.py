@@ -95,9 +95,7 @@ class _Named:
         if layer is self.first and weight == "kernel":
             axes[len(layer.kernel.shape) - 2] = self._inputs()
         if layer.name == "output":
-            label = self.encoding.label
-            last = len(getattr(layer, weight).shape) - 1
-            axes[last] = label.classes if label.task == "multiclass" else [(label.column, label.classes)]
+            axes[len(getattr(layer, weight).shape) - 1] = self.encoding.label.unit_names
         return axes
 
     def _inputs(self) -> Names:

@@ -11,11 +11,9 @@ from keras import layers, ops
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.export.names import input_names
-from hpsearch.metrics import Array
+from hpsearch.metrics import Array, Tensor
 from hpsearch.spec.config import Config
 from hpsearch.trainables.mlp.size import numeric_embedding_settings
-
-Tensor = Any
 
 _ROWS_FOR_BINS = 100_000
 _NARROWEST_BIN = 1 / 1024

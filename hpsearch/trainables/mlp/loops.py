@@ -1,23 +1,23 @@
 """Builds epoch loops, and lends one to each later trial that differs only in what it takes at run time."""
 
 from dataclasses import replace
-from functools import partial
 
 import keras
+import tensorflow as tf
 
 from hpsearch.data.dataset import Dataset
+from hpsearch.metrics import Tensor
 from hpsearch.spec.config import Config, Part
 from hpsearch.spec.training import TrainingSettings
-from hpsearch.trainables.mlp.losses import build_loss
+from hpsearch.tasks.base import Task
 from hpsearch.trainables.mlp.network import elastic_layers
 from hpsearch.trainables.mlp.optimizers import build_optimizer
 from hpsearch.trainables.mlp.precision import apply_precision, with_loss_scaling
 from hpsearch.training.batches import Resident
 from hpsearch.training.chunks import Window
 from hpsearch.training.division import divide_among
-from hpsearch.training.epoch import EpochLoop
+from hpsearch.training.epoch import EpochLoop, RowLoss
 from hpsearch.training.replicas import replicas_for
-from hpsearch.training.tensors import to_predictions
 
 _MOST_KEPT = 32
 _LARGEST_KEPT = 250_000
@@ -55,7 +55,7 @@ class Loops:
             network,
             with_loss_scaling(build_optimizer(config), self._precision),
             build_loss(config, label),
-            partial(to_predictions, label=label),
+            label.predictions,
             self._data(config.scaling),
             self._division,
             elastic,
@@ -67,6 +67,21 @@ class Loops:
         if scaling not in self._resident:
             self._resident[scaling] = Resident.of(self._dataset, scaling)
         return self._resident[scaling]
+
+
+def build_loss(config: Config, label: Task) -> RowLoss:
+    of_head = RowLoss(*label.loss(config.loss.name, config.loss.settings, config.label_smoothing))
+    if config.heads == 1:
+        return of_head
+
+    def mean_over_heads(labels: Tensor, outputs: Tensor) -> Tensor:
+        # Each head is fitted on its own: fitting their average would make one network, not an ensemble.
+        losses = of_head.compute(
+            tf.repeat(labels, config.heads), tf.reshape(outputs, (-1, outputs.shape[-1]))
+        )
+        return tf.reduce_mean(tf.reshape(losses, (-1, config.heads)), axis=1)
+
+    return RowLoss(mean_over_heads, of_head.unit)
 
 
 def _what_is_traced(network: keras.Model, config: Config, is_elastic: bool) -> str:

@@ -12,13 +12,11 @@ import keras
 from keras import layers, ops
 
 from hpsearch.data.dataset import Dataset
-from hpsearch.data.encoding import Label
+from hpsearch.metrics import Tensor
 from hpsearch.spec.config import Config
+from hpsearch.tasks.base import Task
 from hpsearch.trainables.mlp.input_layers import embed_inputs
-from hpsearch.trainables.mlp.size import output_count
 from hpsearch.training.tensors import network_inputs
-
-Tensor = Any
 
 
 def build_network(config: Config, dataset: Dataset, seed: int, name: str = "network") -> keras.Model:
@@ -83,8 +81,8 @@ def _hidden_block(
     return y
 
 
-def _output(x: Tensor, config: Config, label: Label, seed: int) -> Tensor:
-    width, count = x.shape[-1], output_count(label)
+def _output(x: Tensor, config: Config, label: Task, seed: int) -> Tensor:
+    width, count = x.shape[-1], len(label.unit_names)
     limit = math.sqrt(6 / (width + count))
     options = {
         "kernel_initializer": keras.initializers.RandomUniform(-limit, limit, seed),
@@ -96,9 +94,7 @@ def _output(x: Tensor, config: Config, label: Label, seed: int) -> Tensor:
     else:
         per_head = layers.EinsumDense("bkw,kwo->bko", (config.heads, count), bias_axes="ko", **options)
         y = per_head(ops.reshape(x, (-1, config.heads, width)))
-    if label.task != "regression":
-        return y
-    return layers.Rescaling(label.spread, label.center, name="label_units", dtype="float32")(y)
+    return label.output_layer(y)
 
 
 def _penalty(config: Config) -> keras.Regularizer | None:

@@ -3,14 +3,11 @@
 Adam, AdamW and RMSprop take their step in one of TensorFlow's fused kernels, not in twenty operations.
 """
 
-from typing import Any
-
 import keras
 import tensorflow as tf
 
+from hpsearch.metrics import Tensor
 from hpsearch.spec.config import Config
-
-Tensor = Any
 
 
 def build_optimizer(config: Config) -> keras.Optimizer:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hpsearch.data.dataset import Dataset
-from hpsearch.data.encoding import Encoding, Label
+from hpsearch.data.encoding import Encoding
 from hpsearch.spec.config import Config
 
 MAX_PARAMETERS = 500_000_000
@@ -17,10 +17,6 @@ EMBEDDING_DEFAULTS: dict[str, dict[str, float]] = {
 
 def numeric_embedding_settings(config: Config) -> dict[str, float]:
     return {**EMBEDDING_DEFAULTS[config.numeric_embedding.name], **config.numeric_embedding.settings}
-
-
-def output_count(label: Label) -> int:
-    return len(label.classes) if label.task == "multiclass" else 1
 
 
 def count_parameters(config: Config, encoding: Encoding) -> int:
@@ -42,7 +38,7 @@ def count_parameters(config: Config, encoding: Encoding) -> int:
         if config.residual and index and units != width:
             total += width * units
         width = units
-    return total + config.heads * (width + 1) * output_count(encoding.label)
+    return total + config.heads * (width + 1) * len(encoding.label.unit_names)
 
 
 def flops_per_row(config: Config, encoding: Encoding) -> int:

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import InputError, SettingError
 from hpsearch.export.folder import read_folder
-from hpsearch.metrics import Task
-from hpsearch.spec.catalog import LOSSES_FOR
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
+from hpsearch.tasks.registry import TASKS
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.defaults import with_epochs_and_checked, with_objective
 from hpsearch.trainables.keras_trainable import KerasTrainable
@@ -82,19 +81,19 @@ class Mlp(KerasTrainable):
         return settings.model_copy(update={"space": _with_architecture(settings.space, config)})
 
 
-def complete(settings: Settings, task: Task, rows: int, timeout: float | None = None) -> Settings:
+def complete(settings: Settings, task: str, rows: int, timeout: float | None = None) -> Settings:
     """Fill in the objective and the space, sized for `timeout`, and refuse what does not fit the task."""
     settings = with_objective(settings, task)
     if settings.space.preset:
         settings = with_builtin(settings, task, rows, timeout)
-    space, losses = settings.space, LOSSES_FOR[task]
+    space, losses = settings.space, TASKS[task].losses
     if "loss" not in space.model_fields_set:
         space = space.model_copy(update={"loss": fixed(losses[0])})
     for loss in (each for each in space.loss.values if each not in losses):
         problem = f'"{loss}" does not fit a {task} label. Use {" or ".join(losses)}, or set data.task.'
         raise SettingError(("space", "loss"), problem)
-    if task == "regression" and space.label_smoothing != fixed(0):
-        problem = "only classes can be smoothed, and this is a regression."
+    if not TASKS[task].smooths_labels and space.label_smoothing != fixed(0):
+        problem = f"only classes can be smoothed, and this is a {task}."
         raise SettingError(("space", "label_smoothing"), problem)
     return with_epochs_and_checked(settings, space, task)
 

@@ -5,8 +5,8 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from hpsearch.data.encoding import AffineScaling, QuantileScaling
 from hpsearch.metrics import Array
 
 MAX_KNOTS = 64
@@ -15,6 +15,20 @@ _TINY, _HUGE = 1e-30, 1e38
 
 Fits = dict[str, tuple[Any, Any]]
 """One measure's center and spread, or knots and levels, by the name of the scaling."""
+
+
+class AffineScaling(BaseModel, frozen=True):
+    """(measure - center) / spread, then the soft clip."""
+
+    center: tuple[float, ...]
+    spread: tuple[float, ...]
+
+
+class QuantileScaling(BaseModel, frozen=True):
+    """For each measure, linear interpolation from strictly rising knots to levels, flat past the ends."""
+
+    knots: tuple[tuple[float, ...], ...]
+    levels: tuple[tuple[float, ...], ...]
 
 
 def fit_measure(measure: Array, names: Collection[str]) -> Fits:

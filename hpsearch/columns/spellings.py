@@ -1,8 +1,13 @@
 """The usual words for missing, true and false, and the plain form of a category."""
 
-from collections.abc import Collection
+from __future__ import annotations
 
-import polars as pl
+import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import polars as pl
 
 NO_CATEGORY = ("?", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 """Missing in any column. `NA` and `None` are not here: they are Namibia, and a kind of garage."""
@@ -63,6 +68,8 @@ def is_boolean(texts: Collection[str]) -> bool:
 
 def as_text(cells: pl.Series) -> pl.Series:
     """Typed cells, the way a CSV file would hold them."""
+    import polars as pl
+
     if cells.dtype == pl.Datetime:
         return cells.dt.to_string("%Y-%m-%d %H:%M:%S").str.strip_suffix(" 00:00:00")
     return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
@@ -83,3 +90,23 @@ def tidy(texts: pl.Series, missing: Collection[str]) -> pl.Series:
 def is_no_value(texts: pl.Series, missing: Collection[str]) -> pl.Series:
     plain = texts.str.strip_chars().str.to_lowercase()
     return plain.is_in([*NO_VALUE, *(word.lower() for word in missing)]).fill_null(True)
+
+
+def in_natural_order(texts: list[str]) -> list[str]:
+    """Numbers by value, and then the other texts by their characters."""
+
+    def key(text: str) -> tuple[float, str]:
+        try:
+            return (float(text) if math.isfinite(float(text)) else math.inf), text
+        except ValueError:
+            return math.inf, text
+
+    return sorted(texts, key=key)
+
+
+def unused_token(words: Collection[str]) -> str:
+    """An out-of-vocabulary token for StringLookup, which refuses one that is also a word."""
+    token = "[UNK]"
+    while token in words:
+        token += "_"
+    return token

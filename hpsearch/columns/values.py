@@ -1,22 +1,49 @@
-"""A column of text, stored as each distinct text once and a number per row."""
+"""A column's cells and values, as tasks and kinds see them."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Literal, Protocol, Self
 
 import numpy as np
-import polars as pl
 
 from hpsearch.metrics import Array
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Content = Literal["numbers", "dates", "text", "nothing"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+
+
+class Cells(Protocol):
+    """A column that is yet to be parsed. `data.column.Column` says how."""
+
+    name: str
+    notes: list[str]
+    date_order: DateOrder | None
+    respellings: dict[str, str]
+    rows_before_test: int
+    thinning: float
+
+    def texts(self) -> Coded: ...
+    def numbers(self) -> Array: ...
+    def seconds(self) -> Array: ...
 
 
 @dataclass(frozen=True)
 class Coded:
+    """A column of text, stored as each distinct text once and a number per row."""
+
     texts: pl.Series
     """Distinct, in order of first appearance. "" is a missing value."""
     codes: Array
 
     @classmethod
-    def of(cls, cells: pl.Series) -> Self:
+    def of(cls, cells: pl.Series | list[str]) -> Self:
+        import polars as pl
+
+        cells = pl.Series(cells, dtype=pl.String) if isinstance(cells, list) else cells
         cells = cells.fill_null("") if cells.has_nulls() else cells
         texts = cells.head(50_000).unique(maintain_order=True)  # usually all of them, for far less work
         codes = cells.cast(pl.Enum(texts), strict=False)
@@ -28,12 +55,12 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: Array | slice) -> "Coded":
+    def __getitem__(self, rows: Array | slice) -> Coded:
         return Coded(self.texts, self.codes[rows])
 
-    def respelled(self, texts: pl.Series) -> "Coded":
+    def respelled(self, texts: pl.Series | list[str]) -> Coded:
         """With a new spelling for each text. Texts that become equal are merged."""
-        if texts.equals(self.texts):
+        if not isinstance(texts, list) and texts.equals(self.texts):
             return self
         merged = Coded.of(texts)
         return Coded(merged.texts, merged.codes[self.codes])

@@ -1,0 +1,1 @@
+"""What is learned from: a `ColumnKind` for each kind of column, listed in `registry`."""

@@ -1,0 +1,263 @@
+"""A label that is one of several classes.
+
+Labels are int32 indices into `classes`, with -1 for a class that the model does not know. A network gives
+logits, and predictions are probabilities [rows, classes].
+"""
+
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from hpsearch.columns.spellings import (
+    NO_VALUE,
+    TRUTH,
+    in_natural_order,
+    is_boolean,
+    is_no_value,
+    unused_token,
+)
+from hpsearch.columns.values import Cells, Coded, Content, Values
+from hpsearch.errors import SettingError, counted, did_you_mean, listed, printable, quoted
+from hpsearch.metrics import Array, Tensor, row_log_losses
+from hpsearch.tasks.base import LABEL_KEY, ClassWeight, LossFunction, Task, mean_over_heads, nothing_to_learn
+
+MAX_CLASSES = 1000
+
+_SHOWN_CLASSES = 30
+_CLASS_TYPES = re.compile(r"Boolean|Float(32|64)|Date(time)?|U?Int(8|16|32|64)")
+
+
+class Multiclass(Task, frozen=True):
+    task: str = "multiclass"
+
+    metrics = ("accuracy", "log_loss", "auc", "f1")
+    objective = "log_loss"
+    losses: ClassVar[tuple[str, ...]] = ("SparseCategoricalCrossentropy", "CategoricalCrossentropy")
+    spaces: ClassVar = {name: {"label_smoothing": [0, 0.1]} for name in ("accuracy", "f1")}
+    is_text = smooths_labels = True
+
+    @classmethod
+    def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> Task:
+        classes = _find_classes(cells, content)
+        if is_declared and cls is Binary and len(classes) > 2:
+            found = f"{quoted(cells.name)} has {len(classes)}: {listed(classes)}"
+            raise SettingError(("data", "task"), f"binary needs two classes, and {found}.")
+        task = cls if is_declared else Binary if len(classes) == 2 else Multiclass
+        return task(column=cells.name, classes=tuple(classes))
+
+    def read(self, cells: Cells) -> tuple[Array, Array]:
+        coded = cells.texts()
+        exact = {name: index for index, name in enumerate(self.classes)}
+        by_key = {_class_key(name): index for name, index in exact.items()}
+        by_key = by_key if len(by_key) == len(exact) else {}
+        found = [exact.get(text, by_key.get(_class_key(text), -1)) for text in coded.texts]
+        indices = np.array(found, np.int32)
+        is_gone = (indices < 0) & is_no_value(coded.texts, ()).to_numpy()
+        return indices[coded.codes], ~is_gone[coded.codes]
+
+    def shown(self, labels: Array) -> Values:
+        return Coded.of(list(self.classes))[labels]
+
+    def strata(self, labels: Array) -> Array:
+        return labels
+
+    def check(self, train: Array, validation: Array, test: Array) -> list[str]:
+        if train.min() == train.max():
+            raise nothing_to_learn(self, f"class only, {quoted(self.classes[train[0]])}")
+        name, classes, notes = quoted(self.column), np.array(self.classes, object), []
+        train, validation = (
+            np.bincount(each + 1, None, len(classes) + 1)[1:] for each in (train, validation)
+        )
+        if rare := list(classes[(train == 1) & (validation == 0)]):
+            problem = f"too rare to split, with one row each: {listed(rare)}."
+            if len(classes) - len(rare) < 2:
+                raise SettingError(LABEL_KEY, f"{name} has classes {problem} Add more rows of them.")
+            notes.append(f"Classes {problem} They are trained on, and never validated.")
+        if absent := list(classes[(train > 1) & (validation == 0)]):
+            notes.append(f"The validation rows lack these classes: {listed(absent)}.")
+        if absent := list(classes[train == 0]):
+            notes.append(f"The training rows lack these classes: {listed(absent)}.")
+        if unknown := np.count_nonzero(test < 0):
+            notes.append(
+                f"The test rows include {unknown:,} of a class that no other row has. They count as misses."
+            )
+        return notes
+
+    def check_new(self, labels: Array) -> list[str]:
+        if unknown := int(np.count_nonzero(labels < 0)):
+            return [f"Counted as misses: {counted(unknown, 'row')} of a class that the model does not know."]
+        return []
+
+    def fitted(self, labels: Array, frame_type: Any = None) -> Self:
+        """Classes are kept as text. `predict` gives them back in the frame's type, if they all fit it."""
+        name = "" if frame_type is None else frame_type.base_type().__name__
+        if not _CLASS_TYPES.fullmatch(name) or getattr(frame_type, "time_zone", None):
+            return self
+        typed = self.model_copy(update={"class_type": name})
+        return self if typed.typed(self.classes).has_nulls() else typed
+
+    def typed(self, classes: Sequence[str]) -> Any:
+        import polars as pl
+
+        names, kind = pl.Series(list(classes), dtype=pl.String), getattr(pl, self.class_type or "String")
+        if kind is pl.Boolean:
+            return names.str.to_lowercase().replace_strict(TRUTH, default=None, return_dtype=kind).cast(kind)
+        if kind is pl.Datetime:  # midnight is written as a bare date
+            return (names + " 00:00:00").str.head(19).str.to_datetime("%Y-%m-%d %H:%M:%S", strict=False)
+        if kind is pl.Date:
+            return names.str.to_date("%Y-%m-%d", strict=False)
+        return names.cast(kind, strict=False)
+
+    def class_weights(self, setting: ClassWeight, labels: Array, weights: Array | None) -> Array:
+        if setting == "balanced":
+            totals = np.bincount(labels, weights, len(self.classes))
+            share = totals.sum() / np.count_nonzero(totals)
+            return np.asarray(share / np.where(totals > 0, totals, share), np.float32)
+        result = np.ones(len(self.classes), np.float32)
+        keys = [_class_key(name) for name in self.classes]
+        for name, weight in setting.items():
+            if _class_key(name) not in keys:
+                hint = did_you_mean(name, map(printable, self.classes), otherwise="The classes are")
+                raise SettingError(("data", "class_weight", name), f"{quoted(name)} is not a class. {hint}")
+            index = self.classes.index(name) if name in self.classes else keys.index(_class_key(name))
+            result[index] = weight
+        return result
+
+    @property
+    def unit_names(self) -> Sequence[Hashable]:
+        return self.classes
+
+    def loss(self, name: str, settings: Mapping[str, Any], smoothing: float) -> tuple[LossFunction, float]:
+        """The cross-entropies are one function of logits; they differ only in how Keras is given labels."""
+        import keras
+        import tensorflow as tf
+
+        loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=smoothing)
+        return lambda labels, logits: loss.call(tf.one_hot(labels, len(self.classes)), logits), 1.0
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        from keras import ops
+
+        return mean_over_heads(ops.softmax(outputs))
+
+    def serve(self, predictions: Tensor) -> dict[str, Tensor]:
+        from keras import layers, ops
+
+        words, token = list(self.classes), unused_token(self.classes)
+        names = layers.StringLookup(vocabulary=words, invert=True, oov_token=token, name="class-names")
+        # Keras's argmax of floats looks at their bits, which neither LiteRT nor ONNX can do.
+        is_likeliest = ops.cast(ops.equal(predictions, ops.max(predictions, axis=1, keepdims=True)), "int32")
+        index = ops.cast(ops.add(ops.argmax(is_likeliest, axis=1), 1), "int64")
+        return {"prediction": names(index), "probabilities": predictions}
+
+    def scored(self, served: Mapping[str, Array]) -> Array:
+        return served["probabilities"]
+
+    def is_consistent(self, served: Mapping[str, Array]) -> bool:
+        return list(served["prediction"]) == [self.classes[i] for i in self.scored(served).argmax(axis=1)]
+
+    def output_columns(self, served: Mapping[str, Array] | None) -> dict[str, Any]:
+        shares = self.scored(served) if served else np.empty((0, len(self.classes)), np.float32)
+        columns = {f"probability_{name}": shares[:, i] for i, name in enumerate(self.classes)}
+        return {"prediction": self.typed(list(served["prediction"]) if served else []), **columns}
+
+    def loss_columns(self, labels: Array, predictions: Array, objective: str) -> dict[str, Array]:
+        names = np.array([*self.classes, None], object)  # the last entry is for the label -1
+        losses = np.abs(row_log_losses(labels, predictions.astype(np.float64))).astype(np.float32)
+        return {"label": names[labels], "prediction": names[predictions.argmax(axis=1)], "loss": losses}
+
+    def constant(self, metric: str, labels: Array, weights: Array) -> Any:
+        return np.bincount(labels, weights, len(self.classes)) / weights.sum()
+
+    def describe_errors(self, labels: Array, predictions: Array) -> dict[str, Any]:
+        """Rows are the true classes. The rarest of very many, and any that the model lacks, are `other`."""
+        classes, predicted = self.classes, predictions.argmax(axis=1)
+        frequency = np.bincount(labels[labels >= 0], minlength=len(classes))
+        shown = np.sort(np.argsort(-frequency, kind="stable")[:_SHOWN_CLASSES])
+        places = np.full(len(classes) + 1, len(shown))  # the last entry is for the label -1
+        places[shown] = np.arange(len(shown))
+        counts = np.zeros((len(shown) + 1, len(shown) + 1), int)
+        np.add.at(counts, (places[labels], places[predicted]), 1)
+        size = len(shown) + bool(counts[-1].any() or counts[:, -1].any())
+        return {
+            "rows": len(labels),
+            "wrong": int(np.count_nonzero(labels != predicted)),
+            "classes": [classes[index] for index in shown],
+            "confusion": counts[:size, :size].tolist(),
+        }
+
+
+class Binary(Multiclass, frozen=True):
+    """The network has one logit, for the second class."""
+
+    task: str = "binary"
+
+    losses = ("BinaryCrossentropy", "CategoricalCrossentropy", "SparseCategoricalCrossentropy")
+
+    @property
+    def unit_names(self) -> Sequence[Hashable]:
+        return [(self.column, self.classes)]
+
+    def loss(self, name: str, settings: Mapping[str, Any], smoothing: float) -> tuple[LossFunction, float]:
+        import tensorflow as tf
+
+        of_both, unit = super().loss(name, settings, smoothing)
+        return lambda labels, logits: of_both(labels, tf.pad(logits, [[0, 0], [1, 0]])), unit
+
+    def predictions(self, outputs: Tensor) -> Tensor:
+        from keras import ops
+
+        both = ops.concatenate([ops.sigmoid(ops.negative(outputs)), ops.sigmoid(outputs)], axis=-1)
+        return mean_over_heads(both)
+
+
+def _find_classes(cells: Cells, content: Content) -> list[str]:
+    name, coded = quoted(cells.name), cells.texts()[: cells.rows_before_test]
+    counts = coded.counts()
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    texts = [text for text in coded.texts.gather(commonest).to_list() if text]
+    if len(texts) > MAX_CLASSES + len(NO_VALUE):
+        classes = texts
+    elif is_boolean(texts):
+        by_truth = {TRUTH[text.lower()]: text for text in reversed(texts) if text.lower() in TRUTH}
+        classes = [by_truth[truth] for truth in sorted(by_truth)]
+    elif content == "numbers":
+        by_value = {_class_key(text): text for text in reversed(texts) if text.lower() not in NO_VALUE}
+        classes = in_natural_order(list(by_value.values()))
+    else:
+        classes = in_natural_order(texts)
+        _note_doubtful_classes(cells, classes)
+
+    if len(classes) > MAX_CLASSES:
+        problem = f"{name} has {len(classes):,} classes, more than the limit of {MAX_CLASSES:,}."
+        raise SettingError(LABEL_KEY, f"{problem} Is it the label?")
+    if len(classes) < 2:
+        problem = f"{name} has one class only, {listed(classes)}, so there is nothing to learn."
+        raise SettingError(LABEL_KEY, problem)
+    return classes
+
+
+def _class_key(text: str) -> float | str:
+    """The same for 1, 1.00, true and Yes. Codes with leading zeros stay apart."""
+    if text.lower() in TRUTH:
+        return float(TRUTH[text.lower()])
+    try:
+        number = float(re.sub(r",(?!\d{3}$)", ".", text))
+    except ValueError:
+        return text
+    return text if not np.isfinite(number) or (text[0] == "0" and text[1:2].isdigit()) else number
+
+
+def _note_doubtful_classes(cells: Cells, classes: list[str]) -> None:
+    if doubtful := [name for name in classes if name.lower() in NO_VALUE]:
+        cells.notes.append(
+            f"The label {listed(doubtful)} is read as a class. "
+            "If it means no label, list it under data.missing."
+        )
+    folded = Coded.of([name.casefold() for name in classes])
+    if alike := [
+        name for name, count in zip(classes, folded.counts()[folded.codes], strict=True) if count > 1
+    ]:
+        cells.notes.append(f"The classes {listed(alike)} differ in letter case only, and are kept apart.")
