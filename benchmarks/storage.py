@@ -4,7 +4,7 @@
 
 Run it from the repository's root. It starts its own database. A study is filled by the random sampler, and at
 each size every sampler joins it and runs a window of trials. Those train by arithmetic, and make the calls
-that the search loop makes: a claim, ten reports, a result, and the tending that comes once a second.
+that the search loop makes: an ask, ten reports, a result, and the syncing that comes once a second.
 
 Workers take turns at the study's lock, so a second holds at most 1000 / (ms under the lock) such trials.
 """
@@ -41,15 +41,15 @@ class DurablePostgres(Postgres):
         return [word for word in super().command() if word != "-F"]
 
 
-def run_trial(study: SharedStudy, *, tend: bool = True) -> None:
+def run_trial(study: SharedStudy, *, sync: bool = True) -> None:
     """The pruner judges every epoch, but is not obeyed, so that all trials store the same."""
-    attempt = study.ledger.claim()
+    attempt = study.ask()
     for epoch in range(1, EPOCHS + 1):
         value = objective(attempt.trial.params) + 1 / epoch
-        study.ledger.report(attempt, EpochReport(epoch, value, {"rmse": value}))
-        if tend and epoch == EPOCHS // 2:
-            study.ledger.tend()
-    study.ledger.finish(attempt, TrialResult(Outcome.COMPLETED, value, EPOCHS, {"rmse": value}), 1.0)
+        study.report(attempt, EpochReport(epoch, value, {"rmse": value}))
+        if sync and epoch == EPOCHS // 2:
+            study.sync()
+    study.tell(attempt, TrialResult(Outcome.COMPLETED, value, EPOCHS, {"rmse": value}))
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def timing_writes(study: SharedStudy) -> Iterator[list[tuple[str, float]]]:
 def measure(study: SharedStudy, window: int) -> dict[str, float]:
     """Mean milliseconds. Joining is reading the whole study and running a first trial, once a command."""
     started = time.perf_counter()
-    with timing_writes(study) as writes, study.ledger.working():
+    with timing_writes(study) as writes, study.working():
         run_trial(study)
         joining, locked_to_join = time.perf_counter() - started, sum(took for _, took in writes)
         for _ in range(WARM_UP):
@@ -84,7 +84,7 @@ def measure(study: SharedStudy, window: int) -> dict[str, float]:
         "a trial": wall / window,
         "client CPU": cpu / window,
         "under the lock": sum(took for _, took in writes) / window,
-        "of it, tending": mean(took for name, took in writes if name == "tend"),
+        "of it, syncing": mean(took for name, took in writes if name == "sync"),
         "joining": joining,
         "of it, locked": locked_to_join,
     }
@@ -101,7 +101,7 @@ def grow(url: str, sizes: list[int], window: int) -> Iterator[tuple[str, int, di
         for size in sizes:
             with join("random") as study:
                 for _ in range(size - study.done()):
-                    run_trial(study, tend=False)
+                    run_trial(study, sync=False)
             for sampler in SAMPLERS:
                 with join(sampler) as study:
                     yield sampler, size, measure(study, window)

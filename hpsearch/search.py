@@ -1,41 +1,34 @@
-"""The search loop: claims trials from the study, runs them on an executor, and records what happens."""
+"""The search loop: ask the study for a trial, launch it, hear its reports, decide, and tell the result."""
 
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import dataclass, field, replace
 
 from hpsearch.errors import HpsearchError, RunError
 from hpsearch.listener import Listener
 from hpsearch.spec.dimensions import Ask
+from hpsearch.study.attempt import Attempt, Stop
 from hpsearch.study.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
-from hpsearch.study.history import UNSPENT, record_of
-from hpsearch.study.ledger import Attempt, NoTrial
-from hpsearch.study.outcomes import Stop, final_result
+from hpsearch.study.history import MAX_RETRIES, record_of
+from hpsearch.study.planner import StopReason
 from hpsearch.study.shared import SharedStudy
 from hpsearch.trainables.context import TrainerFactory
-from hpsearch.trial import EpochReport, Outcome, TrialResult
-from hpsearch.workers.base import Crashed, Event, Executor, Finished, Reported
+from hpsearch.trial import UNSPENT, EpochReport, Outcome, TrialResult
+from hpsearch.workers.base import Crashed, Executor, Finished, Reported
 from hpsearch.workers.interruption import Interruption
 
 GRACE_SECONDS = 3.0
 """How much longer than its last epoch a trial whose time is up has to reach the end of this one."""
-TEND_SECONDS = 1.0
+SYNC_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 _OVERTIME_PATIENCE = 90.0
 
 
-class Ending(StrEnum):
-    BUDGET_SPENT = "budget_spent"
-    SPACE_EXHAUSTED = "space_exhausted"
-    OUT_OF_TIME = "out_of_time"
-
-
 @dataclass(frozen=True)
 class SearchSummary:
-    ending: Ending
+    reason: StopReason
     trials_run: int
     """The results that this process recorded."""
 
@@ -55,219 +48,170 @@ def search(
     With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
     However it ends, no trial of ours stays RUNNING. Ctrl-C and SIGTERM come out as KeyboardInterrupt.
     """
-    with Interruption() as interruption:
-        loop = _Search(study, executor, listeners, seconds_left or (lambda: math.inf), interruption)
-        try:
-            summary = loop.run(trainer, wait_for_others)
-        except Unavailable:
-            if not interruption.requested:
-                raise
-    if interruption.requested:
-        raise KeyboardInterrupt
-    return summary
+    run = _Search(study, executor, listeners, seconds_left or (lambda: math.inf))
+    with run.in_charge():
+        executor.load(trainer)
+        while True:
+            run.enforce_limits()
+            while executor.has_idle_worker() and (attempt := run.ask()):
+                executor.start(attempt.trial)
+            if reason := run.stop_reason(wait_for_others):
+                return SearchSummary(reason, run.trials_run)
+            for event in executor.poll(_POLL_SECONDS):
+                attempt = study.attempts[event.number]
+                match event:
+                    case Reported(number, Ask() as ask):
+                        executor.answer(number, study.suggest(attempt, ask))
+                    case Reported(number, EpochReport() as report):
+                        executor.answer(number, run.decide(attempt, report))
+                        for listener in listeners:
+                            listener.epoch_ended(attempt.trial, report)
+                    case Finished(_, result):
+                        run.tell(attempt, result)
+                    case Crashed(_, cause, from_outside):
+                        retried = from_outside and attempt.lease.losses < MAX_RETRIES
+                        run.tell(
+                            attempt, TrialResult(Outcome.LOST if retried else Outcome.FAILED, reason=cause)
+                        )
 
 
 @dataclass
-class _Running:
-    attempt: Attempt
-    started: float
-    stop: Stop | None = None
-    kill_at: float = math.inf
-    epoch_seconds: float = 0.0
-    """How long its last epoch took."""
-    reported_at: float | None = None
-
-
 class _Search:
-    def __init__(
-        self,
-        study: SharedStudy,
-        executor: Executor,
-        listeners: Sequence[Listener],
-        seconds_left: Callable[[], float],
-        interruption: Interruption,
-    ) -> None:
-        self._study, self._ledger, self._settings = study, study.ledger, study.settings.study
-        self._executor, self._listeners = executor, listeners
-        self._seconds_left, self._interruption = seconds_left, interruption
-        self._running: dict[int, _Running] = {}
-        self._no_trial: NoTrial | None = None
-        """The study's last answer, while it stands."""
-        self._out_of_time = False
-        self._failures: list[str] = []
-        self._trials_run = 0
-        self._shown = -1
-        self._tend_at = 0.0
-        self._stalled = 0.0
+    study: SharedStudy
+    executor: Executor
+    listeners: Sequence[Listener]
+    seconds_left: Callable[[], float]
+    trials_run: int = 0
+    _interruption: Interruption = field(default_factory=Interruption)
+    _failures: list[str] = field(default_factory=list)
+    _out_of_time: bool = False
+    _was_refused: bool = False
+    """Whether the study had no trial for us, and nothing has happened since."""
+    _shown: tuple[int, object] | None = None
+    _sync_at: float = 0.0
 
-    def run(self, trainer: TrainerFactory, wait_for_others: bool) -> SearchSummary:
-        with self._in_charge_of_database(), self._ledger.working():
-            try:
-                self._executor.load(trainer)
-                while (ending := self._step(wait_for_others)) is None:
-                    for event in self._executor.poll(_POLL_SECONDS):
-                        self._handle(event)
-            finally:
-                self._abandon()
-        if self._failures and self._study.history.best is None:
-            raise RunError(f"No trial has completed. The last one to fail was {self._failures[-1]}")
-        return SearchSummary(ending, self._trials_run)
-
-    def _step(self, wait_for_others: bool) -> Ending | None:
-        if self._interruption.requested:
-            raise KeyboardInterrupt
-        if len(self._failures) >= self._settings.max_consecutive_failures:
-            raise RunError(f"{len(self._failures)} trials in a row failed. The last was {self._failures[-1]}")
-        self._out_of_time = self._out_of_time or self._seconds_left() <= 0
-        self._enforce_limits()
-        if time.monotonic() >= self._tend_at:
-            self._tend()
-        while not self._out_of_time and not self._no_trial and self._executor.has_idle_worker():
-            self._start_one()
-        self._show_progress()
-        if self._running:
+    def ask(self) -> Attempt | None:
+        if self._out_of_time or self._was_refused:
             return None
-        if not wait_for_others and self._ledger.budget_is_spent() and self._ledger.others_are_running():
-            # Before leaving the last trials to other workers, make sure that those are alive.
-            self._tend()
-        # Asked of the history too, so that a finished study need not wait for a worker to start.
-        no_trial = NoTrial.BUDGET_SPENT if self._ledger.budget_is_spent() else self._no_trial
-        waits = wait_for_others or self._ledger.suspects_a_death
-        if no_trial and not (waits and self._ledger.others_are_running()):
-            return Ending[no_trial.name]
-        return Ending.OUT_OF_TIME if self._out_of_time else None
+        attempt = self.study.ask()
+        self._was_refused = attempt is None
+        if attempt:
+            for listener in self.listeners:
+                listener.trial_started(attempt.trial)
+        return attempt
 
-    def _start_one(self) -> None:
-        with self._clock_stopped():
-            claimed = self._ledger.claim()
-        if isinstance(claimed, NoTrial):
-            self._no_trial = claimed
-            return
-        self._running[claimed.trial.number] = _Running(claimed, self._clock())
-        self._executor.start(claimed.trial)
-        for listener in self._listeners:
-            listener.trial_started(claimed.trial)
+    def decide(self, attempt: Attempt, report: EpochReport) -> int:
+        self.study.report(attempt, report)
+        if attempt.epoch_seconds > max(GRACE_SECONDS, self.seconds_left()):
+            # Killed in the middle of its next epoch, it would lose its weights.
+            attempt.stop, self._out_of_time = attempt.stop or Stop.STUDY_TIME, True
+        return attempt.answer()
 
-    def _handle(self, event: Event) -> None:
-        running = self._running[event.number]
-        attempt = running.attempt
-        match event:
-            case Reported(number, Ask() as ask):
-                with self._clock_stopped():
-                    self._executor.answer(number, self._ledger.draw(attempt, ask))
-            case Reported(number, EpochReport() as report):
-                if not self._ledger.report(attempt, report):
-                    running.stop = running.stop or Stop.PRUNED
-                now = self._clock()
-                running.epoch_seconds, running.reported_at = (
-                    now - (running.reported_at or running.started),
-                    now,
-                )
-                if running.epoch_seconds > max(GRACE_SECONDS, self._seconds_left()):
-                    # Killed in the middle of its next epoch, it would lose its weights.
-                    running.stop, self._out_of_time = running.stop or Stop.STUDY_TIME, True
-                self._executor.answer(
-                    number, 0 if running.stop else self._ledger.epochs_before_doubt(attempt)
-                )
-                for listener in self._listeners:
-                    listener.epoch_ended(attempt.trial, report)
-            case Finished(_, result):
-                self._end(running, result)
-            case Crashed(_, reason, from_outside):
-                retried = from_outside and not attempt.is_last_chance
-                self._end(running, TrialResult(Outcome.LOST if retried else Outcome.FAILED, reason=reason))
-
-    def _enforce_limits(self) -> None:
-        now, limit = self._clock(), self._settings.trial_timeout or math.inf
-        for number, running in list(self._running.items()):
-            if running.kill_at == math.inf and (self._out_of_time or now - running.started > limit):
-                running.stop = running.stop or (Stop.STUDY_TIME if self._out_of_time else Stop.TRIAL_TIME)
-                running.kill_at = now + min(GRACE_SECONDS + running.epoch_seconds, limit)
-            elif now > running.kill_at:
-                self._executor.kill(number)
-                self._end(running, None)
-
-    def _tend(self) -> None:
-        with self._clock_stopped():
-            released = self._ledger.tend()
-        self._tend_at, self._no_trial = time.monotonic() + TEND_SECONDS, None
-        for text in released:
-            self._notice(text)
-        for number, running in list(self._running.items()):
-            if self._ledger.was_given_away(running.attempt):
-                self._executor.kill(number)
-                self._end(running, TrialResult(Outcome.LOST))
-
-    def _end(self, running: _Running, returned: TrialResult | None) -> None:
-        trial = running.attempt.trial
-        result = final_result(running.attempt, returned, running.stop, self._settings)
-        seconds = self._clock() - running.started
-        with self._clock_stopped():
-            counted = self._ledger.finish(running.attempt, result, seconds)
-        del self._running[trial.number]
-        self._no_trial = None
+    def tell(self, attempt: Attempt, returned: TrialResult | None) -> None:
+        trial, result = attempt.trial, attempt.result(returned, self.study.settings.study)
+        counted, self._was_refused = self.study.tell(attempt, result), False
         if not counted:
             result = replace(result, outcome=Outcome.LOST, reason="It was given to another worker.")
             self._notice(f"Trial {trial.number} was given to another worker while this one was silent.")
         elif result.outcome not in UNSPENT:
-            self._trials_run += 1
-            self._count_failure(trial.number, result)
-        for listener in self._listeners:
+            self.trials_run += not attempt.resumed_at
+            # Where some trials finish in time, a slow one is part of the search and not a fault.
+            all_slow = result.outcome == Outcome.TIMED_OUT and self.study.history.best is None
+            if result.outcome == Outcome.FAILED or all_slow:
+                self._failures.append(f"trial {trial.number}: {result.reason}")
+            elif result.outcome != Outcome.TIMED_OUT:
+                self._failures.clear()
+        for listener in self.listeners:
             listener.trial_ended(trial, result)
 
-    def _count_failure(self, number: int, result: TrialResult) -> None:
-        # Where some trials finish in time, a slow one is part of the search and not a fault.
-        all_slow = result.outcome == Outcome.TIMED_OUT and self._study.history.best is None
-        if result.outcome == Outcome.FAILED or all_slow:
-            self._failures.append(f"trial {number}: {result.reason}")
-        elif result.outcome != Outcome.TIMED_OUT:
-            self._failures.clear()
+    def enforce_limits(self) -> None:
+        settings = self.study.settings.study
+        if self._interruption.requested:
+            raise KeyboardInterrupt
+        if len(self._failures) >= settings.max_consecutive_failures:
+            raise RunError(f"{len(self._failures)} trials in a row failed. The last was {self._failures[-1]}")
+        self._out_of_time = self._out_of_time or self.seconds_left() <= 0
+        now, limit = self.study.database.clock(), settings.trial_timeout or math.inf
+        for attempt in list(self.study.attempts.values()):
+            if attempt.kill_at == math.inf and (self._out_of_time or now - attempt.started > limit):
+                attempt.stop = attempt.stop or (Stop.STUDY_TIME if self._out_of_time else Stop.TRIAL_TIME)
+                attempt.kill_at = now + min(GRACE_SECONDS + attempt.epoch_seconds, limit)
+            elif now > attempt.kill_at:
+                self.executor.kill(attempt.trial.number)
+                self.tell(attempt, None)
+        if time.monotonic() >= self._sync_at:
+            self._sync()
+
+    def stop_reason(self, wait_for_others: bool) -> StopReason | None:
+        study = self.study
+        self._show_progress()
+        if study.attempts:
+            return None
+        if (
+            not wait_for_others
+            and study.run_by_others()
+            and study.planner.stop_reason() is StopReason.BUDGET_SPENT
+        ):
+            self._sync()  # Before leaving the last trials to other workers, make sure that those are alive.
+        waits = (wait_for_others or study.suspects_a_death) and study.run_by_others()
+        # Asked of the history, so that a finished study need not wait for a worker to start.
+        reason = None if waits else study.planner.stop_reason()
+        reason = reason or (StopReason.OUT_OF_TIME if self._out_of_time else None)
+        if reason and self._failures and study.history.best is None:
+            raise RunError(f"No trial has completed. The last one to fail was {self._failures[-1]}")
+        return reason
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """Of signals, of the database's waits, and of the trials that are still running at the end."""
+        database, interruption = self.study.database, self._interruption
+
+        def patience() -> float:
+            if interruption.requested:
+                return HURRIED_PATIENCE
+            return OUTAGE_PATIENCE if self.seconds_left() > 0 else _OVERTIME_PATIENCE
+
+        try:
+            with interruption, database.waiting(patience, self._notice), self.study.working():
+                try:
+                    yield
+                finally:
+                    self._abandon()
+        except Unavailable:
+            if not interruption.requested:
+                raise
+        if interruption.requested:
+            raise KeyboardInterrupt
+
+    def _sync(self) -> None:
+        for text in self.study.sync():
+            self._notice(text)
+        self._sync_at, self._was_refused = time.monotonic() + SYNC_SECONDS, False
+        for attempt in list(filter(self.study.was_given_away, self.study.attempts.values())):
+            self.executor.kill(attempt.trial.number)
+            self.tell(attempt, TrialResult(Outcome.LOST))
 
     def _abandon(self) -> None:
-        result = TrialResult(Outcome.INTERRUPTED, reason="The search was stopped.")
-        for number in self._running:
-            self._executor.kill(number)
-        with suppress(HpsearchError), self._study.database.hurrying():
-            for running in list(self._running.values()):
-                self._end(running, result)
-        for running in self._running.values():
-            for listener in self._listeners:
-                listener.trial_ended(running.attempt.trial, result)
+        attempts, result = (
+            self.study.attempts,
+            TrialResult(Outcome.INTERRUPTED, reason="The search was stopped."),
+        )
+        for number in attempts:
+            self.executor.kill(number)
+        with suppress(HpsearchError), self.study.database.waiting():
+            for attempt in list(attempts.values()):
+                self.tell(attempt, result)
+        for attempt in attempts.values():
+            for listener in self.listeners:
+                listener.trial_ended(attempt.trial, result)
 
     def _show_progress(self) -> None:
-        history, total = self._study.history, self._study.total
-        if (done := len(history.results)) != self._shown:
-            self._shown = done
-            best = record_of(history.best) if history.best else None
-            for listener in self._listeners:
-                listener.progress(done, total and max(total, done), best)
+        done, best, total = self.study.history.spent, self.study.history.best, self.study.total
+        if (done, best and best.number) != self._shown:
+            self._shown = done, best and best.number
+            for listener in self.listeners:
+                listener.progress(done, total and max(total, done), record_of(best) if best else None)
 
     def _notice(self, text: str) -> None:
-        for listener in self._listeners:
+        for listener in self.listeners:
             listener.notice(text)
-
-    def _clock(self) -> float:
-        return time.monotonic() - self._stalled
-
-    @contextmanager
-    def _clock_stopped(self) -> Iterator[None]:
-        """Trials wait while we wait for the database, and must not time out for that."""
-        started = time.monotonic()
-        yield
-        if (took := time.monotonic() - started) > _POLL_SECONDS:
-            self._stalled += took
-
-    @contextmanager
-    def _in_charge_of_database(self) -> Iterator[None]:
-        def patience() -> float:
-            if self._interruption.requested:
-                return HURRIED_PATIENCE
-            return OUTAGE_PATIENCE if self._seconds_left() > 0 else _OVERTIME_PATIENCE
-
-        database = self._study.database
-        before = database.patience, database.notice
-        database.patience, database.notice = patience, self._notice
-        try:
-            yield
-        finally:
-            database.patience, database.notice = before

@@ -38,6 +38,10 @@ class Outcome(StrEnum):
         return self in (Outcome.COMPLETED, Outcome.EARLY_STOPPED)
 
 
+UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED)
+"""These attempts spend no budget."""
+
+
 @dataclass(frozen=True)
 class Trial:
     number: int

@@ -59,7 +59,7 @@ def _leave_report(settings: Settings, study: "StudyView | None", notice: Callabl
     from hpsearch.reporting.report.page import write_report
 
     try:
-        with study.database.hurrying() if study else nullcontext():
+        with study.database.waiting() if study else nullcontext():
             write_report(settings.output, settings.study.name, study, settings.space)
     except Exception as error:  # The search's results, or its own error, matter more.
         notice(f"Warning: the report could not be written: {error}. `hpsearch report` tries again.")

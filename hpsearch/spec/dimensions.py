@@ -1,6 +1,7 @@
 """The values that one setting of the space may take."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,56 @@ class Range:
     def is_integer(self) -> bool:
         return isinstance(self.min, int) and isinstance(self.max, int)
 
+    @property
+    def size(self) -> int | None:
+        """None for a continuous range."""
+        if self.step is None and not self.is_integer and self.min != self.max:
+            return None
+        return math.floor((self.max - self.min) / (self.step or 1) + 1e-9) + 1
+
+    @property
+    def last(self) -> float:
+        """The highest value, which a step may leave short of `max`."""
+        return self.max if self.size is None else float(self.nth(self.size - 1))
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for two dimensions that draw alike, however they were written."""
+        return self.is_integer, self.min, self.last, self.log, self.step or int(self.is_integer)
+
+    def nth(self, index: int) -> float:
+        value = self.min + index * (self.step or 1)
+        if self.is_integer:
+            return int(value)
+        rounded = float(f"{value:.12g}")  # Otherwise three steps of 0.1 would not be 0.3.
+        return float(min(max(rounded, self.min), self.max))
+
+    def at_quantile(self, quantile: float) -> float:
+        """The value that a uniform draw from [0, 1) stands for."""
+        if self.log:
+            margin = 0.5 if self.is_integer else 0
+            low, high = self.min - margin, self.max + margin
+            return self.nearest(low * (high / low) ** quantile)
+        if (size := self.size) is not None:
+            return self.nth(min(int(quantile * size), size - 1))
+        return self.nearest(self.min + quantile * (self.max - self.min))
+
+    def nearest(self, value: float) -> float:
+        value = min(max(value, self.min), self.max)
+        if (size := self.size) is None:
+            return float(value)
+        return self.nth(min(round((value - self.min) / (self.step or 1)), size - 1))
+
+    def fit(self, value: Any) -> Scalar | None:
+        """A number is moved into range. None for anything else."""
+        is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        return self.nearest(value) if is_number else None
+
+    def member(self, value: Any) -> Scalar | None:
+        """The dimension's own spelling of `value`, or None if it is outside."""
+        near = self.fit(value)
+        return near if is_same(near, value) else None
+
     def as_written(self) -> dict[str, Any]:
         extras = {"log": self.log, "step": self.step}
         return {"min": self.min, "max": self.max} | {key: value for key, value in extras.items() if value}
@@ -32,6 +83,25 @@ class Choice:
     values: tuple[Scalar, ...]
     settings: Mapping[Scalar, Mapping[str, "Dimension"]] = field(default_factory=dict)
     """For a value, the settings that exist only when it is chosen."""
+
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
+    @property
+    def signature(self) -> Hashable:
+        return self.values
+
+    def nth(self, index: int) -> Scalar:
+        return self.values[index]
+
+    def at_quantile(self, quantile: float) -> Scalar:
+        return self.values[min(int(quantile * self.size), self.size - 1)]
+
+    def member(self, value: Any) -> Scalar | None:
+        return next((each for each in self.values if is_same(each, value)), None)
+
+    fit = member
 
     def as_written(self) -> Any:
         if self.settings:
@@ -58,6 +128,14 @@ class Ask:
 
 def fixed(value: Scalar) -> Choice:
     return Choice((value,))
+
+
+def is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, str) and isinstance(other, str):
+        return one.casefold() == other.casefold()
+    if isinstance(one, int | float) and isinstance(other, int | float):
+        return math.isclose(one, other, rel_tol=1e-11)
+    return False
 
 
 def is_searched(dimension: Dimension) -> bool:

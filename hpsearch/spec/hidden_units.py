@@ -1,11 +1,13 @@
 """`space.hidden_units`: a searched depth and widths, or a choice of whole networks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hpsearch.spec.catalog import ACTIVATION
 from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, fixed
 from hpsearch.spec.rules import Number, Rule, Schema, inside, object_schema, refuse_other_keys, shown, wrong
+from hpsearch.trial import Scalar
 
 MAX_LAYERS = 100
 SHAPE_RULES: dict[str, Rule] = {
@@ -69,6 +71,16 @@ class Networks:
 def _layers(spelling: str) -> Layers:
     parts = [layer.partition(":") for layer in spelling.split("-") if layer != "none"]
     return tuple((int(width), activation or "relu") for width, _, activation in parts)
+
+
+def spell_out_layers(layers: Sequence[tuple[int, str]]) -> dict[str, Scalar]:
+    """The network under each name that a space might draw it by."""
+    values: dict[str, Scalar] = {"layers": len(layers), "hidden_units": HiddenUnits().value(layers)}
+    values |= {f"units_{index}": width for index, (width, _) in enumerate(layers)}
+    for name, used in zip(("width", "activation"), zip(*layers, strict=True), strict=False):
+        if len(set(used)) == 1:
+            values[name] = used[0]
+    return values
 
 
 class HiddenUnits(Rule):

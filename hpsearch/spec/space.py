@@ -1,5 +1,6 @@
 """The `space` section: what may vary, and the walk that turns drawn parameters into a `Config`."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Annotated, Any, Literal
 
@@ -16,9 +17,9 @@ from hpsearch.errors import InputError
 from hpsearch.spec import catalog
 from hpsearch.spec.config import Config, Part
 from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, fixed, is_searched
-from hpsearch.spec.hidden_units import HiddenUnits, Networks, Shape
-from hpsearch.spec.rules import Flag, Number
-from hpsearch.spec.section import Section
+from hpsearch.spec.hidden_units import HiddenUnits, Networks, Shape, spell_out_layers
+from hpsearch.spec.rules import Flag, Number, inside
+from hpsearch.spec.search_space import SearchSpace
 from hpsearch.trial import Params, Scalar
 
 
@@ -26,7 +27,7 @@ def _default(as_written: Any) -> Any:
     return Field(default=as_written, validate_default=True)
 
 
-class Space(Section):
+class Space(SearchSpace):
     """Each setting is a fixed value, a list of choices, or a range {min, max, log, step}."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
@@ -90,7 +91,6 @@ class Space(Section):
         return "AdamW" in self.optimizer.values and "weight_decay" not in own
 
     def sample(self, suggest: Suggest) -> Params:
-        """Draw one trial's active, searched parameters."""
         params: dict[str, Scalar] = {}
         self._walk(lambda name, dimension: params.setdefault(name, suggest(name, dimension)))
         return params
@@ -104,13 +104,38 @@ class Space(Section):
         return self._walk(look_up)
 
     def dimensions(self) -> dict[str, Dimension]:
-        """Every searched parameter that can be active."""
         found = self.hidden_units.dimensions()
         for name, dimension in self._settings().items():
             found[name] = dimension
             for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
                 found |= {f"{name}.{value}.{key}": inner for key, inner in nested.items()}
         return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
+
+    def spell_out(self, params: Params) -> dict[str, Scalar]:
+        config = self.configure(params)
+        values = spell_out_layers(config.hidden_units)
+        for name in self._settings():
+            if isinstance(value := getattr(config, name), Part):
+                values[name] = value.name
+                values |= {f"{name}.{value.name}.{key}": inner for key, inner in value.settings.items()}
+            else:
+                values[name] = value
+        return values
+
+    def with_implied(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        """A whole network gives its depth and widths, and a width asks for its layer."""
+        given, dimensions = dict(written), self.dimensions()
+        if isinstance(given.get("hidden_units"), list | tuple):
+            with inside("hidden_units"):
+                given |= spell_out_layers(HiddenUnits().parse(given["hidden_units"]).pick(None))
+        widths = [int(name[6:]) for name in given if name.startswith("units_") and name in dimensions]
+        if widths and (layers := dimensions.get("layers")):
+            depths = (int(layers.nth(index)) for index in range(layers.size or 0))
+            given.setdefault("layers", min(depth for depth in depths if depth > max(widths)))
+        return given
+
+    def epochs_of(self, params: Params, default: int) -> int:
+        return self.configure(params).epochs or default
 
     def without_searched(self) -> tuple["Space", list[str]]:
         """The space with every searched setting back at its plain default, and those settings' names."""

@@ -1,17 +1,12 @@
 """The `study` section."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+import pkgutil
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    GetJsonSchemaHandler,
-    field_validator,
-    model_serializer,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, field_validator, model_validator
 from pydantic.json_schema import JsonSchemaValue
-from pydantic_core import CoreSchema
+from pydantic_core import CoreSchema, core_schema
 
 from hpsearch.errors import SettingError, did_you_mean
 from hpsearch.spec.objectives import Constraints
@@ -23,99 +18,86 @@ Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]
 
 
-class _Abbreviated(Section):
-    """A mapping that may also be written as one string."""
+class Method(Section):
+    """A sampler's or pruner's name. Each that has options adds them in a subclass, its `Options`."""
 
-    @classmethod
-    def __get_pydantic_json_schema__(
-        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
-    ) -> JsonSchemaValue:
-        return {"anyOf": [{"type": "string"}, handler(schema)]}
-
-
-class _Method(_Abbreviated):
-    """A name, with the options that belong to that name."""
-
-    OPTIONS: ClassVar[dict[str, tuple[str, ...]]]
     name: str
 
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict | None):
-            return {"name": cls._known(given, ())}
-        given = given or {}
-        name = cls._known(given.get("name", cls.model_fields["name"].default), ("name",))
-        options = cls.OPTIONS[name]
-        for key in given:
-            if key != "name" and key not in options:
-                hint = did_you_mean(key, options, otherwise="Its options are") if options else "It has none."
+
+@dataclass(eq=False)
+class Methods:
+    """The classes of one kind by name, and the annotation of the setting that picks one.
+
+    As with entry points, a class is given by its path and loaded when a space file names it.
+    """
+
+    kind: str
+    default: str
+    paths: dict[str, str]
+
+    def method(self, name: str) -> Any:
+        return pkgutil.resolve_name(self.paths[name])
+
+    def parse(self, given: Any) -> Method:
+        if isinstance(given, Method):
+            return given
+        is_name = not isinstance(given, dict | None)
+        written = {"name": given} if is_name else {"name": self.default} | (given or {})
+        if (name := str(written["name"]).lower()) not in self.paths:
+            problem = f'"{written["name"]}" is not a {self.kind}. {did_you_mean(written["name"], self.paths)}'
+            raise SettingError(() if is_name else ("name",), problem)
+        options: type[Method] = self.method(name).Options
+        known = [key for key in options.model_fields if key != "name"]
+        for key in written:
+            if key not in options.model_fields:
+                hint = did_you_mean(key, known, otherwise="Its options are") if known else "It has none."
                 raise SettingError((str(key),), f"{name} has no such option. {hint}")
-        return {**given, "name": name}
+        return options.model_validate(written | {"name": name})
 
-    @classmethod
-    def _known(cls, name: Any, key: tuple[str, ...]) -> str:
-        if str(name).lower() not in cls.OPTIONS:
-            kind = cls.__name__.removesuffix("Settings").lower()
-            raise SettingError(key, f'"{name}" is not a {kind}. {did_you_mean(name, cls.OPTIONS)}')
-        return str(name).lower()
+    def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
+        return core_schema.no_info_plain_validator_function(self.parse)
 
-    @model_serializer
-    def _own_options(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("name", *self.OPTIONS[self.name])}
-
-
-class SamplerSettings(_Method):
-    OPTIONS: ClassVar = {
-        "tpe": ("n_startup_trials", "n_ei_candidates", "multivariate"),
-        "random": (),
-        "grid": (),
-        "qmc": ("qmc_type", "scramble"),
-    }
-    name: Literal["tpe", "random", "grid", "qmc"] = "tpe"
-    n_startup_trials: Count = 10
-    """tpe: random trials before it starts to model the results."""
-    n_ei_candidates: Positive = 24
-    """tpe: candidates compared for each draw."""
-    multivariate: bool = True
-    """tpe: whether to model the parameters together."""
-    qmc_type: Literal["sobol", "halton"] = "sobol"
-    """qmc: the sequence."""
-    scramble: bool = True
-    """qmc: whether the seed scrambles the sequence."""
+    def __get_pydantic_json_schema__(self, _: CoreSchema, handler: Any) -> JsonSchemaValue:
+        forms: list[JsonSchemaValue] = [{"type": "string"}]
+        for name in self.paths:
+            options = self.method(name).Options.__pydantic_core_schema__
+            own = handler.resolve_ref_schema(handler.generate_json_schema.generate_inner(options))[
+                "properties"
+            ]
+            forms.append(
+                {
+                    "type": "object",
+                    "properties": own | {"name": {"const": name}},
+                    "additionalProperties": False,
+                }
+            )
+        return {"anyOf": forms}
 
 
-class PrunerSettings(_Method):
-    OPTIONS: ClassVar = {
-        "median": ("n_startup_trials", "n_warmup_steps", "n_min_trials", "percentile"),
-        "asha": ("min_resource", "reduction_factor"),
-        "hyperband": ("min_resource", "max_resource", "reduction_factor"),
-        "none": (),
-    }
-    name: Literal["median", "asha", "hyperband", "none"] = "median"
-    n_startup_trials: Count = 5
-    """median: trials that must complete before any is pruned."""
-    n_warmup_steps: Count = 3
-    """median: the first epoch after which a trial may be pruned."""
-    n_min_trials: Positive = 1
-    """median: complete trials that must have reached an epoch before others are judged there."""
-    percentile: Annotated[float, Field(ge=0, le=100)] = 50
-    """median: the share of trials to keep. Lower prunes harder."""
-    min_resource: Positive = 2
-    """asha, hyperband: the epoch of the first rung."""
-    max_resource: Positive | None = None
-    """hyperband: the epochs of a full trial. Default: training.epochs."""
-    reduction_factor: Annotated[Whole, Field(ge=2)] = 3
-    """asha, hyperband: one trial in this many passes each rung."""
-
-    @model_validator(mode="after")
-    def _check_resources(self) -> Self:
-        if self.max_resource is not None and self.max_resource < self.min_resource:
-            raise SettingError(("max_resource",), f"it is below min_resource, {self.min_resource}.")
-        return self
+SAMPLERS = Methods(
+    "sampler",
+    "tpe",
+    {
+        "tpe": "hpsearch.study.samplers.tpe:Tpe",
+        "random": "hpsearch.study.samplers.base:Sampler",
+        # Drawing at random without repeats, until none is left, is a shuffled grid.
+        "grid": "hpsearch.study.samplers.base:Sampler",
+        "qmc": "hpsearch.study.samplers.qmc:Qmc",
+    },
+)
+PRUNERS = Methods(
+    "pruner",
+    "median",
+    {
+        "median": "hpsearch.study.schedulers.median:Median",
+        "asha": "hpsearch.study.schedulers.asha:Asha",
+        "hyperband": "hpsearch.study.schedulers.hyperband:Hyperband",
+        "none": "hpsearch.study.schedulers.base:NoPruning",
+    },
+)
 
 
-class WarmStart(_Abbreviated):
+class WarmStart(Section):
     name: str | None = None
     """The earlier study. It can be left out when `storage` holds only one."""
     storage: Location | None = Field(default=None, repr=False)
@@ -128,6 +110,12 @@ class WarmStart(_Abbreviated):
         if not self.name and not self.storage:
             raise ValueError("give the earlier study's name or a storage.")
         return self
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> JsonSchemaValue:
+        return {"anyOf": [{"type": "string"}, handler(schema)]}
 
 
 def _name_or_storage(given: Any) -> Any:
@@ -161,9 +149,9 @@ class StudySettings(Section):
     trial_timeout: Duration | None = None
     """The wall clock of one trial."""
     seed: Count = 0
-    sampler: SamplerSettings = Field(default_factory=SamplerSettings)
+    sampler: Annotated[Method, SAMPLERS] = Field(default_factory=lambda: SAMPLERS.parse(None))
     """tpe, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
-    pruner: PrunerSettings = Field(default_factory=PrunerSettings)
+    pruner: Annotated[Method, PRUNERS] = Field(default_factory=lambda: PRUNERS.parse(None))
     """median, asha, hyperband or none, or {name: ..., OPTION: VALUE}."""
     workers: Positive | Literal["auto"] = "auto"
     """Trials at a time on this machine."""

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hpsearch.study.opening import NoStudy, open_study, read_study
-    from hpsearch.study.shared import SharedStudy, StudyView
+    from hpsearch.study.shared import SharedStudy
+    from hpsearch.study.view import StudyView
 
 __all__ = ["NoStudy", "SharedStudy", "StudyView", "open_study", "read_study"]
 

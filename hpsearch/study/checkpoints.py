@@ -1,14 +1,14 @@
 """Where unfinished trials keep their progress. Each has a folder, which goes when the trial ends."""
 
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from optuna.trial import TrialState
-
 from hpsearch.spec.settings import Settings
-from hpsearch.study.history import History, Lease, lease_of
-from hpsearch.study.points import digest
+from hpsearch.study.history import History, origin_of
+from hpsearch.study.spaces import digest
+from hpsearch.study.tables import StoredTrial
 
 
 class Checkpoints:
@@ -18,23 +18,35 @@ class Checkpoints:
         # Progress made under other training settings is no use to a retry.
         self._training = digest(settings.training.model_dump(mode="json"))
 
-    def path(self, lease: Lease) -> Path:
-        return self._root / f"{self._prefix}{lease.origin}" / f"{self._training}.checkpoint"
-
-    def prepare(self, lease: Lease) -> None:
+    def prepare(self, trial: StoredTrial, history: History) -> Path:
+        """A trial that goes on from another's checkpoint gets a copy of that one's folder."""
+        folder, parent = self._folder(origin_of(trial)), history.trials.get(trial.user.get("parent", -1))
         with suppress(OSError):  # A trial can run without a checkpoint.
-            self.path(lease).parent.mkdir(parents=True, exist_ok=True)
+            if parent and not folder.exists():
+                partial = folder.with_suffix(".partial")
+                shutil.copytree(self._folder(origin_of(parent)), partial, dirs_exist_ok=True).rename(folder)
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder / f"{self._training}.checkpoint"
 
-    def discard(self, lease: Lease) -> None:
-        shutil.rmtree(self.path(lease).parent, ignore_errors=True)
+    def discard(self, origin: int) -> None:
+        shutil.rmtree(self._folder(origin), ignore_errors=True)
 
-    def sweep(self, history: History) -> None:
-        """Remove what is left of trials that ended elsewhere or were given up."""
-        open_trials = [*history.owed.values(), *history.in_state(TrialState.RUNNING)]
-        needed = {lease.origin for trial in open_trials if (lease := lease_of(trial))}
+    def sweep(self, history: History, keep: Iterable[int]) -> None:
+        """Remove what is left of trials that ended elsewhere, were given up, or will not be resumed."""
+        kept = [history.trials[number] for number in keep]
+        parents = [
+            history.trials[trial.user["parent"]]
+            for trial in kept
+            if "parent" in trial.user and not self._folder(origin_of(trial)).exists()
+        ]
+        needed = set(map(origin_of, kept + parents))
         for folder in list(self._root.glob(f"{self._prefix}*")):
-            origin = folder.name.removeprefix(self._prefix)
+            origin = folder.stem.removeprefix(self._prefix)
             if origin.isdecimal() and int(origin) in history.trials and int(origin) not in needed:
                 shutil.rmtree(folder, ignore_errors=True)
         with suppress(OSError):
             self._root.rmdir()
+
+    def _folder(self, origin: int) -> Path:
+        return self._root / f"{self._prefix}{origin}"

@@ -10,7 +10,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 import optuna_dashboard
 
 from hpsearch.errors import InputError
-from hpsearch.study.shared import StudyView
+from hpsearch.study.view import StudyView
 
 USUAL_PORT = 8080
 

@@ -3,7 +3,9 @@
 import logging
 import math
 import sqlite3
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -16,7 +18,7 @@ from sqlalchemy import Connection, Engine, create_engine, event, text
 from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
 
 from hpsearch.errors import HpsearchError, InputError, RunError
-from hpsearch.study.address import Address
+from hpsearch.study.url import StorageUrl
 
 T = TypeVar("T")
 Notice = Callable[[str], None]
@@ -25,6 +27,7 @@ OUTAGE_PATIENCE = 3600.0
 HURRIED_PATIENCE = 3.0
 FIRST_CONTACT_PATIENCE = 20.0
 """Shorter, since a server that has never answered is most often a mistyped one."""
+_STALL = 0.1
 _LOCK_WAIT = 3
 """Seconds in one call, during which Python cannot act on a signal."""
 _FROZEN_CLIENT = 30
@@ -45,7 +48,7 @@ class Unavailable(RunError):
 
 
 class Database:
-    def __init__(self, address: Address, *, read_only: bool = False, notice: Notice | None = None) -> None:
+    def __init__(self, address: StorageUrl, *, read_only: bool = False, notice: Notice | None = None) -> None:
         self.address = address
         self.notice: Notice = notice or (lambda _: None)
         self.patience: Callable[[], float] = lambda: OUTAGE_PATIENCE
@@ -53,15 +56,17 @@ class Database:
         self.longest_gap = math.inf
         """More seconds than this between two successful writes count as an outage."""
         self._steady_since = self._last_write = time.monotonic()
-        self._read_only = read_only
+        self._read_only, self._stalled = read_only, defaultdict[int, float](float)
         self._connect()
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        return self._retry(partial(self.attempt, work), self.patience)
+        with self.clock_stopped():
+            return self._retry(partial(self.attempt, work), self.patience)
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """`work` may run again after it took effect, since the answer to a commit can be lost."""
-        return self._retry(partial(self.attempt, work, writing=True), self.patience)
+        with self.clock_stopped():
+            return self._retry(partial(self.attempt, work, writing=True), self.patience)
 
     def attempt(self, work: Callable[[Connection], T], *, writing: bool = False) -> T:
         """One transaction, tried once."""
@@ -82,13 +87,27 @@ class Database:
         return 0 if now - self._last_write > self.longest_gap else now - self._steady_since
 
     @contextmanager
-    def hurrying(self) -> Iterator[None]:
-        """For cleaning up on the way out. Other workers repair whatever this gives up on."""
-        patience, self.patience = self.patience, lambda: HURRIED_PATIENCE
+    def waiting(
+        self, patience: Callable[[], float] = lambda: HURRIED_PATIENCE, notice: Notice | None = None
+    ) -> Iterator[None]:
+        """The default is for cleaning up on the way out. Other workers repair whatever that gives up on."""
+        before = self.patience, self.notice
+        self.patience, self.notice = patience, notice or self.notice
         try:
             yield
         finally:
-            self.patience = patience
+            self.patience, self.notice = before
+
+    def clock(self) -> float:
+        """Monotonic seconds. Trials wait while we wait for the database, and must not time out for that."""
+        return time.monotonic() - self._stalled[threading.get_ident()]
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        if (took := time.monotonic() - started) > _STALL:
+            self._stalled[threading.get_ident()] += took
 
     def now(self, connection: Connection) -> datetime:
         """UTC by the one clock that all workers share."""
@@ -184,7 +203,7 @@ class Database:
         return result
 
 
-def _engine_options(address: Address, password: str | None) -> dict[str, Any]:
+def _engine_options(address: StorageUrl, password: str | None) -> dict[str, Any]:
     if address.file:
         connect = partial(
             sqlite3.connect, address.file, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False

@@ -1,6 +1,7 @@
 """The study's trials in memory. A refresh reads only what changed, so its cost does not grow."""
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,12 +12,12 @@ from hpsearch.listener import TrialRecord
 from hpsearch.metrics import as_cost
 from hpsearch.study import tables
 from hpsearch.study.tables import StoredTrial
-from hpsearch.trial import Outcome
+from hpsearch.trial import UNSPENT, Outcome
 
 LEASE = "hpsearch:lease"
 AGAIN = "hpsearch:again"
 """Set on an unfinished attempt whose configuration is owed another."""
-UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED)
+MAX_RETRIES = 2
 _PLAIN_OUTCOMES = {
     TrialState.COMPLETE: Outcome.COMPLETED,
     TrialState.PRUNED: Outcome.PRUNED,
@@ -32,7 +33,7 @@ class Lease:
     space: str
     """The digest of the space that it was drawn from."""
     origin: int
-    """The number of the first attempt."""
+    """The number of the first attempt, which a paused trial keeps when it goes on."""
     losses: int = 0
     """How many earlier attempts were lost."""
     requested: str | None = None
@@ -45,6 +46,10 @@ class Lease:
 def lease_of(trial: StoredTrial) -> Lease | None:
     """None for a trial that another Optuna client wrote."""
     return Lease(**trial.system[LEASE]) if LEASE in trial.system else None
+
+
+def origin_of(trial: StoredTrial) -> int:
+    return int(trial.system.get(LEASE, {}).get("origin", trial.number))
 
 
 def outcome_of(trial: StoredTrial) -> Outcome | None:
@@ -76,10 +81,10 @@ class History:
         self.objectives = objectives
         self.trials: dict[int, StoredTrial] = {}
         """By number."""
-        self.results: list[StoredTrial] = []
-        """The finished trials that spent budget. Only ever appended to, so a reader can keep its place."""
-        self.owed: dict[int, StoredTrial] = {}
-        """By number, the attempts that await their retry."""
+        self.spent = 0
+        """How much of the budget."""
+        self.news: deque[StoredTrial] = deque()
+        """The trials that have started, grown or ended, until a reader takes them."""
         self.requested: set[str] = set()
         self.best: StoredTrial | None = None
         self._unfinished: dict[int, StoredTrial] = {}
@@ -93,30 +98,40 @@ class History:
         """Sorts complete trials from the best, with ties to the earliest."""
         return as_cost(self.objectives[0], trial.values[0]), trial.number
 
-    def refresh(self, connection: Connection) -> None:
+    def ranked(self) -> list[StoredTrial]:
+        return sorted(
+            (each for each in self.trials.values() if each.state == TrialState.COMPLETE), key=self.cost
+        )
+
+    def curve_before(self, trial: StoredTrial) -> dict[int, float]:
+        """That of the attempts that the trial repeats, and of the paused one that it goes on from."""
+        curve, user = dict[int, float](), trial.user
+        while earlier := self.trials.get(user.get("retry_of", user.get("parent", -1))):
+            curve, user = earlier.curve | curve, earlier.user
+        return curve
+
+    def refresh(self, connection: Connection, reread: Collection[int] = ()) -> None:
         """Call it before a transaction's own writes, which might be rolled back."""
         first = min(self._unfinished, default=self._last_id + 1)
         changed = [
             id
             for id, state in tables.states_since(connection, self.study_id, first).items()
-            if id > self._last_id or (id in self._unfinished and self._unfinished[id].state != state)
+            if id > self._last_id
+            or id in reread
+            or (id in self._unfinished and self._unfinished[id].state != state)
         ]
-        self._absorb(tables.read_trials(connection, changed))
+        self.add(tables.read_trials(connection, changed))
 
-    def _absorb(self, trials: Iterable[StoredTrial]) -> None:
+    def add(self, trials: Iterable[StoredTrial]) -> None:
         for trial in trials:
             self._last_id = max(self._last_id, trial.id)
-            self.trials[trial.number] = trial
-            self.owed.pop(trial.user.get("retry_of", -1), None)
+            self.trials[trial.number] = self._unfinished[trial.id] = trial
+            if trial.state != TrialState.WAITING:
+                self.news.append(trial)
             if requested := trial.system.get(LEASE, {}).get("requested"):
                 self.requested.add(requested)
-            if not trial.state.is_finished():
-                self._unfinished[trial.id] = trial
-                continue
-            self._unfinished.pop(trial.id, None)
-            if trial.system.get(AGAIN):
-                self.owed[trial.number] = trial
-            if outcome_of(trial) not in UNSPENT:
-                self.results.append(trial)
+            if trial.state.is_finished():
+                del self._unfinished[trial.id]
+                self.spent += outcome_of(trial) not in UNSPENT and "resumed_from" not in trial.user
             if trial.state == TrialState.COMPLETE:
                 self.best = min(self.best or trial, trial, key=self.cost)

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError, SettingError, did_you_mean
+from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings, Sized
 from hpsearch.spec.space import Space
-from hpsearch.study import first_trials, identity, points, tables
-from hpsearch.study.address import Address, parse_address
-from hpsearch.study.checking import check_study
+from hpsearch.study import identity, tables
+from hpsearch.study.checking import check_study, start_with
 from hpsearch.study.database import Database, Notice, Unavailable
-from hpsearch.study.sampling import planned_trials
-from hpsearch.study.shared import SharedStudy, StudyView
+from hpsearch.study.shared import SharedStudy
 from hpsearch.study.spaces import Spaces
+from hpsearch.study.url import StorageUrl, parse_url
+from hpsearch.study.view import StudyView
 from hpsearch.trial import Params
 
 _READ_PATIENCE = 20.0
@@ -44,7 +44,7 @@ def open_study(
     Only a command that `searches` changes the study's stored settings.
     """
     check_study(settings)
-    address, name = parse_address(settings.storage_url), settings.study.name
+    address, name = parse_url(settings.storage_url), settings.study.name
     warm_start = _warm_start(settings, address)
 
     def join(connection: Connection) -> tuple[identity.Identity, Spaces, Settings]:
@@ -59,19 +59,19 @@ def open_study(
             own = sized(identity.first_timeout(connection, found.id, settings)) if sized else settings
             spaces = Spaces(found.id, own.space, code)
             if searches:
-                identity.store_settings(connection, found.id, own, planned_trials(own.study, spaces))
+                identity.store_settings(connection, found.id, own, spaces.planned_trials(own.study.budget))
                 spaces.register(connection)
         return found, spaces, own
 
     with _closed_on_error(Database(address, notice=notice)) as database:
         found, spaces, own = database.write(join)
-        first = [*first_trials.start_with(own.study, own.space), *(warm_start or found.warm_start)]
+        first = [*start_with(own), *(warm_start or found.warm_start)]
         return SharedStudy(database, found, spaces, own, first)
 
 
 def read_study(settings: Settings) -> StudyView:
     """Open the study without creating or changing anything. It needs no data. Raises `NoStudy`."""
-    return _read(parse_address(settings.storage_url), settings.study.name, settings.space)
+    return _read(parse_url(settings.storage_url), settings.study.name, settings.space)
 
 
 def study_in(folder: Path) -> dict[str, str]:
@@ -81,12 +81,12 @@ def study_in(folder: Path) -> dict[str, str]:
         found["name"] = json.loads((folder / "best" / "info.json").read_bytes())["study"]
     if (file := folder / "study.db").is_file():
         found["storage"] = str(file)
-        with suppress(NoStudy), _read(parse_address(str(file)), None, Space()) as only:
+        with suppress(NoStudy), _read(parse_url(str(file)), None, Space()) as only:
             found["name"] = only.name
     return found
 
 
-def _read(address: Address, name: str | None, space: Space) -> StudyView:
+def _read(address: StorageUrl, name: str | None, space: SearchSpace) -> StudyView:
     """With no name, the storage's only study."""
     if address.file and not address.file.is_file():
         raise NoStudy(f"There is no study at {address}. `hpsearch run` starts one.")
@@ -104,7 +104,7 @@ def _read(address: Address, name: str | None, space: Space) -> StudyView:
         return StudyView(database, found, Spaces(found.id, space))
 
 
-def _warm_start(settings: Settings, own: Address) -> list[Params]:
+def _warm_start(settings: Settings, own: StorageUrl) -> list[Params]:
     """The earlier study's best configurations. Its values are not carried over: the data may differ."""
     if (source := settings.study.warm_start_from) is None:
         return []
@@ -115,26 +115,27 @@ def _warm_start(settings: Settings, own: Address) -> list[Params]:
     try:
         with _read_source(settings, own) as earlier:
             earlier.done()
-            complete = [trial for trial in earlier.history.results if trial.state == TrialState.COMPLETE]
-            if not complete:
+            if not (best := earlier.history.ranked()[: source.trials]):
                 raise InputError(f'the study "{earlier.name}" has no complete trial.')
-            best = sorted(complete, key=earlier.history.cost)[: source.trials]
-            configs = [earlier.config(trial.number) for trial in best]
+            spelt = [earlier.space(trial.number).spell_out(trial.params) for trial in best]
     except InputError as error:
         problem = error.problem if isinstance(error, SettingError) else str(error)
         raise SettingError(("study", "warm_start_from"), problem) from None
-    return [first_trials.nearest_params(points.spell_out(config), settings.space) for config in configs]
+    # Numbers are moved into range, and unknown choices left open.
+    dimensions = settings.space.dimensions().items()
+    return [
+        {name: v for name, each in dimensions if (v := each.fit(values.get(name))) is not None}
+        for values in spelt
+    ]
 
 
-def _read_source(settings: Settings, own: Address) -> StudyView:
+def _read_source(settings: Settings, own: StorageUrl) -> StudyView:
     source = settings.study.warm_start_from
     assert source is not None
     if source.storage:
         in_folder = Path(source.storage, "study.db")
         is_folder = "://" not in source.storage and in_folder.parent.is_dir()
-        return _read(
-            parse_address(str(in_folder) if is_folder else source.storage), source.name, settings.space
-        )
+        return _read(parse_url(str(in_folder) if is_folder else source.storage), source.name, settings.space)
     try:
         return _read(own, source.name, settings.space)
     except NoStudy:
@@ -142,7 +143,7 @@ def _read_source(settings: Settings, own: Address) -> StudyView:
         sibling = settings.output.parent / (source.name or "") / "study.db"
         if not sibling.is_file():
             raise
-        return _read(parse_address(str(sibling)), source.name, settings.space)
+        return _read(parse_url(str(sibling)), source.name, settings.space)
 
 
 @contextmanager

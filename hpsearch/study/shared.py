@@ -1,113 +1,39 @@
-"""An open study: what anyone may read, and what a process that has joined it may do."""
+"""A study that this process has joined: it asks for trials, and tells what becomes of them.
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+These invariants hold because every change is one transaction under the study's lock:
+- Results plus running trials never exceed the budget. A lost, interrupted or resumed attempt is neither.
+- A trial appears together with its parameters, owner and heartbeat, and ends together with its results.
+  Only define-by-run parameters come later, each before the trial learns its value.
+- Only a RUNNING trial can end, so each result is recorded once, whoever tries and however often.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any, Self
 
-import optuna
 from optuna.trial import TrialState
+from sqlalchemy import Connection
 
-from hpsearch.errors import InputError
-from hpsearch.listener import TrialRecord
-from hpsearch.spec.config import Config
-from hpsearch.spec.objectives import violation
+from hpsearch.spec.dimensions import Ask
 from hpsearch.spec.settings import Settings
-from hpsearch.study import liveness
-from hpsearch.study.artifacts import StudyArtifacts
+from hpsearch.study import liveness, tables
+from hpsearch.study.attempt import Attempt
 from hpsearch.study.checkpoints import Checkpoints
 from hpsearch.study.database import Database
-from hpsearch.study.export_claim import ExportClaim, ExportTurns
-from hpsearch.study.history import History, lease_of, record_of
+from hpsearch.study.export_lock import ExportLock
+from hpsearch.study.history import AGAIN, MAX_RETRIES, Lease, lease_of
 from hpsearch.study.identity import Identity
-from hpsearch.study.ledger import Ledger
-from hpsearch.study.sampling import planned_trials
+from hpsearch.study.optuna_bridge import distribution_of
+from hpsearch.study.planner import Planner
 from hpsearch.study.spaces import Spaces
-from hpsearch.study.tables import StoredTrial
-from hpsearch.trial import Params
+from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
+from hpsearch.study.view import StudyView
+from hpsearch.trial import UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
 
-
-class StudyView:
-    """A context manager. Its methods read the database afresh."""
-
-    def __init__(self, database: Database, identity: Identity, spaces: Spaces) -> None:
-        self.database = database
-        self.name, self.objective = identity.name, identity.objectives[0]
-        self.objectives = identity.objectives
-        self.total = identity.total
-        """The number of trials planned by the last command to join, or None if only time limits them."""
-        self.constraints = identity.constraints
-        self.was_warm_started = bool(identity.warm_start)
-        self.history = History(identity.id, identity.objectives)
-        self.artifacts = StudyArtifacts(database, identity.id)
-        self._spaces, self.is_defined_by_run = spaces, spaces.is_defined_by_run
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        self.database.close()
-
-    @cached_property
-    def optuna(self) -> optuna.Study:
-        """The plain study, which stays usable after this one is closed."""
-        return optuna.load_study(study_name=self.name, storage=self.database.optuna_storage())
-
-    def trials(self) -> list[TrialRecord]:
-        """In order of number, lost and interrupted attempts included."""
-        stored = sorted(self._fresh().trials.items())
-        return [record_of(trial) for _, trial in stored if trial.state != TrialState.WAITING]
-
-    def listed_trials(self) -> list[TrialRecord]:
-        """As `trials`, each also with the fixed values that it had for what other trials' spaces search."""
-        records = self.trials()
-        stored = [self.history.trials[record.number] for record in records]
-        fixed = self.database.read(lambda connection: self._spaces.fixed_elsewhere(connection, stored))
-        return [
-            replace(each, params={**each.params, **own}) for each, own in zip(records, fixed, strict=True)
-        ]
-
-    def ranked(self) -> list[TrialRecord]:
-        """The complete trials, from the best. The constraints may be newer than they, and leave some out."""
-        history = self._fresh()
-        complete = [trial for trial in history.results if trial.state == TrialState.COMPLETE]
-        records = map(record_of, sorted(complete, key=history.cost))
-        return [record for record in records if not violation(self.constraints, record.metrics)]
-
-    def best(self) -> TrialRecord | None:
-        return next(iter(self.ranked()), None)
-
-    def done(self) -> int:
-        """How much of the budget is spent."""
-        return len(self._fresh().results)
-
-    def workers(self) -> dict[int, str]:
-        """By number, who runs each running trial."""
-        leases = {trial.number: lease_of(trial) for trial in self._fresh().in_state(TrialState.RUNNING)}
-        return {
-            number: liveness.describe(lease.owner)
-            + (", which has died" * liveness.is_known_dead(lease.owner))
-            for number, lease in leases.items()
-            if lease
-        }
-
-    def config(self, number: int) -> Config:
-        """What a trial trained, by the space that it was drawn from, which may not be today's."""
-        trial = self._stored(number)
-        return self.database.read(lambda connection: self._spaces.config_of(connection, trial))
-
-    def _fresh(self) -> History:
-        self.database.read(self.history.refresh)
-        return self.history
-
-    def _stored(self, number: int) -> StoredTrial:
-        trials = self._fresh().trials
-        if number not in trials:
-            held = f"Its trials are 0 to {len(trials) - 1}" if trials else "It has none yet"
-            raise InputError(f'The study "{self.name}" has no trial {number}. {held}.')
-        return trials[number]
+_LONGEST_REASON = 2000
+# TPE ignores failed trials, so a diverged one is recorded as pruned.
+_AS_PRUNED = (Outcome.PRUNED, Outcome.PAUSED, Outcome.DIVERGED, Outcome.RULED_OUT)
 
 
 class SharedStudy(StudyView):
@@ -120,30 +46,199 @@ class SharedStudy(StudyView):
         first: Sequence[Params],
     ) -> None:
         super().__init__(database, identity, spaces)
-        database.longest_gap = settings.study.heartbeat_timeout / 3
+        self._timeout = settings.study.heartbeat_timeout
+        database.longest_gap = self._timeout / 3
         self.settings, self.constraints = settings, settings.study.constraints
-        self.total = planned_trials(settings.study, spaces)
-        self.ledger = Ledger(
-            settings, database, self.history, spaces, Checkpoints(settings, identity.uid), first
+        self.total = spaces.planned_trials(settings.study.budget)
+        self._owner = liveness.new_owner(self._timeout)
+        self.planner = Planner(settings, self.history, spaces, first, self._owner)
+        self.attempts: dict[int, Attempt] = {}
+        """By number, the trials that this process runs."""
+        self.suspects_a_death = False
+        """Whether, at the last `sync`, another worker had missed heartbeats but was not yet given up."""
+        self.claim_export = ExportLock(database, identity.id, self._timeout, str(settings.output)).claim
+        self._checkpoints = Checkpoints(settings, identity.uid)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Reads the study so far, and keeps our trials' heartbeats going."""
+
+        def beat(connection: Connection) -> None:
+            ids = [attempt.id for attempt in list(self.attempts.values())]
+            tables.beat(connection, ids, self.database.now(connection))
+
+        # Under the lock, reading a large study would hold up every other worker for seconds.
+        self.database.read(self._refresh)
+        with liveness.beating(self.database, self._timeout, beat):
+            yield
+        self._checkpoints.sweep(self.history, self.planner.checkpoints())
+
+    def ask(self) -> Attempt | None:
+        """The next trial, if there is one now."""
+        if (stored := self.database.write(self._start)) is None:
+            return None
+        self.history.add([stored])
+        lease, space, trials = lease_of(stored), self.spaces.current, self.history.trials
+        assert lease is not None
+        checkpoint, config = self._checkpoints.prepare(stored, self.history), space.configure(stored.params)
+        trial = Trial(
+            stored.number, stored.params, stored.user["seed"], checkpoint, config, self.settings.objective
         )
-        self._exports = ExportTurns(
-            database, identity.id, settings.study.heartbeat_timeout, str(settings.output)
+        paused = trials[stored.user["resumed_from"]].curve if "resumed_from" in stored.user else ()
+        self.attempts[trial.number] = Attempt(
+            trial,
+            stored.id,
+            lease,
+            epochs=space.epochs_of(stored.params, self.settings.training.epochs),
+            earlier_curve=self.history.curve_before(stored),
+            resumed_at=max(paused, default=0),
+            started=self.database.clock(),
         )
+        return self.attempts[trial.number]
 
-    def is_of_current_space(self, number: int) -> bool:
-        """For a user's model, its file is part of the space."""
-        lease = lease_of(self._stored(number))
-        return lease is None or lease.space == self._spaces.digest
+    def suggest(self, attempt: Attempt, ask: Ask) -> Scalar:
+        """Draw and store a parameter that the trial has just defined."""
 
-    def attach(self, trial_number: int, path: Path) -> None:
-        """Show a small file in the dashboard, as an artifact of the trial and of the study."""
-        self.artifacts.attach(self._stored(trial_number).id, path)
+        def store(connection: Connection) -> Scalar:
+            self._lock(connection)
+            trial = self.history.trials[attempt.trial.number]
+            if trial.state.is_finished():  # It was given away, and is about to be killed.
+                return ask.dimension.at_quantile(0.5)
+            if ask.name in trial.params:  # An earlier commit took effect, but its answer was lost.
+                return trial.params[ask.name]
+            value, distribution = self.planner.suggest(trial, ask), distribution_of(ask.dimension)
+            tables.insert_params(connection, trial.id, {ask.name: value}, {ask.name: distribution})
+            return value
 
-    def claim_export(self, what: str, *, have_copy: bool) -> AbstractContextManager[ExportClaim]:
-        """Export inside the block if the claim is `mine`. Leaving it without an error marks `what` as done.
+        value = self.database.write(store)
+        attempt.trial = replace(attempt.trial, params={**attempt.trial.params, ask.name: value})
+        return value
 
-        `what` names the result: the trial and the export settings. This waits while another process exports,
-        and takes over if that one fails or dies. An export finished since this study was opened counts
-        wherever it was written. An older one counts only with `have_copy`: when our own folder holds it.
+    def report(self, attempt: Attempt, report: EpochReport) -> None:
+        """Note an epoch, to be stored by `sync` or `tell`, and let the scheduler decide on it."""
+        attempt.note(report, self.database.clock())
+        if report.prunable and math.isfinite(report.value) and report.epoch > attempt.resumed_at:
+            attempt.decide(report, attempt.scheduler or self.planner.scheduler_for(report.metrics))
+
+    def tell(self, attempt: Attempt, result: TrialResult) -> bool:
+        """False when the trial had been given away, and so the result does not count."""
+        seconds = round(self.database.clock() - attempt.started, 3)
+
+        def record(connection: Connection) -> None:
+            tables.lock_study(connection, self.history.study_id)
+            if self._end(connection, attempt.id, attempt.lease, result, seconds):
+                tables.add_to_curve(connection, attempt.id, attempt.unsaved)
+
+        self.database.write(record)
+        self.database.read(self._refresh)
+        del self.attempts[attempt.trial.number]
+        # Only the owner stores a duration.
+        counted = "seconds" in self.history.trials[attempt.trial.number].user
+        if self.planner.scheduler.pauses:
+            self._checkpoints.sweep(self.history, self.planner.checkpoints())
+        elif counted and result.outcome not in UNSPENT:
+            self._checkpoints.discard(attempt.lease.origin)
+        return counted
+
+    def sync(self) -> list[str]:
+        """Store the epochs noted so far, learn what others did, and release the trials of dead workers.
+
+        Returns a sentence for each trial that was released.
         """
-        return self._exports.claim(what, have_copy)
+        if self.run_by_others():  # Then there is much to learn, and most of it needs no lock.
+            self.database.read(self._refresh)
+        released = self.database.write(self._sync)
+        for attempt in self.attempts.values():
+            attempt.unsaved = {}
+        if released:
+            self.database.read(self._refresh)
+        return released
+
+    def was_given_away(self, attempt: Attempt) -> bool:
+        return self.history.trials[attempt.trial.number].state.is_finished()
+
+    def run_by_others(self) -> dict[int, StoredTrial]:
+        """By id, as of the last contact with the database."""
+        running = self.history.in_state(TrialState.RUNNING)
+        return {trial.id: trial for trial in running if lease_of(trial) and trial.number not in self.attempts}
+
+    def _refresh(self, connection: Connection) -> None:
+        # A define-by-run trial gains parameters while its state stays the same.
+        running = self.history.in_state(TrialState.RUNNING) if self.spaces.is_defined_by_run else []
+        self.history.refresh(connection, [trial.id for trial in running])
+        self.planner.catch_up(connection)
+
+    def _lock(self, connection: Connection) -> None:
+        tables.lock_study(connection, self.history.study_id)
+        self._refresh(connection)
+
+    def _start(self, connection: Connection) -> StoredTrial | None:
+        self._lock(connection)
+        for trial in self.run_by_others().values():
+            if (lease := lease_of(trial)) and lease.owner == self._owner:
+                return trial  # An earlier commit took effect, but its answer was lost.
+        now, waiting = self.database.now(connection), self.planner.next_queued()
+        if waiting and tables.move_trial(connection, waiting.id, TrialState.WAITING, TrialState.RUNNING, now):
+            trial = self.planner.from_queue(waiting)
+        elif chosen := self.planner.next_trial():
+            trial = replace(
+                chosen, id=tables.insert_trial(connection, self.history.study_id, chosen.number, now)
+            )
+        else:
+            return None
+        queued = self.history.trials.get(trial.number, StoredTrial(0, 0, TrialState.WAITING))
+        distributions = {name: distribution_of(each) for name, each in trial.dimensions.items()}
+        tables.insert_params(connection, trial.id, trial.params, distributions | self.spaces.distributions)
+        tables.insert_attributes(connection, TRIAL_USER, trial.id, _without(trial.user, queued.user))
+        tables.insert_attributes(connection, TRIAL_SYSTEM, trial.id, _without(trial.system, queued.system))
+        tables.start_heartbeat(connection, trial.id, now)
+        return trial
+
+    def _sync(self, connection: Connection) -> list[str]:
+        self._lock(connection)
+        for attempt in self.attempts.values():
+            if not self.was_given_away(attempt):
+                tables.add_to_curve(connection, attempt.id, attempt.unsaved)
+        self.suspects_a_death = False
+        if not (others := self.run_by_others()):
+            return []
+        now, released = self.database.now(connection), []
+        for id, last_beat in tables.heartbeats(connection, others).items():
+            lease = lease_of(others[id])
+            if lease and (why := liveness.why_gone(lease.owner, last_beat, now, self.database)):
+                self._end(
+                    connection, id, lease, TrialResult(Outcome.LOST, reason=f"Its worker was lost: {why}.")
+                )
+                fate = "will be tried again" if lease.losses < MAX_RETRIES else "is given up"
+                released.append(f"Trial {others[id].number} {fate}: {why}.")
+            elif lease and liveness.is_overdue(lease.owner, last_beat, now):
+                self.suspects_a_death = True
+        return released
+
+    def _end(
+        self, connection: Connection, id: int, lease: Lease, result: TrialResult, seconds: float | None = None
+    ) -> bool:
+        outcome = result.outcome
+        unfinished = TrialState.PRUNED if outcome in _AS_PRUNED else TrialState.FAIL
+        state = TrialState.COMPLETE if outcome.is_complete else unfinished
+        if not tables.move_trial(connection, id, TrialState.RUNNING, state, self.database.now(connection)):
+            return False
+        if result.value is not None and (outcome.is_complete or outcome in (Outcome.PRUNED, Outcome.PAUSED)):
+            others = (result.metrics.get(name, math.inf) for name in self.objectives[1:])
+            tables.insert_values(connection, id, [result.value, *others])
+        attributes = {
+            "outcome": outcome,
+            "reason": result.reason and result.reason[:_LONGEST_REASON],
+            "best_epoch": result.best_epoch,
+            "metrics": {name: value for name, value in result.metrics.items() if math.isfinite(value)}
+            or None,
+            "seconds": seconds,
+        }
+        tables.insert_attributes(connection, TRIAL_USER, id, attributes)
+        if outcome == Outcome.INTERRUPTED or (outcome == Outcome.LOST and lease.losses < MAX_RETRIES):
+            tables.insert_attributes(connection, TRIAL_SYSTEM, id, {AGAIN: True})
+        return True
+
+
+def _without(attributes: Mapping[str, object], stored: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in attributes.items() if key not in stored}

@@ -1,45 +1,47 @@
 """The spaces that a study has been searched with. Each trial means what it meant in its own."""
 
+import hashlib
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
+from typing import Any
 
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError
-from hpsearch.spec.config import Config
-from hpsearch.spec.dimensions import Choice, Dimension
-from hpsearch.spec.space import Space
-from hpsearch.study import points, tables
-from hpsearch.study.history import LEASE
+from hpsearch.metrics import as_cost
+from hpsearch.spec.dimensions import Dimension
+from hpsearch.spec.search_space import SearchSpace
+from hpsearch.study import tables
+from hpsearch.study.history import LEASE, origin_of, outcome_of
+from hpsearch.study.observation import Observation
+from hpsearch.study.optuna_bridge import distribution_of
 from hpsearch.study.tables import STUDY_SYSTEM, StoredTrial
-from hpsearch.trial import Params
+from hpsearch.trial import Params, Scalar
 
 _CHOICES = "hpsearch:choices"
+_MOST_COUNTED = 10_000
 
 
-@dataclass(frozen=True)
-class Translation:
-    """An earlier trial in the terms of today's space."""
-
-    params: Params
-    exact: bool
-    """Whether these parameters give the very same configuration today."""
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 class Spaces:
-    def __init__(self, study_id: int, current: Space, code: str | None = None) -> None:
-        """`code` is a digest of the user's model, which declares the rest of the space."""
+    def __init__(self, study_id: int, current: SearchSpace, code: str | None = None) -> None:
+        """`code` is a digest of the user's code, which defines the rest of the space as it runs."""
         self.current, self.is_defined_by_run = current, code is not None
-        self.digest = points.digest(current.model_dump(mode="json") | ({"code": code} if code else {}))
-        self._study_id = study_id
+        self.digest = digest(current.model_dump(mode="json") | ({"code": code} if code else {}))
+        self._study_id, self._dimensions = study_id, current.dimensions()
         self._known = {self.digest: current}
 
     @cached_property
     def distributions(self) -> dict[str, BaseDistribution]:
         """As they are stored. After `register`, choices also list those of earlier spaces."""
-        return {name: distribution_of(each) for name, each in self.current.dimensions().items()}
+        return {name: distribution_of(each) for name, each in self._dimensions.items()}
 
     def register(self, connection: Connection) -> None:
         """Store the current space. Hold the study's lock."""
@@ -58,58 +60,74 @@ class Spaces:
                     )
         tables.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _CHOICES, choices)
 
-    def config_of(self, connection: Connection, trial: StoredTrial) -> Config:
-        return self._known[self._load(connection, trial)].configure(trial.params)
+    def planned_trials(self, budget: int | None) -> int | None:
+        """The budget, or the size of the space if that is known to be smaller."""
+        if self.is_defined_by_run or any(each.size is None for each in self._dimensions.values()):
+            return budget
+        limit = min(budget or _MOST_COUNTED, _MOST_COUNTED)
+        size = sum(1 for _ in islice(self.current.every_configuration(), limit + 1))
+        return size if size <= limit else budget
+
+    def of(self, connection: Connection, trial: StoredTrial) -> SearchSpace:
+        """The space that the trial was drawn from."""
+        key: str = trial.system.get(LEASE, {}).get("space", self.digest)
+        if key not in self._known:
+            written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(key))
+            self._known[key] = type(self.current).model_validate(written)
+        return self._known[key]
 
     def fixed_elsewhere(self, connection: Connection, trials: Sequence[StoredTrial]) -> list[Params]:
         """For each trial, the values that its space fixed and another trial's space searches."""
-        digests = [self._load(connection, trial) for trial in trials]
-        searched = {digest: self._known[digest].dimensions().keys() for digest in set(digests)}
+        spaces = [self.of(connection, trial) for trial in trials]
+        searched = {key: space.dimensions().keys() for key, space in {id(s): s for s in spaces}.items()}
         anywhere = set().union(*searched.values())
 
-        def fixed(trial: StoredTrial, digest: str) -> Params:
-            if LEASE not in trial.system or not (names := anywhere - searched[digest]):
-                return {}
-            values = points.spell_out(self.config_of(connection, trial))
-            return {name: value for name, value in values.items() if name in names}
+        def fixed(trial: StoredTrial, space: SearchSpace) -> Params:
+            names = anywhere - searched[id(space)] if LEASE in trial.system else ()
+            return {k: v for k, v in space.spell_out(trial.params).items() if k in names} if names else {}
 
-        return list(map(fixed, trials, digests))
+        return list(map(fixed, trials, spaces))
 
-    def _load(self, connection: Connection, trial: StoredTrial) -> str:
-        """The digest of the trial's space, which is known from then on."""
-        digest: str = trial.system.get(LEASE, {}).get("space", self.digest)
-        if digest not in self._known:
-            written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(digest))
-            self._known[digest] = Space.model_validate(written)
-        return digest
+    def observe(self, connection: Connection, trial: StoredTrial, objectives: Sequence[str]) -> Observation:
+        """The trial in the terms of today's space."""
+        is_own = trial.system.get(LEASE, {}).get("space") == self.digest
+        seen = Observation(
+            trial.number,
+            origin_of(trial),
+            trial.params,
+            outcome_of(trial),
+            costs=list(map(as_cost, objectives, trial.values)),
+            curve={epoch: as_cost(objectives[0], value) for epoch, value in trial.curve.items()},
+            resumed_from=trial.user.get("resumed_from"),
+            dimensions=(trial.dimensions | (self._dimensions if is_own else {}))
+            if self.is_defined_by_run
+            else {},
+            is_exact=is_own,
+        )
+        return seen if is_own or self.is_defined_by_run else self._translate(seen, self.of(connection, trial))
 
-    def translate(self, connection: Connection, trial: StoredTrial) -> Translation | None:
-        """None when the trial lies outside the current space."""
-        if trial.system.get(LEASE, {}).get("space") == self.digest:
-            own = {name: value for name, value in trial.params.items() if name in self.distributions}
-            return Translation(own, exact=True)
+    def _translate(self, trial: Observation, space: SearchSpace) -> Observation:
+        kept: dict[str, Scalar] = {}
+
+        def carry_over(name: str, dimension: Dimension) -> Scalar:
+            if (value := dimension.member(values.get(name))) is not None:
+                return kept.setdefault(name, value)
+            if name in values:
+                raise InputError(f"{name} is outside the space.")
+            return dimension.at_quantile(0.5)
+
         try:
-            config = self.config_of(connection, trial)
+            values = space.spell_out(trial.params)
+            is_whole = (
+                self.current.sample(carry_over) == kept and trial.params.keys() <= space.dimensions().keys()
+            )
         except InputError:
-            return None
-        params, outside = points.carry_over(points.spell_out(config), self.current)
-        if outside:
-            return None
-        is_whole = trial.params.keys() <= self._known[self._load(connection, trial)].dimensions().keys()
-        try:
-            return Translation(params, exact=is_whole and self.current.configure(params) == config)
-        except InputError:
-            return Translation(params, exact=False)
-
-
-def distribution_of(dimension: Dimension) -> BaseDistribution:
-    if isinstance(dimension, Choice):
-        return CategoricalDistribution(dimension.values)
-    size = points.size_of(dimension)
-    high = dimension.max if size is None else float(points.nth(dimension, size - 1))
-    if dimension.is_integer:
-        return IntDistribution(int(dimension.min), int(high), dimension.log, int(dimension.step or 1))
-    return FloatDistribution(dimension.min, high, dimension.log, dimension.step)
+            return replace(trial, is_inside=False)
+        return replace(
+            trial,
+            params=kept,
+            is_exact=is_whole and self.current.configure(kept) == space.configure(trial.params),
+        )
 
 
 def _key(digest: str) -> str:

@@ -23,6 +23,9 @@ from optuna.trial import TrialState
 from sqlalchemy import BindParameter, Connection, StaticPool, Table, bindparam, inspect, select, text
 
 from hpsearch.errors import InputError
+from hpsearch.spec.dimensions import Dimension
+from hpsearch.study.optuna_bridge import dimension_of
+from hpsearch.trial import Scalar
 
 _ALL: Mapping[str, Table] = models.BaseModel.metadata.tables
 STUDIES, DIRECTIONS, TRIALS = _ALL["studies"], _ALL["study_directions"], _ALL["trials"]
@@ -56,12 +59,12 @@ class StoredTrial:
     id: int
     number: int
     state: TrialState
-    params: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Scalar] = field(default_factory=dict)
     values: list[float] = field(default_factory=list)
     curve: dict[int, float] = field(default_factory=dict)
     user: dict[str, Any] = field(default_factory=dict)
     system: dict[str, Any] = field(default_factory=dict)
-    distributions: dict[str, BaseDistribution] = field(default_factory=dict)
+    dimensions: dict[str, Dimension] = field(default_factory=dict)
 
 
 def has_schema(connection: Connection) -> bool:
@@ -188,7 +191,7 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
     for row in rows(PARAMS):
         trial, distribution = trials[row.trial_id], _distribution(row.distribution_json)
         trial.params[row.param_name] = distribution.to_external_repr(row.param_value)
-        trial.distributions[row.param_name] = distribution
+        trial.dimensions[row.param_name] = dimension_of(distribution)
     for row in rows(TRIAL_USER):
         trials[row.trial_id].user[row.key] = json.loads(row.value_json)
     for row in rows(TRIAL_SYSTEM):

@@ -22,7 +22,7 @@ def searched(tmp_path_factory):
     space.write_text("data: {train: absent.csv, label: y}\noutput: out\n")
     run(settings_for(folder / "out", objective="r2"), FakeTrainer(faults={1: "raise", 2: "diverge"}))
     with open_study(settings_for(folder / "out", objective="r2", trials=9), FINGERPRINT) as study:
-        study.ledger.claim()
+        study.ask()
         return str(space), study.trials()
 
 

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.trial import Decision, Outcome, TrialResult
 
 
 def objective(params):
@@ -44,7 +44,11 @@ class FakeTrainer:
                 trial.report(epoch, {})
                 return TrialResult(Outcome.DIVERGED, reason=f"The loss was NaN in epoch {epoch}.")
             value = objective(trial.params) + 1 / epoch
-            if not trial.report(epoch, {"rmse": value, trial.objective: value}):
+            decision = trial.report(epoch, {"rmse": value, trial.objective: value})
+            if decision == Decision.PAUSE:
+                trial.checkpoint.write_text(str(epoch))
+                return TrialResult(Outcome.PAUSED, value, epoch, {"rmse": value})
+            if decision == Decision.STOP:
                 return TrialResult(Outcome.PRUNED, value, epoch, {"rmse": value})
             if fault and epoch == first:
                 trial.checkpoint.write_text(str(epoch))

@@ -14,9 +14,10 @@ from optuna.trial import TrialState
 from sqlalchemy.exc import OperationalError
 
 from hpsearch.errors import InputError, RunError
-from hpsearch.search import Ending, search
+from hpsearch.search import search
 from hpsearch.study import NoStudy, open_study, read_study
 from hpsearch.study.database import Database
+from hpsearch.study.planner import StopReason
 from hpsearch.trial import Outcome, TrialResult
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import (
@@ -103,7 +104,7 @@ def test_a_finite_space_and_a_queue_are_each_trained_once(url, crew, tmp_path):
     assert len({frozenset(trial.params.items()) for trial in trials}) == len(trials) == 12
     assert len(journal_of(tmp_path / "journal")) == 12
     assert [trial.params["batch_size"] for trial in trials[:3]] == [64, 16, 32]
-    assert run(settings)[0].ending == Ending.SPACE_EXHAUSTED
+    assert run(settings)[0].reason == StopReason.SPACE_EXHAUSTED
 
 
 def test_plain_optuna_reads_and_extends_the_study(url, tmp_path):
@@ -161,8 +162,8 @@ def test_a_killed_worker_is_noticed_at_once_and_its_trial_goes_on_from_the_check
 
 def claim_and_die(settings):
     with open_study(settings, FINGERPRINT) as study:
-        study.ledger.tend()
-        study.ledger.claim()
+        study.sync()
+        study.ask()
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -180,11 +181,11 @@ def test_a_lost_trial_is_retried_at_most_twice(url, crew, tmp_path):
 def test_a_silent_worker_loses_its_trial_and_then_carries_on(url, tmp_path):
     settings = settings_for(tmp_path, storage=url, trials=2, heartbeat_timeout=1)
     with open_study(settings, FINGERPRINT) as silent:
-        attempt = silent.ledger.claim()
+        attempt = silent.ask()
         _, trials = run(settings)
         assert outcomes(trials) == {"lost": 1, "completed": 2}
         assert "silent" in trials[0].reason
-        assert not silent.ledger.finish(attempt, TrialResult(Outcome.COMPLETED, 0.0, 1), seconds=1)
+        assert not silent.tell(attempt, TrialResult(Outcome.COMPLETED, 0.0, 1))
         assert silent.trials() == trials
 
 

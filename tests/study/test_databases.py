@@ -12,8 +12,8 @@ from sqlalchemy import MetaData, text
 
 from hpsearch.errors import InputError
 from hpsearch.study import open_study, read_study, tables
-from hpsearch.study.address import parse_address
 from hpsearch.study.database import Database
+from hpsearch.study.url import parse_url
 from tests.study.conftest import skip_outside_ci
 from tests.study.searching import FINGERPRINT, run, settings_for, trials_of
 from tests.study.servers import Missing, PgBouncer
@@ -30,7 +30,7 @@ def execute(url, *statements):
         *_, result = [connection.execute(text(each)) for each in statements]
         return result.all() if result.returns_rows else None
 
-    with closing(Database(parse_address(url))) as database:
+    with closing(Database(parse_url(url))) as database:
         return database.write(work)
 
 
@@ -39,7 +39,7 @@ def contents(url):
         (found := MetaData()).reflect(connection)
         return {name: connection.execute(table.select()).all() for name, table in found.tables.items()}
 
-    with closing(Database(parse_address(url))) as database:
+    with closing(Database(parse_url(url))) as database:
         return database.read(read)
 
 
@@ -104,7 +104,7 @@ def test_a_first_start_that_is_cut_short_is_made_good_by_the_next(url, tmp_path)
         tables.create_schema(connection)
         raise KeyboardInterrupt
 
-    with closing(Database(parse_address(url))) as database, pytest.raises(KeyboardInterrupt):
+    with closing(Database(parse_url(url))) as database, pytest.raises(KeyboardInterrupt):
         database.write(interrupted)
     assert contents(url) == {} or url.startswith("mysql")  # which commits each new table
     run(settings_for(tmp_path, storage=url, trials=1))
@@ -170,7 +170,7 @@ def test_a_list_of_hosts_leads_to_the_one_that_is_up(server, url, tmp_path):
     ],
 )
 def test_the_spellings_of_a_list_of_hosts(written, hosts, ports):
-    url = parse_address(f"postgresql://u:secret@{written}").url
+    url = parse_url(f"postgresql://u:secret@{written}").url
     _, arguments = url.get_dialect()().create_connect_args(url)
     assert (arguments["host"], arguments["port"]) == (hosts, ports)
     assert arguments["target_session_attrs"] == "read-write"

@@ -6,10 +6,12 @@ import pytest
 from optuna.pruners import HyperbandPruner, MedianPruner, PercentilePruner, SuccessiveHalvingPruner
 from optuna.trial import TrialState
 
-from hpsearch.spec.study import PrunerSettings
+from hpsearch.spec.space import Space
+from hpsearch.spec.study import PRUNERS
 from hpsearch.study import open_study
-from hpsearch.study.pruning import make_pruner
-from hpsearch.trial import EpochReport
+from hpsearch.study.observation import Observation
+from hpsearch.study.schedulers.base import Standing
+from hpsearch.trial import Decision, EpochReport, Outcome
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for
 
 EPOCHS, SEED = 20, 7
@@ -32,25 +34,26 @@ PAIRS = {
 @pytest.mark.parametrize("pair", PAIRS)
 def test_the_same_answers_as_optuna(pair, sign):
     written, theirs = PAIRS[pair]
-    ours = make_pruner(PrunerSettings.model_validate(written), EPOCHS, SEED)
+    options = PRUNERS.parse(written)
+    ours = PRUNERS.method(options.name)(options, Space(), EPOCHS, SEED)
     direction = "minimize" if sign == 1 else "maximize"
     study = optuna.create_study(study_name=str(SEED), direction=direction, pruner=theirs())
     random, pruned = np.random.default_rng(0), 0
     for number in range(50):
         trial, curve, level, stop = study.ask(), {}, random.integers(12), False
         for epoch in range(1, random.integers(5, EPOCHS)):
-            was_safe = epoch > 1 and not ours.could_prune(number, epoch, min(curve.values()))
+            was_safe = epoch > 1 and not ours.could_stop(Standing(number, epoch, *[min(curve.values())] * 2))
             # Whole numbers, to get ties.
             curve[epoch] = cost = float(level + random.integers(4) + 20 // epoch)
             trial.report(sign * cost, epoch)
             stop = trial.should_prune()
-            assert ours.should_prune(number, epoch, cost, min(curve.values())) == stop
+            assert ours.decide(Standing(number, epoch, cost, min(curve.values()))) == Decision(not stop)
             if stop:
                 assert not was_safe
                 break
         pruned += stop
         study.tell(trial, *((None, TrialState.PRUNED) if stop else (sign * min(curve.values()),)))
-        ours.learn(number, curve, complete=not stop)
+        ours.tell(Observation(number, number, {}, Outcome.PRUNED if stop else Outcome.COMPLETED, curve=curve))
     assert 10 < pruned < 50
 
 
@@ -67,6 +70,10 @@ def test_a_search_prunes_and_says_why(tmp_path, pruner):
 def test_no_pruning_in_the_warm_up_or_when_asked_not_to_or_at_the_last_epoch(tmp_path, objective, bad):
     run(settings_for(tmp_path, objective=objective, trials=5))
     with open_study(settings_for(tmp_path, objective=objective, pruner="median"), FINGERPRINT) as study:
-        attempt = study.ledger.claim()
-        reports = [EpochReport(epoch, bad, prunable=epoch != 3) for epoch in range(1, 6)]
-        assert [study.ledger.report(attempt, each) for each in reports] == [True, True, True, False, True]
+        attempt = study.ask()
+        goes_on = []
+        for epoch in range(1, 6):
+            study.report(attempt, EpochReport(epoch, bad, prunable=epoch != 3))
+            goes_on.append(attempt.stop is None)
+            attempt.stop = None
+        assert goes_on == [True, True, True, False, True]

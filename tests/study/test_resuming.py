@@ -143,5 +143,5 @@ def test_a_warm_start_from_nowhere_is_refused_before_the_study_exists(tmp_path):
 
 def test_a_worker_that_joins_reads_the_study_before_it_takes_the_lock(tmp_path):
     run(settings_for(tmp_path, trials=3))
-    with open_study(settings_for(tmp_path), FINGERPRINT) as study, study.ledger.working():
-        assert len(study.history.results) == 3
+    with open_study(settings_for(tmp_path), FINGERPRINT) as study, study.working():
+        assert study.history.spent == 3

@@ -10,11 +10,11 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState, create_trial
 
 from hpsearch.errors import InputError
-from hpsearch.search import Ending
 from hpsearch.spec.dimensions import Range
-from hpsearch.study import points, sampling
 from hpsearch.study.checking import check_study
-from hpsearch.study.spaces import distribution_of
+from hpsearch.study.optuna_bridge import distribution_of
+from hpsearch.study.planner import StopReason
+from hpsearch.study.samplers import base as sampling
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import RATES, Recorder, outcomes, run, settings_for
 
@@ -101,15 +101,15 @@ def test_a_finite_space_ends_when_each_point_has_run_once(tmp_path, sampler):
     summary, trials = run(
         settings_for(tmp_path, FINITE, sampler=sampler, trials=budget), ONE_EPOCH, listeners=[recorder]
     )
-    assert summary.ending == Ending.SPACE_EXHAUSTED
-    assert len({points.key_of(trial.params) for trial in trials}) == len(trials) == 24
+    assert summary.reason == StopReason.SPACE_EXHAUSTED
+    assert len({frozenset(trial.params.items()) for trial in trials}) == len(trials) == 24
     assert Counter(trial.params["dropout"] for trial in trials) == {0.0: 6, 0.1: 6, 0.2: 6, 0.3: 6}
     assert recorder.progresses[-1][:2] == (24, 24)
 
 
 def test_a_space_with_nothing_to_search_is_one_trial(tmp_path):
     summary, trials = run(settings_for(tmp_path, {"batch_size": 8}, sampler="tpe"))
-    assert (summary.ending, [trial.params for trial in trials]) == (Ending.SPACE_EXHAUSTED, [{}])
+    assert (summary.reason, [trial.params for trial in trials]) == (StopReason.SPACE_EXHAUSTED, [{}])
 
 
 def test_a_grid_refuses_a_continuous_range(tmp_path):
@@ -129,8 +129,8 @@ def test_a_grid_refuses_a_continuous_range(tmp_path):
 def test_every_drawn_value_is_in_range_and_survives_storage(low, span, scale, kind, step, quantile):
     low, high, step = (round(each * scale, 9) for each in (low, low + span * step, step))
     dimension = Range(low, high, kind == "log", step if kind == "step" else None)
-    value, distribution = points.at_quantile(dimension, quantile), distribution_of(dimension)
+    value, distribution = dimension.at_quantile(quantile), distribution_of(dimension)
     assert dimension.min <= value <= dimension.max
     assert isinstance(value, int) == dimension.is_integer
-    assert points.member(dimension, value) == value
+    assert dimension.member(value) == value
     assert distribution.to_external_repr(distribution.to_internal_repr(value)) == value

@@ -6,8 +6,8 @@ import pytest
 
 from hpsearch import search
 from hpsearch.errors import RunError
-from hpsearch.search import Ending
 from hpsearch.study import open_study
+from hpsearch.study.planner import StopReason
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import (
     FINGERPRINT,
@@ -36,7 +36,7 @@ def test_listeners_hear_everything_in_order(tmp_path):
 
 def test_with_no_time_left_nothing_starts(tmp_path):
     summary, trials = run(settings_for(tmp_path), seconds_left=lambda: 0)
-    assert (summary.ending, trials) == (Ending.OUT_OF_TIME, [])
+    assert (summary.reason, trials) == (StopReason.OUT_OF_TIME, [])
 
 
 @pytest.mark.parametrize("fault", ["slow", "hang"])
@@ -49,7 +49,7 @@ def test_a_trial_cut_by_the_deadline_keeps_its_best_epoch(tmp_path, monkeypatch,
         listeners=[recorder],
         seconds_left=lambda: 0 if recorder.epochs else math.inf,
     )
-    assert summary.ending == Ending.OUT_OF_TIME
+    assert summary.reason == StopReason.OUT_OF_TIME
     assert trial.outcome.is_complete and "time ran out" in trial.reason
     assert trial.best_epoch == trial.epochs == (1 if fault == "hang" else 2)
     assert recorder.progresses[-1] == (1, None, trial)
@@ -100,14 +100,14 @@ def test_an_error_in_a_listener_leaves_no_running_trial(tmp_path):
 def test_a_worker_that_need_not_wait_leaves_the_last_trial_to_its_owner(tmp_path):
     settings = settings_for(tmp_path, trials=3, heartbeat_timeout="1h")
     with open_study(settings, FINGERPRINT) as other:
-        other.ledger.claim()
+        other.ask()
         summary, trials = run(settings, wait_for_others=False)
-    assert (summary.ending, outcomes(trials)) == (Ending.BUDGET_SPENT, {"running": 1, "completed": 2})
+    assert (summary.reason, outcomes(trials)) == (StopReason.BUDGET_SPENT, {"running": 1, "completed": 2})
 
 
 def test_a_worker_that_need_not_wait_still_stays_for_a_silent_owner(tmp_path):
     settings = settings_for(tmp_path, trials=1, heartbeat_timeout=2)
     with open_study(settings, FINGERPRINT) as silent:
-        silent.ledger.claim()
+        silent.ask()
         time.sleep(1.5)
         assert outcomes(run(settings, wait_for_others=False)[1]) == {"lost": 1, "completed": 1}

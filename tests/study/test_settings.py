@@ -11,8 +11,8 @@ from sqlalchemy import event
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.spec.study import StudySettings
-from hpsearch.study import address, database, open_study, read_study
-from hpsearch.study.address import parse_address
+from hpsearch.study import database, open_study, read_study, url
+from hpsearch.study.url import parse_url
 from tests.study.searching import FINGERPRINT, run, settings_for
 
 
@@ -66,7 +66,7 @@ def test_the_default_budget_gives_way_to_a_timeout_or_a_grid():
     ],
 )
 def test_the_usual_spellings(written, driver, shown):
-    parsed = parse_address(written)
+    parsed = parse_url(written)
     assert (parsed.url.drivername, str(parsed), parsed.passwords) == (driver, shown, ("secret",))
     assert "secret" not in repr(parsed) + parsed.url.render_as_string(hide_password=False)
 
@@ -75,7 +75,7 @@ def test_the_usual_spellings(written, driver, shown):
 @given(st.text("ab4@:/?#%&={}[] \\é\n", min_size=1))
 def test_a_password_may_hold_any_character_escaped_or_not(password):
     for written in (password, quote(password, safe="")):
-        parsed = parse_address(f"postgresql://user:{written}@host:5432/db?sslmode=disable")
+        parsed = parse_url(f"postgresql://user:{written}@host:5432/db?sslmode=disable")
         assert password in parsed.passwords
         assert str(parsed) == "postgresql://user@host:5432/db"
 
@@ -92,24 +92,20 @@ def test_a_password_may_hold_any_character_escaped_or_not(password):
 )
 def test_a_malformed_url_is_refused_without_being_quoted(written):
     with pytest.raises(InputError, match=r"study\.storage") as refusal:
-        parse_address(written)
+        parse_url(written)
     assert "secret" not in str(refusal.value)
 
 
 def test_sqlite_by_url_or_by_path():
-    assert (
-        parse_address("sqlite:///a/b.db?timeout=5").file
-        == parse_address("a/b.db").file
-        == Path.cwd() / "a/b.db"
-    )
+    assert parse_url("sqlite:///a/b.db?timeout=5").file == parse_url("a/b.db").file == Path.cwd() / "a/b.db"
     with pytest.raises(InputError, match="needs a file"):
-        parse_address("sqlite:///:memory:")
+        parse_url("sqlite:///:memory:")
 
 
 def test_a_missing_driver_is_named_with_its_extra(monkeypatch):
-    monkeypatch.setattr(address, "find_spec", lambda _: None)
+    monkeypatch.setattr(url, "find_spec", lambda _: None)
     with pytest.raises(InputError, match=r"needs pymysql.*\[mysql\]"):
-        parse_address("mariadb://h/d")
+        parse_url("mariadb://h/d")
 
 
 def test_a_file_that_is_no_database_is_left_alone(tmp_path):

@@ -6,10 +6,10 @@ import pytest
 
 from hpsearch.reporting.tracking.session import Tracking
 from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
-from hpsearch.search import Ending
 from hpsearch.spec.dimensions import Ask, Choice, Range
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import read_study
+from hpsearch.study.planner import StopReason
 from hpsearch.trainables.keras_tuner.trainable import complete
 from hpsearch.trial import Outcome, TrialResult
 from hpsearch.workers.local import LocalExecutor
@@ -109,7 +109,7 @@ def test_a_small_space_is_tried_once_over_by_two_processes(tmp_path):
     settings = settings_for(tmp_path, {"batch_size": [16, 64]}, trials=30)
     with LocalExecutor(2) as executor:
         summary, trials = run(settings, trainer_of(four_points), executor)
-    assert summary.ending == Ending.SPACE_EXHAUSTED
+    assert summary.reason == StopReason.SPACE_EXHAUSTED
     assert len({frozenset(trial.params.items()) for trial in trials}) == len(trials) == 8
 
 
@@ -126,9 +126,9 @@ def test_a_retry_gets_the_values_of_the_attempts_before_it(tmp_path, outcome):
     with opened(settings) as study:
         drawn = []
         for asked in (asks, []):  # The second attempt ends before it asks for anything.
-            attempt = study.ledger.claim()
-            drawn += [study.ledger.draw(attempt, ask) for ask in asked]
-            study.ledger.finish(attempt, TrialResult(outcome), 1)
+            attempt = study.ask()
+            drawn += [study.suggest(attempt, ask) for ask in asked]
+            study.tell(attempt, TrialResult(outcome))
     _, trials = run(settings, trainer_of(lambda ask: sum(map(ask, asks))))
     assert (trials[2].params, trials[2].seed) == (dict(zip("xy", drawn, strict=True)), trials[0].seed)
 

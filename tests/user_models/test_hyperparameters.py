@@ -1,7 +1,6 @@
 """Holds KerasTuner to the private method that `DrawnHyperParameters` overrides."""
 
 from hpsearch.spec.dimensions import Choice, Range
-from hpsearch.study.points import at_quantile
 from hpsearch.trainables.keras_tuner.hyperparameters import DrawnHyperParameters
 
 
@@ -11,7 +10,7 @@ def recording():
     def highest(name, dimension, default):
         assert name not in asked
         asked[name] = dimension
-        return at_quantile(dimension, 1)
+        return dimension.at_quantile(1)
 
     return DrawnHyperParameters(highest), asked
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from ruamel.yaml import YAML
 
 from hpsearch.errors import InputError
@@ -26,7 +25,7 @@ from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.spec.dimensions import Choice, Dimension, Range
 from hpsearch.spec.space import Space
 from hpsearch.study import StudyView
-from hpsearch.study.history import UNSPENT
+from hpsearch.trial import UNSPENT
 
 REPORT_FILE = "report.html"
 
@@ -94,16 +93,9 @@ def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: Space) -
     found = {name: dimension for name, dimension in space.dimensions().items() if name in drawn}
     if trials and trials[-1].params.keys() - found.keys():
         for trial in reversed(study.history.trials.values()):
-            for name, stored in trial.distributions.items():
-                if stored.single():
-                    continue
-                if isinstance(stored, CategoricalDistribution):
-                    found.setdefault(name, Choice(tuple(each for each in stored.choices if each is not None)))
-                elif isinstance(stored, IntDistribution):
-                    step = None if stored.step == 1 else stored.step
-                    found.setdefault(name, Range(stored.low, stored.high, stored.log, step))
-                elif isinstance(stored, FloatDistribution):
-                    found.setdefault(name, Range(stored.low, stored.high, stored.log, stored.step))
+            for name, dimension in trial.dimensions.items():
+                if dimension.size != 1:
+                    found.setdefault(name, dimension)
     return found
 
 

@@ -23,7 +23,6 @@ from hpsearch.reporting.tracking.tracker import (
 )
 from hpsearch.spec.settings import Settings
 from hpsearch.study import StudyView
-from hpsearch.study.agreement import agree
 from hpsearch.trial import EpochReport, Params, Trial, TrialResult
 
 _PACKAGES = {"mlflow": "mlflow", "pubsub": "google.cloud.pubsub_v1", "tensorboard": "tensorboard"}
@@ -74,7 +73,7 @@ class Tracking(Listener):
         self._announced: dict[int, Params] = {}
         facts = StudyFacts(settings.study.name, settings.objective, _fixed(settings), self._has_late_params)
         answers: dict[str, Callable[..., Any]] = {
-            "agree": lambda key, proposal, old: agree(study, key, proposal, old) if study else proposal,
+            "agree": lambda key, proposal, old: study.agree(key, proposal, old) if study else proposal,
             "standing": lambda: (study.trials(), study.best()) if study else ((), None),
         }
         self._processes = [

@@ -21,7 +21,7 @@ _KEY = ("study", "storage")
 
 
 @dataclass(frozen=True)
-class Address:
+class StorageUrl:
     kind: str
     location: str
     """A path, or HOSTS/DATABASE?OPTIONS. It holds no password, so that no message made from it can."""
@@ -65,7 +65,7 @@ class Address:
         return str(self.file or self.url.set(drivername=self.kind, query={}))
 
 
-def parse_address(written: str) -> Address:
+def parse_url(written: str) -> StorageUrl:
     """Errors never quote `written`, which may hold a password in an unexpected place."""
     scheme, separator, rest = written.partition("://")
     if not separator or not re.fullmatch(r"[\w+]+", scheme):
@@ -82,11 +82,11 @@ def parse_address(written: str) -> Address:
     return _server(_KINDS[name], rest)
 
 
-def _sqlite(path: str) -> Address:
-    return Address("sqlite", str(Path(path).expanduser().absolute()))
+def _sqlite(path: str) -> StorageUrl:
+    return StorageUrl("sqlite", str(Path(path).expanduser().absolute()))
 
 
-def _server(kind: str, rest: str) -> Address:
+def _server(kind: str, rest: str) -> StorageUrl:
     if find_spec(_DRIVERS[kind]) is None:
         raise missing_extra(_DRIVERS[kind], kind, f"A {kind}:// storage")
     # A password may hold "@", "/" and "?", so the host follows the last "@" that is not in an option.
@@ -100,4 +100,4 @@ def _server(kind: str, rest: str) -> Address:
     options, secret = parse_qsl(query), ("password", "passwd")
     passwords = [*(value for key, value in options if key in secret), unquote(password), password]
     location = f"{place}?{urlencode([(key, value) for key, value in options if key not in secret])}"
-    return Address(kind, location, unquote(user), tuple(dict.fromkeys(filter(None, passwords))))
+    return StorageUrl(kind, location, unquote(user), tuple(dict.fromkeys(filter(None, passwords))))

@@ -26,7 +26,7 @@ class ExportClaim:
     """The host and folder of whoever exports, or did."""
 
 
-class ExportTurns:
+class ExportLock:
     def __init__(self, database: Database, study_id: int, heartbeat_timeout: float, folder: str) -> None:
         self._database, self._study_id = database, study_id
         self._owner = liveness.new_owner(heartbeat_timeout)
@@ -34,7 +34,13 @@ class ExportTurns:
         self._done_before = (database.read(self._load) or {}).get("done")
 
     @contextmanager
-    def claim(self, what: str, have_copy: bool) -> Iterator[ExportClaim]:
+    def claim(self, what: str, *, have_copy: bool) -> Iterator[ExportClaim]:
+        """Export inside the block if the claim is `mine`. Leaving it without an error marks `what` as done.
+
+        `what` names the result: the trial and the export settings. This waits while another process exports,
+        and takes over if that one fails or dies. An export finished since this study was opened counts
+        wherever it was written. An older one counts only with `have_copy`: when our own folder holds it.
+        """
         waiting = False
         while not (claim := self._database.write(lambda connection: self._take(connection, what, have_copy))):
             if not waiting:
@@ -48,7 +54,7 @@ class ExportTurns:
             with liveness.beating(self._database, self._owner["timeout"], self._amend):
                 yield claim
         except BaseException:
-            with suppress(HpsearchError), self._database.hurrying():
+            with suppress(HpsearchError), self._database.waiting():
                 self._database.write(lambda connection: self._amend(connection, owner=None))
             raise
         self._database.write(lambda connection: self._amend(connection, owner=None, done=uuid.uuid4().hex))

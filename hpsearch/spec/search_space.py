@@ -1,0 +1,65 @@
+"""What a study needs of a space, whatever its trials run."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hpsearch.spec.dimensions import Dimension, Suggest
+from hpsearch.spec.section import Section
+from hpsearch.trial import Params, Scalar
+
+
+class SearchSpace(Section):
+    """A kind of space gives the first three methods. A study stores it by `model_dump`."""
+
+    def sample(self, suggest: Suggest) -> Params:
+        """Draw one trial's active, searched parameters."""
+        raise NotImplementedError
+
+    def configure(self, params: Params) -> Any:
+        """What a trial with these parameters runs. Raises `InputError` if one is missing."""
+        raise NotImplementedError
+
+    def dimensions(self) -> dict[str, Dimension]:
+        """Every searched parameter that can be active."""
+        raise NotImplementedError
+
+    def spell_out(self, params: Params) -> dict[str, Scalar]:
+        """Every setting of the trial, fixed or searched, under each name that a space might draw it by."""
+        config = self.configure(params)
+        return dict(config if isinstance(config, Mapping) else params)
+
+    def with_implied(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        """A `start_with` entry, with the parameters that follow from it."""
+        return dict(written)
+
+    def epochs_of(self, params: Params, default: int) -> int | None:
+        """The most that the trial may run, where that is known. `default` is `training.epochs`."""
+        return None
+
+    def fill(self, given: Mapping[str, Any], suggest: Suggest) -> Params:
+        """Like `sample`, but it keeps the values of `given` that lie in the space."""
+
+        def choose(name: str, dimension: Dimension) -> Scalar:
+            value = dimension.member(given.get(name))
+            return suggest(name, dimension) if value is None else value
+
+        return self.sample(choose)
+
+    def every_configuration(self) -> Iterator[Params]:
+        """Counts through the conditional space like an odometer. A continuous range takes only its middle."""
+        digits: list[int] = []
+        sizes: list[int] = []
+
+        def suggest(_: str, dimension: Dimension) -> Scalar:
+            sizes.append(dimension.size or 1)
+            digits.extend([0] * (len(sizes) - len(digits)))
+            return dimension.nth(digits[len(sizes) - 1]) if dimension.size else dimension.at_quantile(0.5)
+
+        while True:
+            sizes.clear()
+            yield self.sample(suggest)
+            while digits and digits[-1] == sizes[len(digits) - 1] - 1:
+                digits.pop()
+            if not digits:
+                return
+            digits[-1] += 1

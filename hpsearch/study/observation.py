@@ -1,0 +1,39 @@
+"""A trial as samplers and schedulers see it. They work in memory, and know nothing of the database."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hpsearch.spec.dimensions import Dimension
+from hpsearch.trial import Outcome, Params
+
+
+@dataclass(frozen=True)
+class Observation:
+    """Its values are costs: lower is better, whatever the objective's direction."""
+
+    number: int
+    origin: int
+    """The number of the first trial that trained these weights: retried and resumed trials keep it."""
+    params: Params
+    """In the terms of today's space."""
+    outcome: Outcome | None = None
+    """None while it runs."""
+    costs: Sequence[float] = ()
+    """By objective, if it completed or the scheduler stopped it."""
+    curve: Mapping[int, float] = field(default_factory=dict)
+    resumed_from: int | None = None
+    """The paused trial whose place it took."""
+    dimensions: Mapping[str, Dimension] = field(default_factory=dict)
+    """In a define-by-run space, where each of `params` was drawn from."""
+    is_inside: bool = True
+    """Whether today's space has its values."""
+    is_exact: bool = True
+    """Whether `params` give the very same configuration today."""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.outcome is not None and self.outcome.is_complete
+
+    @property
+    def last_epoch(self) -> int:
+        return max(self.curve, default=0)

@@ -1,0 +1,95 @@
+"""Our dimensions and observations as Optuna's distributions and trials, so that its samplers can serve."""
+
+import math
+from collections.abc import Container, Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler
+from optuna.storages import InMemoryStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from hpsearch.spec.dimensions import Choice, Dimension, Range, Suggest
+from hpsearch.study.observation import Observation
+from hpsearch.trial import Outcome, Scalar
+
+
+def distribution_of(dimension: Dimension) -> BaseDistribution:
+    if isinstance(dimension, Choice):
+        return CategoricalDistribution(dimension.values)
+    if dimension.is_integer:
+        return IntDistribution(
+            int(dimension.min), int(dimension.last), dimension.log, int(dimension.step or 1)
+        )
+    return FloatDistribution(dimension.min, dimension.last, dimension.log, dimension.step)
+
+
+def dimension_of(distribution: Any) -> Dimension:
+    if isinstance(distribution, CategoricalDistribution):
+        return Choice(distribution.choices)  # type: ignore[arg-type]  # Optuna allows None too.
+    is_plain = isinstance(distribution, IntDistribution) and distribution.step == 1
+    return Range(
+        distribution.low, distribution.high, distribution.log, None if is_plain else distribution.step
+    )
+
+
+def suggester(
+    sampler: BaseSampler, trials: Sequence[Observation], dimensions: Mapping[str, Dimension], objectives: int
+) -> Suggest:
+    """Draws one trial's parameters from the sampler's model of these trials."""
+    distributions = {name: distribution_of(each) for name, each in dimensions.items()}
+    storage = _GivenTrials([_frozen(each, distributions, objectives) for each in trials], objectives)
+    study = optuna.Study("given", storage, sampler)
+    asking = storage.get_trial(storage.create_new_trial(0))
+    together = sampler.sample_relative(study, asking, sampler.infer_relative_search_space(study, asking))
+
+    def suggest(name: str, dimension: Dimension) -> Scalar:
+        value: Any = together.get(name)
+        if value is None:
+            value = sampler.sample_independent(study, asking, name, distribution_of(dimension))
+        return dimension.nearest(value) if isinstance(dimension, Range) else value
+
+    return suggest
+
+
+def _frozen(
+    trial: Observation, distributions: Mapping[str, BaseDistribution], objectives: int
+) -> FrozenTrial:
+    # TPE ignores failed trials and would return to them. It ranks a pruned one with no curve last.
+    ended = TrialState.COMPLETE if trial.is_complete else TrialState.PRUNED
+    is_ranked = trial.outcome in (Outcome.PRUNED, Outcome.PAUSED) and objectives == 1  # Not with several.
+    last = {trial.last_epoch: trial.curve.get(trial.last_epoch, math.nan)} if is_ranked else {}
+    params = {name: value for name, value in trial.params.items() if name in distributions}
+    return FrozenTrial(
+        number=trial.number + 1,  # The trial that asks is 0.
+        state=ended if trial.outcome else TrialState.RUNNING,
+        value=None,
+        values=trial.costs if trial.is_complete else None,
+        datetime_start=None,
+        datetime_complete=None,
+        params=params,
+        distributions={name: distributions[name] for name in params},
+        user_attrs={},
+        system_attrs={},
+        intermediate_values={epoch: cost for epoch, cost in last.items() if math.isfinite(cost)},
+        trial_id=trial.number + 1,
+    )
+
+
+class _GivenTrials(InMemoryStorage):
+    """Shows an Optuna sampler the given trials, without copying them."""
+
+    def __init__(self, trials: list[FrozenTrial], objectives: int) -> None:
+        super().__init__()
+        self._given = trials
+        level = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        self.create_new_study([StudyDirection.MINIMIZE] * objectives, "given")
+        optuna.logging.set_verbosity(level)
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        return [trial for trial in self._given if states is None or trial.state in states]

@@ -1,0 +1,178 @@
+"""Which trial comes next: a queued one, a retry, a paused one, a requested one, or else the sampler's.
+
+It keeps the sampler and the scheduler told of the study, and writes nothing.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from optuna.trial import TrialState
+from sqlalchemy import Connection
+
+from hpsearch.spec.dimensions import Ask
+from hpsearch.spec.settings import Settings
+from hpsearch.spec.study import PRUNERS, SAMPLERS
+from hpsearch.study.front import is_no_dearer
+from hpsearch.study.history import AGAIN, History, Lease, lease_of
+from hpsearch.study.observation import Observation
+from hpsearch.study.samplers.base import Sampler
+from hpsearch.study.schedulers.base import Resume, Scheduler
+from hpsearch.study.spaces import Spaces, digest
+from hpsearch.study.tables import StoredTrial
+from hpsearch.trial import Outcome, Params, Scalar
+
+_GIVEN = "fixed_params"
+"""Optuna's attribute for the values that a trial was queued with."""
+
+
+class StopReason(StrEnum):
+    BUDGET_SPENT = "budget_spent"
+    SPACE_EXHAUSTED = "space_exhausted"
+    OUT_OF_TIME = "out_of_time"
+
+
+class Planner:
+    def __init__(
+        self,
+        settings: Settings,
+        history: History,
+        spaces: Spaces,
+        first: Sequence[Params],
+        owner: dict[str, Any],
+    ) -> None:
+        self._settings, self._history, self._spaces, self._owner = settings, history, spaces, owner
+        self._first = {digest(dict(params)): params for params in first}
+        study, objectives = settings.study, len(settings.objectives)
+        self.sampler: Sampler = SAMPLERS.method(study.sampler.name)(
+            study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run
+        )
+        self.scheduler = self._new_scheduler()
+        self._is_exhausted = False
+        self._running: dict[int, Observation] = {}
+        self._owed: dict[int, Observation] = {}
+        """The attempts that await their retry."""
+        self._valued: list[Observation] = []
+
+    def catch_up(self, connection: Connection) -> None:
+        """Take in what the history has gained."""
+        news = self._history.news
+        while news:
+            stored, trial = news[0], self._spaces.observe(connection, news[0], self._settings.objectives)
+            news.popleft()
+            self.sampler.tell(trial)
+            self.scheduler.tell(trial)
+            self._owed.pop(stored.user.get("retry_of", -1), None)
+            self._running.pop(trial.number, None)
+            if trial.outcome is None and lease_of(stored):
+                self._running[trial.number] = trial
+            elif stored.system.get(AGAIN) and trial.is_exact:
+                self._owed[trial.number] = trial
+            elif len(trial.costs) > 1:
+                self._valued.append(trial)
+            self._is_exhausted = self._is_exhausted and trial.outcome is None
+
+    def stop_reason(self) -> StopReason | None:
+        """Why no trial is left, as of the last contact with the database. A lost one can change that."""
+        running = list(self._running.values())
+        if self._retry() or self.scheduler.resume(running, False) or (running and self.scheduler.paused):
+            return None
+        if not self._has_budget():
+            return StopReason.BUDGET_SPENT
+        return StopReason.SPACE_EXHAUSTED if self._is_exhausted else None
+
+    def next_queued(self) -> StoredTrial | None:
+        """A trial that was added with Optuna's `enqueue_trial`."""
+        return next(iter(self._history.in_state(TrialState.WAITING)), None) if self._has_budget() else None
+
+    def from_queue(self, waiting: StoredTrial) -> StoredTrial:
+        params = self.sampler.ask(waiting.number, waiting.system.get(_GIVEN, {}), repeat=True)
+        trial = self._new(waiting.number, params or {})
+        return replace(
+            trial, id=waiting.id, user=trial.user | waiting.user, system=waiting.system | trial.system
+        )
+
+    def next_trial(self) -> StoredTrial | None:
+        number, running = len(self._history.trials), list(self._running.values())
+        if earlier := self._retry():
+            return self._retried(number, earlier)
+        can_start = self._has_budget() and self.scheduler.admits(running)
+        resume = self.scheduler.resume(running, can_start)
+        if can_start and not resume:
+            if trial := self._fresh(number):
+                return trial
+            self._is_exhausted, resume = True, self.scheduler.resume(running, False)
+        return self._resumed(number, resume) if resume else None
+
+    def suggest(self, trial: StoredTrial, ask: Ask) -> Scalar:
+        return self.sampler.suggest(
+            trial.number, trial.params, ask.name, ask.dimension, trial.system.get(_GIVEN)
+        )
+
+    def scheduler_for(self, metrics: Mapping[str, float]) -> Scheduler:
+        """With several objectives, a trial is hopeless only beside those that are no larger or slower."""
+        costs = [metrics.get(name, math.inf) for name in self._settings.objectives[1:]]
+        if not costs or self.scheduler.pauses:
+            return self.scheduler
+        scheduler = self._new_scheduler()
+        for trial in self._valued:
+            if is_no_dearer(trial.costs[1:], costs):
+                scheduler.tell(trial)
+        return scheduler
+
+    def checkpoints(self) -> list[int]:
+        """The trials whose checkpoints may yet be needed."""
+        return [*self._running, *self._owed, *self.scheduler.checkpoints()]
+
+    def _new_scheduler(self) -> Scheduler:
+        study, epochs = self._settings.study, self._settings.training.epochs
+        method: type[Scheduler] = PRUNERS.method(study.pruner.name)
+        return method(study.pruner, self._spaces.current, epochs, study.seed)
+
+    def _has_budget(self) -> bool:
+        running = sum(trial.resumed_from is None for trial in self._running.values())
+        return self._history.spent + running < (self._settings.study.budget or math.inf)
+
+    def _retry(self) -> Observation | None:
+        return next(
+            (t for t in self._owed.values() if t.resumed_from is not None or self._has_budget()), None
+        )
+
+    def _fresh(self, number: int) -> StoredTrial | None:
+        for key, given in list(self._first.items()):
+            if key not in self._history.requested and (params := self.sampler.ask(number, given)) is not None:
+                return self._new(number, params, requested=key)
+            del self._first[key]
+        params = self.sampler.ask(number)
+        return None if params is None else self._new(number, params)
+
+    def _new(self, number: int, params: Params, origin: int | None = None, **lease: Any) -> StoredTrial:
+        seed = (
+            int(np.random.SeedSequence([self._settings.study.seed, number, 1]).generate_state(1)[0]) % 2**31
+        )
+        system = Lease(
+            self._owner, self._spaces.digest, number if origin is None else origin, **lease
+        ).as_attribute()
+        return StoredTrial(0, number, TrialState.RUNNING, dict(params), user={"seed": seed}, system=system)
+
+    def _retried(self, number: int, earlier: Observation) -> StoredTrial:
+        stored = self._history.trials[earlier.number]
+        lease = lease_of(stored)
+        assert lease is not None
+        losses = lease.losses + (earlier.outcome == Outcome.LOST)
+        trial = self._new(number, earlier.params, earlier.origin, losses=losses, requested=lease.requested)
+        kept = {key: stored.user[key] for key in ("seed", "resumed_from", "parent") if key in stored.user}
+        trial.user, trial.dimensions = kept | {"retry_of": earlier.number}, dict(earlier.dimensions)
+        trial.system |= {key: value for key, value in stored.system.items() if key == _GIVEN}
+        return trial
+
+    def _resumed(self, number: int, resume: Resume) -> StoredTrial:
+        source = resume.parent or self.scheduler.paused[resume.paused]
+        trial = self._new(number, resume.params or source.params, None if resume.parent else source.origin)
+        seed = self._history.trials[source.number].user["seed"]
+        trial.user = {"seed": seed, "resumed_from": resume.paused, "parent": source.number}
+        trial.dimensions = dict(source.dimensions)
+        return trial
