@@ -18,7 +18,7 @@ from statistics import mean, median
 
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import read_study
-from hpsearch.workers.resources import thread_environment
+from hpsearch.workers.resources import worker_environment
 
 
 def search(space: Path, epochs: int, folder: Path, study: dict) -> float:
@@ -58,7 +58,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=8)
     options = parser.parse_args()
     # With two cores each lone worker would take two threads, and they would fight over them.
-    os.environ.update(thread_environment(2))
+    os.environ.update(worker_environment(2))
     shares = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,8 @@ from hpsearch.listener import Listener
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import JobContext, Plan, Trainable
 from hpsearch.trainables.registry import trainable_for
-from hpsearch.workers.starting import Workers, local_pool, with_implied_strategy
+from hpsearch.workers.local import local_pool
+from hpsearch.workers.starting import Pools, with_implied_strategy
 
 if TYPE_CHECKING:
     from hpsearch.study import SharedStudy
@@ -31,7 +32,7 @@ _SECONDS_TO_START_AND_EXIT = 2.0
 class Job(JobContext):
     plan: Plan
     trainable: Trainable
-    workers: Workers
+    workers: Pools
 
     @property
     def settings(self) -> Settings:
@@ -68,14 +69,14 @@ def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]
         context = JobContext(
             folder,
             deadline,
-            lambda jobs: workers.executor.map(jobs),
+            lambda jobs: workers.pool.map(jobs),
             lambda jobs: workers.exporter.map(jobs),
             listeners,
         )
         # First, so that the workers import TensorFlow while we import Polars and read the data.
-        workers: Workers = Workers(settings, trainable.preload, folder, stack, context.notice)
+        workers: Pools = Pools(settings, trainable.preload, folder, stack, context.notice)
         plan = trainable.plan(context)
-        workers.follow_unless_chief(plan.fingerprint)
+        workers.serve_unless_chief(plan.fingerprint)
         _make_output_folder(settings.output)
         for note in plan.notes:
             context.notice(note)
@@ -120,4 +121,5 @@ def _scratch_folder() -> Iterator[Path]:
         raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where it goes.") from error
     with folder as name, FileLock(Path(name, "lock")):
         Path(name, "locked").touch()
-        yield Path(name)
+        Path(name, "job").mkdir()  # Apart from the lock, since all that is in it goes to far workers.
+        yield Path(name, "job")

@@ -50,7 +50,7 @@ def run_search(settings: Settings, listeners: Sequence[Listener], *, export: boo
         snapshots.drop_strays(study.trials)
         search(
             study,
-            job.workers.executor,
+            job.workers.pool,
             job.trainable.trainer(),
             listeners=[snapshots, deadline, report.tracking, *listeners],
             seconds_left=deadline.seconds_left,

@@ -16,8 +16,8 @@ from hpsearch.study.planner import StopReason
 from hpsearch.study.shared import SharedStudy
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.trial import UNSPENT, EpochReport, Outcome, TrialResult
-from hpsearch.workers.base import Crashed, Executor, Finished, Reported
 from hpsearch.workers.interruption import Interruption
+from hpsearch.workers.pool import Crashed, Finished, Pool, Reported
 
 GRACE_SECONDS = 3.0
 """How much longer than its last epoch a trial whose time is up has to reach the end of this one."""
@@ -35,7 +35,7 @@ class SearchSummary:
 
 def search(
     study: SharedStudy,
-    executor: Executor,
+    executor: Pool,
     trainer: TrainerFactory,
     *,
     listeners: Sequence[Listener] = (),
@@ -78,7 +78,7 @@ def search(
 @dataclass
 class _Search:
     study: SharedStudy
-    executor: Executor
+    executor: Pool
     listeners: Sequence[Listener]
     seconds_left: Callable[[], float]
     trials_run: int = 0

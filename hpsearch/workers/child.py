@@ -1,10 +1,8 @@
-"""The main program of a local worker process.
-
-It answers `Request`s from its parent in order, each with a final `Reply`. A trial sends its epochs before
-that, and reads an answer after each. An `Ask` travels as an epoch does, and is answered with its value.
-"""
+"""The main program of a worker process. It imports TensorFlow fast, and replies to its parent's requests."""
 
 import ctypes
+import gc
+import importlib.util
 import os
 import pickle
 import signal
@@ -15,18 +13,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+import psutil
 
 from hpsearch.errors import HpsearchError, RunError
 from hpsearch.spec.dimensions import Ask
 from hpsearch.trainables.context import Trainer, TrialContext
 from hpsearch.trial import EpochReport, Outcome, Trial, TrialResult
-from hpsearch.workers.preloading import import_for_good
-
-Request = tuple[Literal["environment", "load", "trial", "job"], Any]
-Reply = tuple[Literal["done", "error", "epoch"], Any]
+from hpsearch.workers.launcher import Reply
 
 _PR_SET_PDEATHSIG = 1
+_INCIDENTAL = ("boto3", "matplotlib", "sklearn")
+"""TensorFlow and Keras import these wherever they are installed, for features that no trial uses."""
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Python's default of 700 has it scan a graph's objects again and again while they are being made."""
 
 
 def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
@@ -48,40 +49,61 @@ def explain(error: Exception) -> str:
     return f"{kind}: {text} ({Path(frame.filename).name}:{frame.lineno})"
 
 
-class _Worker:
-    def __init__(self, parent: Connection) -> None:
-        self._parent = parent
-        self._trainer: Trainer | None = None
+def _serve(parent: Connection, preload: list[str]) -> None:
+    trainer: Trainer
 
-    def serve(self, preload: list[str]) -> None:
-        self._reply(lambda: import_for_good(preload))
-        while True:
-            self._handle(*self._parent.recv())
+    def report(message: EpochReport | Ask) -> Any:
+        parent.send(Reply("epoch", message))
+        return parent.recv()
 
-    def _handle(self, kind: str, payload: Any) -> None:
-        if kind == "environment":
-            os.environ.update(payload)
-        elif kind == "load":
-            self._reply(lambda: setattr(self, "_trainer", pickle.loads(payload)()))
-        elif kind == "job":
-            self._reply(lambda: pickle.loads(payload)())
-        else:
-            self._reply(lambda: self._trainer and run_trial(self._trainer, payload, self._report))
+    def handle(kind: str, payload: Any) -> Any:
+        nonlocal trainer
+        if kind == "load":
+            trainer = pickle.loads(payload)()
+            return None
+        return run_trial(trainer, payload, report) if kind == "trial" else pickle.loads(payload)()
 
-    def _report(self, report: EpochReport | Ask) -> Any:
-        self._parent.send(("epoch", report))
-        return self._parent.recv()
+    parent.send_bytes(_reply(_import_for_good, preload))
+    while True:
+        parent.send_bytes(_reply(handle, *parent.recv()))
 
-    def _reply(self, work: Callable[[], Any]) -> None:
-        try:
-            reply = pickle.dumps(("done", work()))
-        except HpsearchError as error:
-            reply = pickle.dumps(("error", error))
-        except Exception as error:
-            failure = RunError(explain(error))
-            failure.add_note(traceback.format_exc())
-            reply = pickle.dumps(("error", failure))
-        self._parent.send_bytes(reply)
+
+def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
+    try:
+        return pickle.dumps(Reply("done", work(*arguments), psutil.Process().memory_info().rss))
+    except HpsearchError as error:
+        return pickle.dumps(Reply("error", error))
+    except Exception as error:
+        failure = RunError(explain(error))
+        failure.add_note(traceback.format_exc())
+        return pickle.dumps(Reply("error", failure))
+
+
+def _import_for_good(names: list[str]) -> None:
+    """What they create lives as long as the process, so the garbage collector is told never to scan it."""
+    hidden = [name for name in _INCIDENTAL if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail.
+    gc.disable()
+    try:
+        _import_when_used("scipy.signal")  # A fifth of the whole, for resampling sound.
+        for name in names:
+            importlib.import_module(name)
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.enable()
+
+
+def _import_when_used(name: str) -> None:
+    if name in sys.modules or not (spec := importlib.util.find_spec(name)) or not spec.loader:
+        return
+    spec.loader = importlib.util.LazyLoader(spec.loader)
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    package, _, attribute = name.rpartition(".")
+    setattr(sys.modules[package], attribute, module)
 
 
 def _die_with_parent(by_kernel: bool) -> None:
@@ -99,14 +121,10 @@ def _die_with_parent(by_kernel: bool) -> None:
             Path("/proc/self/oom_score_adj").write_text("900")
 
 
-def main() -> None:
+if __name__ == "__main__":
     channel, tie, *preload = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _die_with_parent(by_kernel=tie == "kernel")
     os.set_inheritable(int(channel), False)
     with suppress(EOFError, ConnectionError):
-        _Worker(Connection(int(channel))).serve(preload)
-
-
-if __name__ == "__main__":
-    main()
+        _serve(Connection(int(channel)), preload)

@@ -1,7 +1,10 @@
-"""How many workers this machine can feed, within the limits set for this process."""
+"""This machine's cores, memory and GPUs, within the limits set for this process."""
 
+import itertools
 import math
 import os
+import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -36,21 +39,26 @@ def usable_memory() -> int:
     return memory
 
 
+def visible_gpus() -> list[str]:
+    """Each as CUDA_VISIBLE_DEVICES names it. Found without loading TensorFlow."""
+    if not (program := shutil.which("nvidia-smi")):
+        return []
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = (name.strip() for name in chosen.split(","))
+        return list(itertools.takewhile(lambda name: name and not name.startswith("-"), names))
+    try:
+        query = [program, "--query-gpu=uuid", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout.split()
+    except (OSError, subprocess.SubprocessError):
+        return []
+
+
 def worker_environment(workers: int, cores: int | None = None) -> dict[str, str]:
-    """For one of `workers` that share `cores`, or else this machine."""
-    growth = os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    return thread_environment(workers, cores) | {
-        "KERAS_BACKEND": "tensorflow",
-        "TF_FORCE_GPU_ALLOW_GROWTH": growth,
-    }
-
-
-def thread_environment(workers: int, cores: int | None = None) -> dict[str, str]:
-    """Libraries count the machine's cores, not ours. What the user has set is left alone."""
-    threads = max(1, (cores or usable_cores()) // workers)
+    """For one of `workers` that share `cores`, or else this machine. What the user has set is left alone."""
+    threads = max(1, (cores or usable_cores()) // workers)  # Libraries count the machine's cores, not ours.
     names = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
-    counts = dict.fromkeys(names, threads) | {"TF_NUM_INTEROP_THREADS": 1}
-    return {name: os.environ.get(name, str(count)) for name, count in counts.items()}
+    ours = dict.fromkeys(names, threads) | {"TF_NUM_INTEROP_THREADS": 1, "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    return {name: os.environ.get(name, str(ours[name])) for name in ours} | {"KERAS_BACKEND": "tensorflow"}
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

@@ -1,23 +1,25 @@
-"""Takes the folder of encoded data to machines that share no disk with this one."""
+"""Takes the job's folder, and each trial's, to machines that share no disk with this one."""
 
 import fcntl
 import io
 import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
-from filelock import FileLock
 
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import Frame
 from hpsearch.spec.tracking import TrackingSettings
 
 FOLDER_VARIABLE = "HPSEARCH_ARRAYS"
+PRIVATE = ".hpsearch-"
+"""How the names start of our own files and folders, which do not travel."""
 _CHUNK_BYTES = 16 * 2**20
 _NODE_PREFIX = "hpsearch-node-"
 
@@ -28,12 +30,20 @@ class File(NamedTuple):
     size: int
     written: int
     """In nanoseconds. A copy is given the same time, which is how it is known to be current."""
+    mode: int
 
 
-def files_in(folder: Path | None) -> list[File]:
-    if folder is None:
-        return []
-    return [_describe(folder, path) for path in sorted(folder.rglob("*.*")) if path.is_file()]
+Changes = Mapping[File, bytes | None]
+"""The content of each file that is new or changed, then None for each that is gone."""
+
+
+def files_in(folder: Path) -> Iterator[File]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(PRIVATE)]
+        for path in (Path(parent, name) for name in names if not name.startswith(PRIVATE)):
+            with suppress(OSError):  # A running script may have removed it.
+                if stat.S_ISREG((found := path.stat()).st_mode):
+                    yield File(str(path.relative_to(folder)), found.st_size, found.st_mtime_ns, found.st_mode)
 
 
 def read_chunks(folder: Path, file: File) -> Iterator[bytes]:
@@ -43,24 +53,39 @@ def read_chunks(folder: Path, file: File) -> Iterator[bytes]:
 
 
 def store(folder: Path, file: File, chunks: Iterable[bytes]) -> None:
-    """The workers of a machine share one copy. `chunks` is not read when it is there already."""
-    path, draft = folder / file.name, folder / "draft"
-    with FileLock(folder / "storing"):
-        if path.exists() and _describe(folder, path) == file:
-            return
-        with draft.open("wb") as target:
-            target.writelines(chunks)
-        os.utime(draft, ns=(file.written, file.written))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.replace(path)
+    """Whole or not at all."""
+    path, draft = folder / file.name, folder / f"{PRIVATE}draft"
+    with draft.open("wb") as target:
+        target.writelines(chunks)
+    os.utime(draft, ns=(file.written, file.written))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft.replace(path).chmod(file.mode)
 
 
-def pack(work: object, folder: Path | None) -> bytes:
+def take_changes(folder: Path, known: dict[str, File]) -> Changes:
+    """What differs from `known`, which is brought up to date."""
+    present, changes = {file.name: file for file in files_in(folder)}, dict[File, bytes | None]()
+    for file in set(present.values()) - set(known.values()):
+        with suppress(OSError):
+            changes[file], known[file.name] = (folder / file.name).read_bytes(), file
+    return changes | {known.pop(name): None for name in known.keys() - present.keys()}
+
+
+def apply_changes(folder: Path, changes: Changes) -> None:
+    for file, content in changes.items():
+        with suppress(OSError):  # A trial can run without what it left.
+            if content is None:
+                (folder / file.name).unlink()
+            else:
+                store(folder, file, [content])
+
+
+def pack(work: object, folder: Path) -> bytes:
     """Pickles it for a network: with no logins, and a path inside `folder` as that in the worker's copy."""
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if folder and isinstance(value, Path) and value.is_relative_to(folder):
+            if isinstance(value, Path) and value.is_relative_to(folder):
                 return _in_own_copy, (str(value.relative_to(folder)),)
             if isinstance(value, Settings):
                 return _without_addresses(value).__reduce_ex__(self.proto)
@@ -99,11 +124,6 @@ def _remove_unless_held(folder: Path) -> None:
             shutil.rmtree(folder)
         finally:
             os.close(probe)
-
-
-def _describe(folder: Path, path: Path) -> File:
-    status = path.stat()
-    return File(str(path.relative_to(folder)), status.st_size, status.st_mtime_ns)
 
 
 def _without_addresses(settings: Settings) -> Settings:

@@ -6,9 +6,12 @@ from pathlib import Path
 
 from hpsearch.errors import SettingError
 from hpsearch.spec.settings import Settings
-from hpsearch.workers.base import Executor
-from hpsearch.workers.gpus import visible_gpus
-from hpsearch.workers.local import LocalExecutor, auto_workers
+from hpsearch.workers.launcher import Launcher
+from hpsearch.workers.local import local_pool
+from hpsearch.workers.multi import JOIN_SECONDS, Chief, MultiLauncher, serve_chief
+from hpsearch.workers.pool import Pool
+from hpsearch.workers.ray_cluster import connected
+from hpsearch.workers.resources import auto_workers, visible_gpus
 from hpsearch.workers.tf_config import Membership, read_membership
 
 
@@ -25,18 +28,14 @@ def is_chief(settings: Settings) -> bool:
     return membership is None or membership.rank == 0
 
 
-def local_pool(workers: int, preload: Sequence[str]) -> LocalExecutor:
-    return LocalExecutor(workers, preload)
-
-
-class Workers:
+class Pools:
     """Starts all that needs no data, so that workers import TensorFlow while the data is read.
 
     On an evaluator it raises what ends the command, once the chief has ended.
     """
 
-    executor: Executor
-    exporter: Executor
+    pool: Pool
+    exporter: Pool
     """On this machine, for jobs that write into the output folder."""
     count = 1
 
@@ -55,35 +54,27 @@ class Workers:
         elif self._membership is None:
             self._start_here()
         elif self._membership.rank is None:
-            from hpsearch.workers.following import wait_for_chief
-
-            wait_for_chief(self._membership, notice)
+            serve_chief(self._membership, {}, folder, notice)
         elif self._membership.rank == 0:
-            from hpsearch.workers.leading import leading
-
-            self._group = stack.enter_context(leading(self._membership))
+            self._chief = stack.enter_context(Chief(self._membership))
             if len(self._membership.addresses) == 1:  # Only an evaluator waits for it.
                 self._start_here()
 
-    def follow_unless_chief(self, fingerprint: Mapping[str, str]) -> None:
+    def serve_unless_chief(self, fingerprint: Mapping[str, str]) -> None:
         """On a group's other ranks this does not return: it raises what ends the command."""
         if self._membership and self._membership.rank:
-            from hpsearch.workers.following import follow
-
-            follow(self._membership, fingerprint, self._folder, self._notice)
+            serve_chief(self._membership, fingerprint, self._folder, self._notice)
 
     def gather(self, fingerprint: Mapping[str, str], seconds_left: float) -> None:
         """The chief of a group waits here for the other ranks."""
-        if self._membership and len(self._membership.addresses) > 1:
-            from hpsearch.workers.following import JOIN_SECONDS
-            from hpsearch.workers.leading import GroupExecutor
+        if self._membership and (hosts := len(self._membership.addresses)) > 1:
+            self._notice(f"This is the chief of {hosts} hosts. Waiting for the others.")
+            self._chief.gather(fingerprint, min(JOIN_SECONDS, max(1, seconds_left)))
+            self._start_far(MultiLauncher(self._chief, self._preload, self._folder))
 
-            self._notice(
-                f"This is the chief of {len(self._membership.addresses)} hosts. Waiting for the others."
-            )
-            self._group.gather(fingerprint, min(JOIN_SECONDS, max(1, seconds_left)))
-            self.executor = self._stack.enter_context(GroupExecutor(self._group, self._preload, self._folder))
-            self.exporter = self._stack.enter_context(LocalExecutor(1, self._preload))
+    def _start_far(self, launcher: Launcher) -> None:
+        self.pool = self._stack.enter_context(Pool(launcher))
+        self.exporter = self._stack.enter_context(local_pool(1, self._preload))
 
     def _start_here(self) -> None:
         study, strategy = self._settings.study, self._settings.training.distribute_strategy
@@ -97,27 +88,22 @@ class Workers:
         else:
             count = 1
         self.count = min(count, study.trials or count)
-        self.executor = self.exporter = self._stack.enter_context(
-            LocalExecutor(self.count, self._preload, gpus)
-        )
+        self.pool = self.exporter = self._stack.enter_context(local_pool(self.count, self._preload, gpus))
 
     def _start_on_ray(self, address: str) -> None:
-        from hpsearch.workers.ray_cluster import connected
-
         self._stack.enter_context(connected(address))
-        from hpsearch.workers.ray_executor import RayExecutor
+        from hpsearch.workers.ray_launcher import RayLauncher  # Ray reads its settings as it is imported.
 
         ray, study = self._settings.ray, self._settings.study
         limits = [limit for limit in (study.workers, study.budget) if isinstance(limit, int)]
-        executor = RayExecutor(ray, min(limits, default=None), self._preload, self._folder)
-        if not (room := executor.room()):
+        launcher = RayLauncher(ray, min(limits, default=None), self._preload, self._folder)
+        if not (room := launcher.room()):
             need = f"a trial needs {ray.ranks} x ({ray.cpus:g} CPUs, {ray.gpus:g} GPUs)"
             if address == "local":
                 raise SettingError(("ray",), f"{need}, which is more than this machine has.")
             self._notice(f"Waiting for the Ray cluster to grow: {need}.")
         self.count = max(1, min([room, *limits]))
-        self.executor = self._stack.enter_context(executor)
-        self.exporter = self._stack.enter_context(LocalExecutor(1, self._preload))
+        self._start_far(launcher)
 
 
 def _membership(settings: Settings) -> Membership | None:

@@ -13,7 +13,7 @@ _ROLES = ("chief", "master", "worker")
 _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
 
 
-class Address(NamedTuple):
+class Endpoint(NamedTuple):
     host: str
     port: int
 
@@ -23,7 +23,7 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class Membership:
-    addresses: tuple[Address, ...]
+    addresses: tuple[Endpoint, ...]
     """By rank. The chief's is the first."""
     rank: int | None
     """None for an evaluator, which trains nothing and only waits for the chief to end."""
@@ -60,8 +60,8 @@ def _membership(cluster: dict[str, Any], task: dict[str, Any]) -> Membership | N
     return Membership(addresses, places.index(own), evaluators) if len(places) + evaluators > 1 else None
 
 
-def _address(text: str) -> Address:
+def _address(text: str) -> Endpoint:
     parts = urlsplit(f"//{text}")
     if not parts.hostname or not parts.port:
         raise ValueError(f'"{text}" is not HOST:PORT')
-    return Address(parts.hostname, parts.port)
+    return Endpoint(parts.hostname, parts.port)

@@ -13,7 +13,7 @@ COMMAND = """
 import sys
 from unittest.mock import patch
 from hpsearch.cli.app import main
-with patch("hpsearch.workers.process.WorkerProcess.__init__", side_effect=SystemExit(0)):
+with patch("hpsearch.workers.local.WorkerProcess.__init__", side_effect=SystemExit(0)):
     main()
 """
 

@@ -17,7 +17,7 @@ class InProcess(ThreadExecutor):
 
 @contextmanager
 def jobs_in_process():
-    with mock.patch.object(starting, "LocalExecutor", lambda *_: nullcontext(InProcess())):
+    with mock.patch.object(starting, "local_pool", lambda *_: nullcontext(InProcess())):
         yield
 
 

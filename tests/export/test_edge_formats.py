@@ -25,7 +25,7 @@ from hpsearch.spec.space import Space
 from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.trainer import MlpTrainer
-from hpsearch.workers.local import LocalExecutor
+from hpsearch.workers.local import local_pool
 from tests.export.standalone import outputs_of
 
 pytestmark = pytest.mark.timeout(900)
@@ -108,7 +108,7 @@ def test_it_agrees_with_keras_where_there_is_no_tensorflow(export, name, rows, t
 
 def test_a_converter_that_crashes_leaves_the_rest_whole(export, tmp_path):
     folder = shutil.copytree(export.folder, tmp_path / "best")
-    with LocalExecutor(1) as executor:
+    with local_pool(1) as executor:
         jobs = iter([partial(os._exit, 134), partial(len, "")])
         info = conversion.add_converted(
             folder, export.before, EDGE, export.sample, lambda _: executor.map([next(jobs)])

@@ -16,9 +16,9 @@ from hpsearch.listener import Listener
 from hpsearch.search import search
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import NoStudy, open_study, read_study
-from hpsearch.workers.base import Finished, Reported
 from hpsearch.workers.child import run_trial
-from hpsearch.workers.local import LocalExecutor
+from hpsearch.workers.local import local_pool
+from hpsearch.workers.pool import Finished, Reported
 from tests.study.fakes import FakeTrainer
 
 FINGERPRINT = {"data": "0123456789abcdef", "label": "y", "split": "fedcba9876543210"}
@@ -115,7 +115,7 @@ def run(settings, trainer=None, executor=None, fingerprint=FINGERPRINT, **option
 
 
 def run_in_children(settings, trainer=None, workers=1, **options):
-    with LocalExecutor(workers) as executor:
+    with local_pool(workers) as executor:
         return run(settings, trainer, executor, **options)
 
 

@@ -15,9 +15,9 @@ from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.trainer import MlpTrainer
 from hpsearch.training.replicas import replicas_for
 from hpsearch.trial import Outcome
-from hpsearch.workers.local import LocalExecutor
+from hpsearch.workers.local import local_pool
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
-from tests.workers.groups import executor_of_two
+from tests.workers.groups import pool_of_two
 
 ROWS = table(121).with_columns(weight=np.random.default_rng(0).uniform(0.2, 3, 121))
 TRAINING_ROWS = 97
@@ -54,26 +54,26 @@ def assert_same(ours, single):
 
 @pytest.fixture(scope="module", params=["mirror", "multi"])
 def two_replicas(request, tmp_path_factory):
-    """The strategy, its executor, and the folder that reaches its workers."""
+    """The strategy, its pool, and the folder that reaches its workers."""
     folder = tmp_path_factory.mktemp(request.param)
     devices = {"CUDA_VISIBLE_DEVICES": "", "HPSEARCH_CPU_DEVICES": "2" if request.param == "mirror" else ""}
-    starting = LocalExecutor(1) if request.param == "mirror" else executor_of_two(folder)
-    with mock.patch.dict(os.environ, devices), starting as executor:
+    starting = local_pool(1) if request.param == "mirror" else pool_of_two(folder)
+    with mock.patch.dict(os.environ, devices), starting as pool:
         strategy = request.param
-        assert executor.map([lambda: replicas_for(strategy).count]) == [2]
-        yield strategy, executor, folder / "chief"
+        assert pool.map([lambda: replicas_for(strategy).count]) == [2]
+        yield strategy, pool, folder / "chief"
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_two_replicas_give_the_weights_of_one(two_replicas, tmp_path, case):
-    (strategy, executor, folder), (space, training) = two_replicas, CASES[case]
+    (strategy, pool, folder), (space, training) = two_replicas, CASES[case]
     task = "multiclass" if "dropout" in case else "regression"
     job = retraining(folder / case, space, training | {"distribute_strategy": strategy}, task)
-    assert_same(executor.map([job])[0], retraining(tmp_path, space, {}, task)())
+    assert_same(pool.map([job])[0], retraining(tmp_path, space, {}, task)())
 
 
 def test_all_ranks_obey_the_chief(two_replicas):
-    strategy, executor, folder = two_replicas
+    strategy, pool, folder = two_replicas
     settings, _, dataset = setting_up(folder / "obey", {}, {"distribute_strategy": strategy})
     trial = only_trial(settings, 0, folder / "obey" / "checkpoint")
 
@@ -89,7 +89,7 @@ def test_all_ranks_obey_the_chief(two_replicas):
         result = MlpTrainer(settings, dataset)(TrialContext(trial, report))
         return result.outcome, epochs
 
-    assert executor.map([partial(train, 3), partial(train, None)]) == [
+    assert pool.map([partial(train, 3), partial(train, None)]) == [
         (Outcome.PRUNED, [1, 2, 3]),
         (Outcome.COMPLETED, [3, 4]),
     ]

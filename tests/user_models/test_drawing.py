@@ -12,7 +12,7 @@ from hpsearch.study import read_study
 from hpsearch.study.planner import StopReason
 from hpsearch.trainables.keras_tuner.trainable import complete
 from hpsearch.trial import Outcome, TrialResult
-from hpsearch.workers.local import LocalExecutor
+from hpsearch.workers.local import local_pool
 from tests.study.searching import Recorder, opened, run
 
 KIND = Ask("kind", Choice(("deep", "flat")))
@@ -107,7 +107,7 @@ def test_a_name_may_have_other_values_in_another_scope(tmp_path):
 
 def test_a_small_space_is_tried_once_over_by_two_processes(tmp_path):
     settings = settings_for(tmp_path, {"batch_size": [16, 64]}, trials=30)
-    with LocalExecutor(2) as executor:
+    with local_pool(2) as executor:
         summary, trials = run(settings, trainer_of(four_points), executor)
     assert summary.reason == StopReason.SPACE_EXHAUSTED
     assert len({frozenset(trial.params.items()) for trial in trials}) == len(trials) == 8

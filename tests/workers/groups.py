@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from hpsearch.workers.following import follow
-from hpsearch.workers.leading import GroupExecutor, leading
+from hpsearch.workers.multi import Chief, MultiLauncher, serve_chief
+from hpsearch.workers.pool import Pool
 from hpsearch.workers.tf_config import read_membership
 from tests.study.searching import FINGERPRINT
 
@@ -40,15 +40,15 @@ def group_of_two(folder, fingerprint=FINGERPRINT):
     for name in ("chief", "other"):
         (folder / name).mkdir(exist_ok=True)
     with ThreadPoolExecutor(1) as threads:
-        ending = threads.submit(follow, other, fingerprint, folder / "other", lambda _: None, 60)
-        with leading(chief) as group:
+        ending = threads.submit(serve_chief, other, fingerprint, folder / "other", lambda _: None, 60)
+        with Chief(chief) as group:
             yield group, ending
 
 
 @contextmanager
-def executor_of_two(folder):
+def pool_of_two(folder):
     with group_of_two(folder) as (group, ending):
         group.gather(FINGERPRINT, 60)
-        with GroupExecutor(group, (), folder / "chief") as executor:
-            yield executor
+        with Pool(MultiLauncher(group, (), folder / "chief")) as pool:
+            yield pool
     assert ending.exception().code == 0

@@ -9,9 +9,8 @@ import pytest
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.spec.loading import load_settings
-from hpsearch.workers.following import follow
-from hpsearch.workers.leading import leading
-from hpsearch.workers.starting import Workers
+from hpsearch.workers.multi import Chief, serve_chief
+from hpsearch.workers.starting import Pools
 from tests.export.exports import InProcess, jobs_in_process
 from tests.study.searching import FINGERPRINT
 from tests.workers.groups import membership_from, tf_configs
@@ -25,7 +24,7 @@ def start(tmp_path, monkeypatch):
 
     def start(config, stack, notice=lambda _: None):
         monkeypatch.setenv("TF_CONFIG", config)
-        return Workers(settings, (), tmp_path, stack, notice)
+        return Pools(settings, (), tmp_path, stack, notice)
 
     return start
 
@@ -45,8 +44,8 @@ def evaluating(start, config, threads):
 def test_it_may_join_a_group_late_and_ends_as_the_chief_does(tmp_path, start, error, kind):
     chief, worker, evaluator = tf_configs("chief", "worker", "evaluator")
     with ThreadPoolExecutor(2) as threads:
-        threads.submit(follow, membership_from(worker), FINGERPRINT, tmp_path, lambda _: None, 60)
-        with suppress(InputError, RunError), leading(membership_from(chief)) as group:
+        threads.submit(serve_chief, membership_from(worker), FINGERPRINT, tmp_path, lambda _: None, 60)
+        with suppress(InputError, RunError), Chief(membership_from(chief)) as group:
             group.gather(FINGERPRINT, 60)
             ending = evaluating(start, evaluator, threads)
             ended_early = ending.done()
@@ -65,7 +64,7 @@ def test_a_chief_with_no_workers_trains_alone_and_tells_it(start):
             started = start(chief, stack)
             started.gather(FINGERPRINT, 60)
             ended_early = ending.done()
-    assert isinstance(started.executor, InProcess)
+    assert isinstance(started.pool, InProcess)
     assert not ended_early
     assert ending.exception().code == 0
 

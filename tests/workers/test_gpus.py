@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from hpsearch.errors import RunError
-from hpsearch.workers.gpus import visible_gpus
-from hpsearch.workers.local import LocalExecutor
+from hpsearch.workers.local import local_pool
+from hpsearch.workers.resources import visible_gpus
 
 
 @pytest.mark.parametrize(
@@ -26,13 +26,13 @@ def test_the_visible_gpus_are_found(tmp_path, monkeypatch, chosen, gpus):
 
 
 def test_each_worker_has_its_own_gpu_and_its_successor_inherits_it():
-    def devices(executor):
-        return sorted(psutil.Process(w.process._process.pid).environ()[name] for w in executor._pool)
+    def devices(pool):
+        return sorted(psutil.Process(w.worker._process.pid).environ()[name] for w in pool._slots)
 
     name = "CUDA_VISIBLE_DEVICES"
-    with LocalExecutor(2, gpus=["GPU-a", "GPU-b"]) as executor:
-        assert devices(executor) == ["GPU-a", "GPU-b"]
+    with local_pool(2, gpus=["GPU-a", "GPU-b"]) as pool:
+        assert devices(pool) == ["GPU-a", "GPU-b"]
         with pytest.raises(RunError):
-            executor.map([partial(os._exit, 1)])
-        executor.poll(0)
-        assert devices(executor) == ["GPU-a", "GPU-b"]
+            pool.map([partial(os._exit, 1)])
+        pool.poll(0)
+        assert devices(pool) == ["GPU-a", "GPU-b"]

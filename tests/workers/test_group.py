@@ -11,12 +11,12 @@ import pytest
 
 from hpsearch.errors import InputError, RunError, SettingError
 from hpsearch.trial import Outcome, TrialResult
-from hpsearch.workers import link
-from hpsearch.workers.following import facts_to_agree_on, follow
-from hpsearch.workers.leading import GroupExecutor, leading
+from hpsearch.workers import multi
+from hpsearch.workers.multi import Chief, MultiLauncher, facts_to_agree_on, serve_chief
+from hpsearch.workers.pool import Pool
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of
-from tests.workers.groups import executor_of_two, group_of_two, membership_from, tf_configs
+from tests.workers.groups import group_of_two, membership_from, pool_of_two, tf_configs
 
 
 def on_rank_1(numbers, action):
@@ -96,10 +96,10 @@ def test_other_data_is_refused_on_every_host(tmp_path):
 
 def test_nobody_waits_for_ever_at_the_start(tmp_path):
     chief, other = map(membership_from, tf_configs("chief", "worker"))
-    with pytest.raises(RunError, match="Missing: rank 1"), leading(chief) as group:
+    with pytest.raises(RunError, match="Missing: rank 1"), Chief(chief) as group:
         group.gather(FINGERPRINT, 0.1)
     with pytest.raises(RunError, match="did not answer"):
-        follow(other, FINGERPRINT, tmp_path, lambda _: None, 0.1)
+        serve_chief(other, FINGERPRINT, tmp_path, lambda _: None, 0.1)
 
 
 def test_each_rank_works_on_its_own_copy_of_the_data(tmp_path):
@@ -107,17 +107,17 @@ def test_each_rank_works_on_its_own_copy_of_the_data(tmp_path):
         rows.with_name("seen").write_bytes(rows.read_bytes())
 
     rows = tmp_path / "chief" / "rows.npy"
-    with executor_of_two(tmp_path) as executor:
+    with pool_of_two(tmp_path) as pool:
         for content in (b"first", b"encoded again"):
             rows.write_bytes(content)
-            executor.map([partial(note, rows)])
+            pool.map([partial(note, rows)])
             assert (tmp_path / "other" / "seen").read_bytes() == content
 
 
 def test_a_worker_killed_on_another_host_costs_a_retry(tmp_path):
     trainer = on_rank_1({1}, lambda: os.kill(os.getpid(), signal.SIGKILL))
-    with executor_of_two(tmp_path) as executor:
-        _, trials = run(settings_for(tmp_path, trials=3), trainer, executor)
+    with pool_of_two(tmp_path) as pool:
+        _, trials = run(settings_for(tmp_path, trials=3), trainer, pool)
     assert outcomes(trials) == {"completed": 3, "lost": 1}
     assert trials[1].reason.startswith("Rank 1: The worker process was killed")
     assert trials[2].retry_of == 1
@@ -125,24 +125,38 @@ def test_a_worker_killed_on_another_host_costs_a_retry(tmp_path):
 
 def test_after_a_failure_or_a_time_out_the_group_goes_on(tmp_path):
     settings = settings_for(tmp_path, trials=4, trial_timeout=3)
-    with executor_of_two(tmp_path) as executor:
-        _, trials = run(settings, FakeTrainer(epochs=2, faults={1: "raise", 2: "hang"}), executor)
+    with pool_of_two(tmp_path) as pool:
+        _, trials = run(settings, FakeTrainer(epochs=2, faults={1: "raise", 2: "hang"}), pool)
     assert [trial.outcome for trial in trials] == ["completed", "failed", "timed_out", "completed"]
     assert "the real cause" in trials[1].reason
 
 
+def test_a_message_over_the_limit_breaks_the_link():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ours, theirs = (
+            multi.Link(socket.create_connection(server.getsockname())),
+            multi.Link(server.accept()[0]),
+        )
+    for message in (b"", b"four", b"five!"):
+        theirs.send(message)
+    assert ours.receive(4) == b"four"
+    for link in (ours, theirs):
+        with pytest.raises(ConnectionError):
+            link.receive(4)
+
+
 def test_a_host_that_falls_silent_ends_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "SILENCE_SECONDS", 3)
+    monkeypatch.setattr(multi, "SILENCE_SECONDS", 3)
     chief, other = map(membership_from, tf_configs("chief", "worker"))
     settings = settings_for(tmp_path)
     with (
         pytest.raises(RunError, match=r"Rank 1 .* is gone"),
-        leading(chief) as group,
+        Chief(chief) as group,
         socket.create_connection(chief.addresses[0]) as silent,
     ):
         hello = json.dumps([1, facts_to_agree_on(other, FINGERPRINT)]).encode()
-        silent.sendall(len(hello).to_bytes(8) + hello)
+        silent.sendall(len(hello).to_bytes(4) + hello)
         group.gather(FINGERPRINT, 60)
-        with GroupExecutor(group, (), tmp_path) as executor:
-            run(settings, executor=executor)
+        with Pool(MultiLauncher(group, (), tmp_path)) as pool:
+            run(settings, None, pool)
     assert trials_of(settings) == []

@@ -1,7 +1,7 @@
 import gc
 import sys
 
-from hpsearch.workers.local import LocalExecutor
+from hpsearch.workers.local import local_pool
 
 
 def test_what_is_hidden_while_preloading_can_be_imported_later(tmp_path, monkeypatch):
@@ -12,8 +12,8 @@ def test_what_is_hidden_while_preloading_can_be_imported_later(tmp_path, monkeyp
     def look():
         return sys.modules["eager"].boto3, __import__("boto3").__name__, gc.isenabled()
 
-    with LocalExecutor(1, ["eager"]) as executor:
-        assert executor.map([look]) == [(None, "boto3", True)]
+    with local_pool(1, ["eager"]) as pool:
+        assert pool.map([look]) == [(None, "boto3", True)]
 
 
 def test_signal_processing_is_loaded_only_when_used():
@@ -21,5 +21,5 @@ def test_signal_processing_is_loaded_only_when_used():
         before = "scipy.stats" in sys.modules
         return before, __import__("scipy.signal").signal.resample([1.0, 1.0], 3).round(6).tolist()
 
-    with LocalExecutor(1, ["hpsearch.trainables.mlp.trainer"]) as executor:
-        assert executor.map([look]) == [(False, [1, 1, 1])]
+    with local_pool(1, ["hpsearch.trainables.mlp.trainer"]) as pool:
+        assert pool.map([look]) == [(False, [1, 1, 1])]

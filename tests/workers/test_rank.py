@@ -16,10 +16,10 @@ def rank(tmp_path):
                 return TrialResult(Outcome.PRUNED, best_epoch=epoch)
         return TrialResult(Outcome.COMPLETED)
 
-    with closing(Rank(tmp_path, "127.0.0.1")) as rank:
-        rank.start([], 1, {})
-        rank.lead(("load", cloudpickle.dumps(lambda: trainer)))
-        assert rank.lead(("trial", Trial(0, {}, 0))).payload.epoch == 1
+    with closing(Rank(tmp_path, [], {}, "127.0.0.1")) as rank:
+        rank.address()
+        rank.step(("load", cloudpickle.dumps(lambda: trainer)))
+        assert rank.step(("trial", Trial(0, {}, 0))).payload.epoch == 1
         yield rank
 
 
@@ -29,14 +29,30 @@ def held(answer):
 
 def test_epochs_that_need_no_leave_travel_together(rank, monkeypatch):
     monkeypatch.setattr(rank_module, "_SECONDS_UNHEARD", 1000)
-    answer = rank.lead(3)
+    answer = rank.step(3)
     assert (held(answer), answer.payload.epoch) == ([2, 3], 4)
-    answer = rank.lead(32)
+    answer = rank.step(32)
     assert (held(answer), answer.payload.outcome) == ([5, 6, 7, 8], Outcome.COMPLETED)
 
 
 def test_slow_epochs_travel_alone_and_can_be_stopped(rank, monkeypatch):
     monkeypatch.setattr(rank_module, "_SECONDS_UNHEARD", 0)
-    answer = rank.lead(32)
+    answer = rank.step(32)
     assert (held(answer), answer.payload.epoch) == ([], 2)
-    assert rank.lead(0).payload == TrialResult(Outcome.PRUNED, best_epoch=2)
+    assert rank.step(0).payload == TrialResult(Outcome.PRUNED, best_epoch=2)
+
+
+@pytest.mark.parametrize(("seconds", "second"), [(1000, []), (0, [b"2"])])
+def test_changed_files_travel_with_few_epochs_and_at_the_end(rank, tmp_path, monkeypatch, seconds, second):
+    def trainer(trial):
+        for epoch in (1, 2):
+            (trial.folder / "log").write_text(str(epoch))
+            trial.report(epoch, {})
+        (trial.folder / "log").write_text("end")
+        return TrialResult(Outcome.COMPLETED)
+
+    monkeypatch.setattr(rank_module, "_SECONDS_BETWEEN_CHANGES", seconds)
+    rank.step(0)
+    rank.step(("load", cloudpickle.dumps(lambda: trainer)))
+    replies = [rank.step(each) for each in (("trial", Trial(1, {}, 0, tmp_path / "checkpoint")), 1, 1)]
+    assert [list(reply.changes.values()) for reply in replies] == [[b"1"], second, [b"end"]]

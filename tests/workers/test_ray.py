@@ -1,4 +1,4 @@
-"""The executor contract on a real Ray cluster of two nodes, and then what only Ray does."""
+"""The pool's contract on a real Ray cluster of two nodes, and then what only Ray does."""
 
 import inspect
 import json
@@ -17,19 +17,20 @@ from hpsearch.run import run_search
 from hpsearch.spec.loading import load_settings
 from hpsearch.spec.ray import RaySettings
 from hpsearch.trial import Outcome, TrialResult
+from hpsearch.workers.pool import Pool
 from hpsearch.workers.ray_cluster import _require_listener
 from tests.small_tables import space_file, table
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import outcomes, run, settings_for
-from tests.workers import test_executors
+from tests.workers import test_pool
 from tests.workers.ray_nodes import two_nodes
 
 CONTRACT = {
     name: test
-    for name, test in vars(test_executors).items()
-    if name.startswith("test_") and "executor" in inspect.signature(test).parameters
+    for name, test in vars(test_pool).items()
+    if name.startswith("test_") and "pool" in inspect.signature(test).parameters
 }
-globals().update(CONTRACT)
+globals().update(CONTRACT, job_folder=test_pool.job_folder)
 
 
 @pytest.fixture(scope="module")
@@ -39,16 +40,18 @@ def nodes():
 
 
 @pytest.fixture
-def on_ray(nodes):
-    from hpsearch.workers.ray_executor import RayExecutor
+def on_ray(nodes, job_folder):
+    from hpsearch.workers.ray_launcher import RayLauncher
 
-    return lambda folder=None, limit=None, **ray: RayExecutor(RaySettings(**ray), limit, (), folder)
+    return lambda folder=job_folder, limit=None, **ray: Pool(
+        RayLauncher(RaySettings(**ray), limit, (), folder)
+    )
 
 
 @pytest.fixture
-def executor(on_ray):
-    with on_ray(limit=2) as executor:
-        yield executor
+def pool(on_ray):
+    with on_ray(limit=2) as pool:
+        yield pool
 
 
 def test_the_contract_is_found():
@@ -66,8 +69,8 @@ def test_each_node_gets_one_copy_of_the_data_until_the_end(nodes, on_ray, tmp_pa
     meeting.mkdir()
     folder.mkdir()
     (folder / "rows.npy").write_bytes(content := np.random.default_rng(0).bytes(2**24 + 5))
-    with on_ray(folder) as executor:
-        copies = dict(executor.map([partial(look, folder / "rows.npy", me) for me in range(2)]))
+    with on_ray(folder) as pool:
+        copies = dict(pool.map([partial(look, folder / "rows.npy", me) for me in range(2)]))
     assert {path.parents[1] for path in copies} == set(nodes.folders.values())
     assert all(copy == content and not path.exists() for path, copy in copies.items())
 
@@ -78,9 +81,9 @@ def test_the_ranks_of_a_trial_are_told_of_each_other(on_ray, tmp_path):
         (tmp_path / f"rank {config['task']['index']}").write_text(json.dumps(config["cluster"]))
         return TrialResult(Outcome.COMPLETED, config["task"]["index"], 1)
 
-    with on_ray(ranks=2) as executor:
-        assert executor.room() == 1
-        _, [trial] = run(settings_for(tmp_path, trials=1), lambda: train, executor)
+    with on_ray(ranks=2) as pool:
+        assert pool.launcher.room() == 1
+        _, [trial] = run(settings_for(tmp_path, trials=1), lambda: train, pool)
     first, second = (json.loads((tmp_path / f"rank {rank}").read_text()) for rank in range(2))
     assert trial.value == 0
     assert first == second and len(set(first["worker"])) == 2
@@ -116,8 +119,8 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
         report, trial.report = trial.report, report_and_wait
         return FakeTrainer(faults={"all": "none"}, journal=journal).train(trial)
 
-    with on_ray() as executor:
-        _, trials = run(settings_for(tmp_path, trials=4), lambda: train, executor, listeners=[Saboteur()])
+    with on_ray() as pool:
+        _, trials = run(settings_for(tmp_path, trials=4), lambda: train, pool, listeners=[Saboteur()])
     assert outcomes(trials) == {"completed": 4, "lost": 1}
     assert trials[trials[2].retry_of].outcome == Outcome.LOST
     first_epochs = {number: first for number, _, first in map(str.split, journal.read_text().splitlines())}

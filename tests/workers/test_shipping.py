@@ -4,7 +4,7 @@ from hpsearch.spec.loading import load_settings
 from hpsearch.workers.shipping import pack
 
 
-def test_no_login_is_sent_to_other_machines():
+def test_no_login_is_sent_to_other_machines(tmp_path):
     database = "postgresql://me:hunter2@db/studies"
     written = {
         "data": {"train": {"url": database, "query": "SELECT 1"}, "test": "https://me:hunter2@web/t.csv"},
@@ -13,7 +13,7 @@ def test_no_login_is_sent_to_other_machines():
         "training": {"epochs": 7},
     }
     settings, _ = load_settings([written, {"data": {"label": "y"}}])
-    packed = pack([settings], None)
+    packed = pack([settings], tmp_path)
     assert b"hunter2" in pickle.dumps(settings)
     assert b"hunter2" not in packed
     [arrived] = pickle.loads(packed)
