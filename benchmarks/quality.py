@@ -17,10 +17,10 @@ from pathlib import Path
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from hpsearch.columns.categories import Ordinal
 from hpsearch.columns.values import Coded
 from hpsearch.data.splitting import TEST
 from hpsearch.data.table import load_table
-from hpsearch.data.transform import as_floats, measures
 from hpsearch.metrics import score
 from hpsearch.spec.loading import load_settings
 
@@ -48,7 +48,9 @@ def trees(space: Path, sets: list[str], names: list[str], seed: int) -> dict[str
     columns, is_category = [], []
     for feature in table.features:
         values = table.columns[feature.column]
-        own = list(measures(feature, as_floats(feature, values)))
+        # Every kind of category is one column of indices here, with none for a rare or unseen one.
+        floats = feature.floats(values) if feature.measure_names else Ordinal.floats(feature, values)
+        own = feature.measures(floats)
         columns += own
         is_category += [isinstance(values, Coded) and len(feature.vocabulary) < MOST_CATEGORIES] * len(own)
     x, y, test = np.stack(columns, axis=1), table.labels, table.roles == TEST

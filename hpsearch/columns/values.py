@@ -71,10 +71,6 @@ class Coded:
     def is_missing(self) -> Array:
         return np.asarray((self.texts == "").to_numpy()[self.codes])
 
-    def positions(self, positions: dict[str, int], default: int) -> Array:
-        """int32: what `positions` holds for each distinct text."""
-        return np.array([positions.get(text, default) for text in self.texts.to_list()], np.int32)
-
     def to_objects(self) -> Array:
         return np.asarray(self.texts.to_numpy()[self.codes], dtype=object)
 
@@ -89,3 +85,13 @@ def is_missing(values: Values) -> Array:
 
 def as_input(values: Values) -> Array:
     return values.to_objects() if isinstance(values, Coded) else values.astype(np.float32)
+
+
+def examples_of(values: Values, count: int = 3) -> list[str]:
+    """The commonest categories, or the least, middle and greatest of the numbers."""
+    if isinstance(values, Coded):
+        counts = values.counts() * (values.texts != "").to_numpy()
+        return [values.texts[int(at)] for at in np.argsort(-counts, kind="stable")[:count] if counts[at]]
+    known = np.sort(values[np.isfinite(values)])
+    picked = known[[0, len(known) // 2, -1]] if len(known) else known
+    return list(dict.fromkeys(f"{float(str(value)):.12g}" for value in picked))

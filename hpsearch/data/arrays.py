@@ -1,6 +1,6 @@
 """Writes encoded rows as they come, into the files that a `Dataset` maps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
@@ -11,7 +11,7 @@ import polars as pl
 
 from hpsearch.columns.values import Values
 from hpsearch.data.encoding import Encoding
-from hpsearch.data.transform import category_blocks, number_blocks
+from hpsearch.data.transform import category_indices, number_blocks
 from hpsearch.metrics import Array
 
 CHUNK_BYTES = 32 * 2**20
@@ -20,7 +20,7 @@ _STRETCH_ROWS = 100_000
 
 
 def rows_a_chunk(encoding: Encoding) -> int:
-    return max(1, CHUNK_BYTES // (4 * (encoding.number_count + len(encoding.categorical) + 1)))
+    return max(1, CHUNK_BYTES // (4 * (encoding.number_count + encoding.index_count + 1)))
 
 
 def deal_rows(folds: Array, chunk_rows: int, seed: int) -> Array:
@@ -47,13 +47,13 @@ def write_features(
         columns = {name: values[stretch] for name, values in columns.items()}
         for name, matrix in numbers.items():
             matrix.write(first + stretch.start, number_blocks(columns, encoding, name))
-        categories.write(first + stretch.start, category_blocks(columns, encoding))
+        categories.write(first + stretch.start, [category_indices(columns, encoding)])
 
     numbers = {
         name: _Matrix(folder / f"numbers-{name}.npy", (rows, encoding.number_count), np.float32, places)
         for name in encoding.scalings
     }
-    categories = _Matrix(folder / "categories.npy", (rows, len(encoding.categorical)), np.int32, places)
+    categories = _Matrix(folder / "categories.npy", (rows, encoding.index_count), np.int32, places)
     first = 0
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         for columns in blocks:
@@ -86,14 +86,14 @@ class _Matrix:
             self._start = file.tell()
         self._path, self._places, self._row_bytes = path, places, shape[1] * np.dtype(dtype).itemsize
 
-    def write(self, first: int, pieces: Iterator[Array]) -> None:
+    def write(self, first: int, pieces: Iterable[Array]) -> None:
         """The pieces hold the rows from `first` on."""
         with self._path.open("r+b") as file:
             for place, rows in self._runs(first, pieces) if self._row_bytes else ():
                 file.seek(self._start + place * self._row_bytes)
                 file.write(rows.ravel().data)
 
-    def _runs(self, first: int, pieces: Iterator[Array]) -> Iterator[tuple[int, Array]]:
+    def _runs(self, first: int, pieces: Iterable[Array]) -> Iterator[tuple[int, Array]]:
         """Rows that lie side by side in the file, and where."""
         if self._places is None:
             for rows in pieces:

@@ -33,7 +33,7 @@ class Dataset:
         return self._map(f"numbers-{scaling}")
 
     def categories(self) -> Array:
-        """int32 [rows, len(encoding.categorical)]"""
+        """int32 [rows, encoding.index_count]"""
         return self._map("categories")
 
     def labels(self) -> Array:

@@ -3,35 +3,23 @@
 It is plain data, fitted on training rows and stored with every export. `data/` applies it with NumPy, and
 `export/` applies the same steps in Keras layers; every export checks that the two agree.
 
-A raw column is float32 with NaN for missing (numeric, datetime), or text with "" for missing (the rest).
-
 `numbers`, float32: first the measures, feature by feature, then one 0/1 missing flag for each feature that
 has `flags_missing`. A measure that is not finite is missing, and becomes 0 after scaling.
 
-    numeric    the value
-    ordinal    the category's position in the vocabulary; missing if it is not there
-    datetime   the ticks, floor(seconds since 1970 / TICK_SECONDS), then for each period the sine and the
-               cosine of 2 pi * (ticks mod period) / period
-
-`categories`, int32: for each one_hot or embedding feature, 1 + the position in the vocabulary, or 0 for any
-other text (rare or unseen).
+`categories`, int32: the indices, feature by feature.
 """
 
-from collections.abc import Mapping
-from typing import Annotated, Literal
+from collections.abc import Hashable, Mapping
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, SerializeAsAny
 
+from hpsearch.columns.base import ColumnKind
+from hpsearch.columns.registry import KINDS
 from hpsearch.columns.scaling import AffineScaling, QuantileScaling
-from hpsearch.columns.values import DateOrder
 from hpsearch.spec.data import ReadOptions
 from hpsearch.tasks.base import Task
 from hpsearch.tasks.registry import TASKS
-
-Kind = Literal["numeric", "datetime", "ordinal", "one_hot", "embedding"]
-
-TICK_SECONDS = 128
-"""The resolution of float32 at today's seconds since 1970. A day is a whole number of ticks."""
 
 CLIP = 5.0
 """Scaled measures are squeezed into +-CLIP by z / sqrt(1 + (z / CLIP)^2), so that no outlier dominates."""
@@ -42,28 +30,7 @@ def _restored(registry: Mapping[str, type[BaseModel]], key: str) -> BeforeValida
     return BeforeValidator(lambda given: registry[given[key]](**given) if isinstance(given, dict) else given)
 
 
-class Feature(BaseModel, frozen=True):
-    column: str
-    kind: Kind
-    vocabulary: tuple[str, ...] = ()
-    aliases: dict[str, str] = {}
-    """Other spellings of vocabulary entries, which the exported model accepts too."""
-    periods: tuple[int, ...] = ()
-    """For a datetime, the cycles that it is placed on, in ticks."""
-    flags_missing: bool = False
-    date_order: DateOrder | None = None
-    """How the training files wrote dates like 01/02/2024, if they did."""
-
-    @property
-    def is_text(self) -> bool:
-        return self.kind not in ("numeric", "datetime")
-
-    @property
-    def measure_count(self) -> int:
-        return 0 if self.kind in ("one_hot", "embedding") else 1 + 2 * len(self.periods)
-
-
-class Reading(BaseModel, frozen=True):
+class TrainingFiles(BaseModel, frozen=True):
     """How the training files were read. It settles whatever a later file leaves open."""
 
     options: ReadOptions = ReadOptions()
@@ -73,24 +40,55 @@ class Reading(BaseModel, frozen=True):
 
 
 class Encoding(BaseModel, frozen=True):
-    features: tuple[Feature, ...]
+    features: tuple[Annotated[SerializeAsAny[ColumnKind], _restored(KINDS, "kind")], ...]
     scalings: dict[str, AffineScaling | QuantileScaling]
     """By name: `standard`, `robust` or `quantile`."""
     label: Annotated[SerializeAsAny[Task], _restored(TASKS, "task")]
-    reading: Reading = Reading()
+    reading: TrainingFiles = TrainingFiles()
 
     @property
-    def measured(self) -> list[Feature]:
-        return [feature for feature in self.features if feature.measure_count]
+    def measured(self) -> list[ColumnKind]:
+        return [feature for feature in self.features if feature.measure_names]
 
     @property
-    def categorical(self) -> list[Feature]:
-        return [feature for feature in self.features if not feature.measure_count]
+    def categorical(self) -> list[ColumnKind]:
+        return [feature for feature in self.features if feature.index_count]
 
     @property
     def measure_count(self) -> int:
-        return sum(feature.measure_count for feature in self.features)
+        return len(self.measure_names)
+
+    @property
+    def measure_names(self) -> list[Hashable]:
+        """What each measure means, in terms that hold across encodings."""
+        return [(each.column, each.kind, name) for each in self.features for name in each.measure_names]
+
+    @property
+    def index_count(self) -> int:
+        return sum(feature.index_count for feature in self.features)
 
     @property
     def number_count(self) -> int:
         return self.measure_count + sum(feature.flags_missing for feature in self.measured)
+
+    def after(self, earlier: "Encoding") -> "Encoding":
+        """For fine-tuning: shared columns keep their scaling, so earlier weights keep their meaning."""
+        before = {feature.column: feature for feature in earlier.features}
+        features = tuple(
+            each.after(before[each.column]) if each.column in before else each for each in self.features
+        )
+        place = {name: index for index, name in enumerate(earlier.measure_names)}
+        places = [place.get(name) for name in self.measure_names]
+        scalings = dict(self.scalings)
+        for name in scalings.keys() & earlier.scalings.keys():
+            old: dict[str, Any] = dict(earlier.scalings[name])
+            scalings[name] = scalings[name].model_copy(
+                update={
+                    field: tuple(
+                        new if at is None else old[field][at] for new, at in zip(values, places, strict=True)
+                    )
+                    for field, values in scalings[name]
+                }
+            )
+        label = self.label.after(earlier.label)
+        return self.model_copy(update={"features": features, "scalings": scalings, "label": label})

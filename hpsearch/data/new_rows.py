@@ -4,12 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from hpsearch.columns.spellings import BOOLEANS, TRUTH
-from hpsearch.columns.values import Coded, Values, as_input
+from hpsearch.columns.base import ColumnKind
+from hpsearch.columns.values import as_input
 from hpsearch.data.column import Column
-from hpsearch.data.encoding import Encoding, Feature
+from hpsearch.data.encoding import Encoding
 from hpsearch.data.examples import Examples
 from hpsearch.data.readers.part import ReadRequest, TablePart
 from hpsearch.data.readers.sources import read_source
@@ -74,38 +73,14 @@ def as_examples(parts: list[TablePart], encoding: Encoding, request: ReadRequest
     inputs = {}
     for feature in encoding.features:
         column = Column(feature.column, parts, like_training(request, feature))
-        values = read_feature(column, feature)
-        if isinstance(values, Coded):
-            _note_unknown(column, feature, values)
-        inputs[feature.column] = as_input(values)
-        notes += column.notes
+        inputs[feature.column] = as_input(values := feature.read(column))
+        notes += column.notes + feature.check_new(values)
     return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)), positions)
 
 
-def like_training(request: ReadRequest, feature: Feature) -> ReadRequest:
+def like_training(request: ReadRequest, feature: ColumnKind) -> ReadRequest:
     order = feature.date_order or request.usual.date_order
     return replace(request, usual=request.usual.model_copy(update={"date_order": order}))
-
-
-def read_feature(column: Column, feature: Feature) -> Values:
-    if not feature.is_text:
-        return column.numbers() if feature.kind == "numeric" else column.seconds()
-    values = column.texts()
-    if feature.vocabulary and set(feature.vocabulary) <= {*BOOLEANS, ""}:
-        plain = [BOOLEANS[TRUTH[text.lower()]] if text.lower() in TRUTH else text for text in values.texts]
-        values = values.respelled(pl.Series(plain, dtype=pl.String))
-    return values
-
-
-def _note_unknown(column: Column, feature: Feature, values: Coded) -> None:
-    """Mostly unknown categories are a sign of another spelling, or of the wrong column."""
-    is_unknown = ~values.texts.is_in([*feature.vocabulary, *feature.aliases, ""])
-    count = int(values.counts()[is_unknown.to_numpy()].sum())
-    if count > len(values) / 2:
-        column.notes.append(
-            f"{quoted(feature.column)} has a category that was rare or unseen in training in {count:,} of "
-            f"{counted(len(values), 'row')}, such as {quoted(values.texts.filter(is_unknown)[0])}."
-        )
 
 
 def _named_by_position(part: TablePart, encoding: Encoding) -> TablePart:

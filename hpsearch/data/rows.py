@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.registry import KINDS
 from hpsearch.data import splitting
 from hpsearch.data.column import Column, column_hint
 from hpsearch.data.kinds import infer_content
@@ -124,14 +125,13 @@ def keep_rows(
 
 
 def _request(settings: DataSettings) -> ReadRequest:
-    declared = settings.features or Features()
-    texts = [*declared.ordinal, *declared.one_hot, *declared.embedding]
+    declared = (settings.features or Features()).kinds
+    texts = [name for name, kind in declared if KINDS[kind].is_text]
+    others = [name for name, kind in declared if not KINDS[kind].is_text]
     texts += [settings.label] if settings.task and TASKS[settings.task].is_text else []
     texts += filter(None, (settings.split.group, settings.split.time))
     options = ReadOptions(**{key: getattr(settings, key) for key in ReadOptions.model_fields})
-    return ReadRequest(
-        options, names=[settings.label, *declared.numeric, *declared.datetime, *texts], texts=texts
-    )
+    return ReadRequest(options, names=[settings.label, *others, *texts], texts=texts)
 
 
 def _infer_label(column: Column, name: str | None) -> Task:

@@ -2,14 +2,15 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import get_args
 
 import polars as pl
 
+from hpsearch.columns.base import ColumnKind, Fitted, LeftOut
+from hpsearch.columns.registry import KINDS
 from hpsearch.columns.values import Values
 from hpsearch.data.column import Column, spread
-from hpsearch.data.encoding import Feature, Kind, Reading
-from hpsearch.data.features import Fitted, LeftOut, fit_feature
+from hpsearch.data.encoding import TrainingFiles
+from hpsearch.data.kinds import infer_content
 from hpsearch.data.readers.part import TablePart, name_key, natural_key
 from hpsearch.data.rows import LabelledRows, named
 from hpsearch.errors import SettingError, listed, quoted
@@ -26,10 +27,10 @@ class Unused:
 
 @dataclass(frozen=True)
 class FeatureSelection:
-    features: tuple[Feature, ...]
+    features: tuple[ColumnKind, ...]
     columns: dict[str, Values]
     left_out: dict[str, Unused]
-    reading: Reading
+    reading: TrainingFiles
     notes: list[str]
 
 
@@ -42,10 +43,10 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         having = [part for part in rows.parts if part.find(name) is not None]
         if len(having) < len(rows.parts) and kinds[name] is None:
             column = Column(name, [first], rows.request)
-            if isinstance(alone := fit_feature(column, None, fit_rows[fit_rows < len(first)]), LeftOut):
+            if isinstance(alone := _fit(column, None, fit_rows[fit_rows < len(first)]), LeftOut):
                 return column, alone
         column = Column(name, rows.parts, rows.request, parts_before_test=rows.parts_before_test)
-        return column, fit_feature(column, kinds[name], fit_rows)
+        return column, _fit(column, kinds[name], fit_rows)
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         results = list(threads.map(fit, kinds))
@@ -70,7 +71,7 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
     marks = [column.decimal for column in (*(column for column, _ in results), rows.label_column)]
     has_floats = first.separator and any(cells.dtype.is_float() for cells in first.columns.values())
     found = {"decimal": settings.decimal or next(filter(None, marks), "." if has_floats else None)}
-    reading = Reading(
+    reading = TrainingFiles(
         options=rows.request.options.model_copy(
             update=found | ({} if first.has_header else {"header": False})
         ),
@@ -89,7 +90,18 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
     return FeatureSelection(tuple(features), columns, unused, reading, notes)
 
 
-def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, Kind | None], dict[str, str]]:
+def _fit(column: Column, kind: str | None, rows: Array) -> Fitted | LeftOut:
+    if kind is None and column.is_nested:
+        return LeftOut("lists or binary data")
+    content, left_out = None if kind else infer_content(column), LeftOut("empty")
+    for each in [KINDS[kind]] if kind else KINDS.values():
+        if isinstance(result := each.fit(column, rows, content), Fitted):
+            return result
+        left_out = result or left_out
+    return left_out
+
+
+def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, str | None], dict[str, str]]:
     """The columns to read, with their declared kinds; and the others, with the reason."""
     declared = settings.features or Features(rest="infer")
     uses = {named(part, settings.label, ("data", "label")): "data.label"}
@@ -103,9 +115,7 @@ def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, Kind | Non
     left_out = {claim(name, "drop"): "in data.drop" for name in settings.drop}
     if settings.weight is not None and part.find(settings.weight) not in left_out:
         left_out[claim(settings.weight, "weight")] = "the weight"
-    kinds: dict[str, Kind] = {
-        claim(name, "features", kind): kind for kind in get_args(Kind) for name in getattr(declared, kind)
-    }
+    kinds: dict[str, str] = {claim(name, "features", kind): kind for name, kind in declared.kinds}
     group = None if settings.split.group is None else part.find(settings.split.group)
     for name in part.columns:
         if name not in uses and (name == group or declared.rest == "drop"):

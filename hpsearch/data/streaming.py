@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hpsearch.columns.base import ColumnKind
 from hpsearch.columns.values import Values
 from hpsearch.data.column import Column, require
-from hpsearch.data.encoding import Feature
-from hpsearch.data.new_rows import like_training, read_feature
+from hpsearch.data.new_rows import like_training
 from hpsearch.data.readers.files import shown
 from hpsearch.data.readers.joining import joined, keeping, with_columns
 from hpsearch.data.readers.part import ReadRequest, TablePart
@@ -88,7 +88,7 @@ class Stream:
         return sample, every
 
     def columns(
-        self, features: Sequence[Feature], usual: ReadOptions, notes: list[str]
+        self, features: Sequence[ColumnKind], usual: ReadOptions, notes: list[str]
     ) -> Iterator[dict[str, Values]]:
         """A later pass: the features of the rows that have a label. What it finds is added to `notes`."""
         request, name, position = replace(self._sources[0].request, usual=usual), None, 0
@@ -101,7 +101,7 @@ class Stream:
             columns = {}
             for feature, own in zip(features, requests, strict=True):
                 column = Column(feature.column, [block], own)
-                columns[feature.column] = read_feature(column, feature)
+                columns[feature.column] = feature.read(column)
                 notes.extend(note for note in column.notes[:1] if len(notes) < 100 and note not in notes)
             yield columns
 
@@ -148,13 +148,13 @@ class Stream:
         return with_columns(block, filter(None, map(block.find, self._deciding.values())))
 
 
-def _settled(request: ReadRequest, feature: Feature, sample: TablePart, notes: list[str]) -> ReadRequest:
+def _settled(request: ReadRequest, feature: ColumnKind, sample: TablePart, notes: list[str]) -> ReadRequest:
     """What a file's sample shows of its dates and decimal marks holds for every block of that file."""
     request = like_training(request, feature)
     if feature.is_text or not len(sample):
         return request
     column = Column(feature.column, [sample], request)
-    read_feature(column, feature)
+    feature.read(column)
     notes.extend(note for note in column.notes if note not in notes)
     found = {"decimal": column.decimal, "date_order": column.date_order}
     options = request.options.model_copy(update={key: value for key, value in found.items() if value})

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
+from hpsearch.columns.base import ColumnKind
 from hpsearch.columns.spellings import as_text, is_no_value
-from hpsearch.columns.values import Coded, Values, is_missing
-from hpsearch.data.encoding import Feature
+from hpsearch.columns.values import Values, examples_of, is_missing
 from hpsearch.data.table import Table
 
 _EXAMPLES = 3
@@ -26,7 +24,7 @@ class ColumnSummary:
 def summarize(table: Table) -> list[ColumnSummary]:
     """The label, the features and then the other columns, as they are in the training rows."""
     label, labels = table.label, table.label.shown(table.labels[table.fit_rows])
-    summaries = [ColumnSummary(label.column, "label", 0, _examples(labels), len(label.classes) or None)]
+    summaries = [ColumnSummary(label.column, "label", 0, examples_of(labels), len(label.classes) or None)]
     features = {feature.column: feature for feature in table.features}
     summaries += [
         _of_feature(features[name], values[table.fit_rows]) for name, values in table.columns.items()
@@ -40,21 +38,7 @@ def summarize(table: Table) -> list[ColumnSummary]:
     return summaries
 
 
-def _of_feature(feature: Feature, values: Values) -> ColumnSummary:
-    examples = _examples(values)
-    if feature.kind == "datetime":
-        # Features hold times to about two minutes, so seconds would mislead.
-        times = (np.datetime64(round(float(np.float32(text)) / 60), "m") for text in examples)
-        examples = [str(time).replace("T", " ").removesuffix(" 00:00") for time in times]
+def _of_feature(feature: ColumnKind, values: Values) -> ColumnSummary:
+    examples = feature.examples(values)
     categories = sum(map(bool, feature.vocabulary)) if feature.is_text else None
     return ColumnSummary(feature.column, feature.kind, float(is_missing(values).mean()), examples, categories)
-
-
-def _examples(values: Values) -> list[str]:
-    """The commonest categories, or the least, middle and greatest of the numbers."""
-    if isinstance(values, Coded):
-        counts = values.counts() * (values.texts != "").to_numpy()
-        return [values.texts[int(at)] for at in np.argsort(-counts, kind="stable")[:_EXAMPLES] if counts[at]]
-    known = np.sort(values[np.isfinite(values)])
-    picked = known[[0, len(known) // 2, -1]] if len(known) else known
-    return list(dict.fromkeys(f"{float(str(value)):.12g}" for value in picked))

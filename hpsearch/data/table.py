@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.base import ColumnKind
 from hpsearch.columns.scaling import Fits, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.columns.values import Coded, Values, as_input, is_missing
 from hpsearch.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
 from hpsearch.data.dataset import Dataset
-from hpsearch.data.encoding import Encoding, Feature, Reading
+from hpsearch.data.encoding import Encoding, TrainingFiles
 from hpsearch.data.examples import Examples
-from hpsearch.data.inheriting import inherit
 from hpsearch.data.leaks import find_leaks
 from hpsearch.data.readers.part import name_key
 from hpsearch.data.readers.sources import is_larger
@@ -26,7 +26,6 @@ from hpsearch.data.rows import ROLES, LabelledRows, may_fit, read_rows
 from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
 from hpsearch.data.streaming import Stream
-from hpsearch.data.transform import as_floats, measures
 from hpsearch.errors import quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings
@@ -55,7 +54,7 @@ class Table:
     """
 
     label: Task
-    features: tuple[Feature, ...]
+    features: tuple[ColumnKind, ...]
     columns: dict[str, Values]
     """The features' values, in the order of the first file's columns."""
     labels: Array
@@ -66,7 +65,7 @@ class Table:
     """For the rows that are not test rows only."""
     fit_rows: Array
     """The indices of the rows that statistics and vocabularies come from."""
-    reading: Reading
+    reading: TrainingFiles
     left_out: dict[str, Unused]
     notes: list[str]
     stream: Stream | None
@@ -136,24 +135,22 @@ class Table:
         return Dataset(folder, encoding, earlier, chunk_rows)
 
     def _fit_encoding(self, scalings: Collection[str], earlier: Encoding | None) -> Encoding:
-        def fit(feature: Feature) -> list[Fits]:
-            floats = as_floats(feature, self.columns[feature.column][sample])
+        def fit(feature: ColumnKind) -> list[Fits]:
+            floats = feature.floats(self.columns[feature.column][sample])
             if len(sample) < len(self.fit_rows) and is_sparse(floats):
-                floats = as_floats(feature, self.columns[feature.column][self.fit_rows])
-            # Scales fitted to sines would magnify their last bits, on which runtimes disagree.
-            waves = [np.linspace(-1, 1, 5)] * (feature.measure_count - 1)
-            return [fit_measure(measure, scalings) for measure in [next(measures(feature, floats)), *waves]]
+                floats = feature.floats(self.columns[feature.column][self.fit_rows])
+            return [fit_measure(measure, scalings) for measure in feature.measures_to_scale_by(floats)]
 
         sample = some_of(self.fit_rows)
         with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-            fits = threads.map(fit, [feature for feature in self.features if feature.measure_count])
+            fits = threads.map(fit, [feature for feature in self.features if feature.measure_names])
             encoding = Encoding(
                 features=self.features,
                 scalings=gather_scalings([each for fitted in fits for each in fitted], scalings),
                 label=self.label,
                 reading=self.reading,
             )
-        return inherit(encoding, earlier) if earlier else encoding
+        return encoding.after(earlier) if earlier else encoding
 
     def _pooled_blocks(self) -> Iterator[dict[str, Values]]:
         """The features of the training and validation rows. The first pass keeps what it finds."""

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import polars as pl
 
 from hpsearch.columns.scaling import AffineScaling, QuantileScaling
 from hpsearch.columns.values import Coded, Values
-from hpsearch.data.encoding import CLIP, TICK_SECONDS, Encoding, Feature
+from hpsearch.data.encoding import CLIP, Encoding
 from hpsearch.metrics import Array
 
 _BLOCK_CELLS = 1 << 17  # small enough to stay in the processor's cache through every step
@@ -19,26 +18,22 @@ def encode_inputs(inputs: Mapping[str, Array], encoding: Encoding, scaling: str)
     columns: dict[str, Values] = {}
     for feature in encoding.features:
         raw = inputs[feature.column]
-        columns[feature.column] = (
-            Coded.of(pl.Series(list(raw), dtype=pl.String))
-            if feature.is_text
-            else np.asarray(raw, np.float32)
-        )
+        columns[feature.column] = Coded.of(list(raw)) if feature.is_text else np.asarray(raw, np.float32)
     return (
         np.concatenate(list(number_blocks(columns, encoding, scaling))),
-        np.concatenate(list(category_blocks(columns, encoding))),
+        category_indices(columns, encoding),
     )
 
 
 def number_blocks(columns: Mapping[str, Values], encoding: Encoding, scaling: str) -> Iterator[Array]:
-    sources = [(feature, as_floats(feature, columns[feature.column])) for feature in encoding.measured]
+    sources = [(feature, feature.floats(columns[feature.column])) for feature in encoding.measured]
     count = encoding.measure_count
     for rows in _blocks(columns, encoding.number_count):
         # One row per measure, so that every step runs over contiguous memory.
         block = np.empty((encoding.number_count, rows.stop - rows.start), np.float32)
         measure, flag = 0, count
         for feature, values in sources:
-            for part in measures(feature, values[rows]):
+            for part in feature.measures(values[rows]):
                 block[measure] = part
                 measure += 1
             if feature.flags_missing:
@@ -48,38 +43,9 @@ def number_blocks(columns: Mapping[str, Values], encoding: Encoding, scaling: st
         yield np.ascontiguousarray(block.T)
 
 
-def category_blocks(columns: Mapping[str, Values], encoding: Encoding) -> Iterator[Array]:
-    lookups = []
-    for feature in encoding.categorical:
-        values = columns[feature.column]
-        assert isinstance(values, Coded)
-        lookups.append((_positions(feature, values) + 1, values.codes))
-    for rows in _blocks(columns, len(lookups)):
-        block = np.empty((rows.stop - rows.start, len(lookups)), np.int32)
-        for index, (positions, codes) in enumerate(lookups):
-            block[:, index] = positions.take(codes[rows])
-        yield block
-
-
-def as_floats(feature: Feature, values: Values) -> Array:
-    """The column of a measured feature, with an ordinal one's categories as their positions."""
-    if not isinstance(values, Coded):
-        return values
-    positions = _positions(feature, values)
-    return np.asarray(np.where(positions < 0, np.nan, positions).astype(np.float32).take(values.codes))
-
-
-def measures(feature: Feature, floats: Array) -> Iterator[Array]:
-    if feature.kind != "datetime":
-        yield floats
-        return
-    ticks = np.floor(floats / np.float32(TICK_SECONDS))
-    yield ticks
-    exact = np.where(np.isfinite(ticks), ticks, np.nan).astype(np.float64)
-    for period in feature.periods:
-        angle = ((exact - np.floor(exact / period) * period) * (2 * np.pi / period)).astype(np.float32)
-        yield np.sin(angle)
-        yield np.cos(angle)
+def category_indices(columns: Mapping[str, Values], encoding: Encoding) -> Array:
+    none = np.empty((len(next(iter(columns.values()))), 0), np.int32)
+    return np.hstack([none, *(feature.indices(columns[feature.column]) for feature in encoding.categorical)])
 
 
 def _scale(block: Array, scaling: AffineScaling | QuantileScaling) -> None:
@@ -97,12 +63,6 @@ def _scale(block: Array, scaling: AffineScaling | QuantileScaling) -> None:
         divisor += 1
         block /= np.sqrt(divisor, out=divisor)
     np.copyto(block, 0, where=missing)
-
-
-def _positions(feature: Feature, values: Coded) -> Array:
-    positions = {text: index for index, text in enumerate(feature.vocabulary)}
-    aliases = {alias: positions[text] for alias, text in feature.aliases.items()}
-    return values.positions(aliases | positions, default=-1)
 
 
 def _blocks(columns: Mapping[str, Values], width: int) -> Iterator[slice]:

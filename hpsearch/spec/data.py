@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, create_model, model_validator
 
+from hpsearch.columns.registry import KINDS
 from hpsearch.columns.values import DateOrder
 from hpsearch.errors import KeyPath, SettingError
 from hpsearch.spec.code import CodeName
@@ -13,11 +14,7 @@ from hpsearch.tasks.base import ClassWeight
 from hpsearch.tasks.registry import TASKS
 
 DecimalMark = Literal[".", ","]
-Format = Literal["csv", "parquet", "jsonl", "xlsx"]
-if TYPE_CHECKING:
-    TaskName = str
-else:
-    TaskName = Literal[*TASKS]
+FileFormat = Literal["csv", "parquet", "jsonl", "xlsx"]
 
 _LOADER_KEYS = ("loader", "task", "validation", "seed")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -68,33 +65,37 @@ def _class_weight(given: Any) -> ClassWeight:
     return {str(_as_text(name)): float(weight) for name, weight in given.items()}
 
 
-Name = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
-Names = Annotated[tuple[Name, ...], OneOrMany]
+Word = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
+Words = Annotated[tuple[Word, ...], OneOrMany]
 
 
-class Features(Section):
+_LISTS: dict[str, Any] = {name: (Words, Field((), description=kind.__doc__)) for name, kind in KINDS.items()}
+if TYPE_CHECKING:
+    TaskName = str
+    _ListOfEachKind = Section
+else:
+    TaskName = Literal[*TASKS]
+    _ListOfEachKind = create_model("_ListOfEachKind", __base__=Section, **_LISTS)
+
+
+class Features(_ListOfEachKind):
     """The kinds of the columns that the model takes."""
 
-    numeric: Names = ()
-    """Numbers, scaled."""
-    datetime: Names = ()
-    """Dates and times: a trend, and the place in the day, the week and the year."""
-    ordinal: Names = ()
-    """Categories, each as its index in sorted order."""
-    one_hot: Names = ()
-    """Categories, one input each."""
-    embedding: Names = ()
-    """Categories, each as a learned vector."""
     rest: Literal["drop", "infer"] = "drop"
     """What becomes of the columns that are not listed."""
+
+    @property
+    def kinds(self) -> list[tuple[str, str]]:
+        """Each listed column, with its kind."""
+        return [(name, kind) for kind in KINDS for name in getattr(self, kind)]
 
 
 class Split(Section):
     """How a fraction of the rows is held out. With neither key: at random, stratified for classes."""
 
-    time: Name | None = None
+    time: Word | None = None
     """Hold out the latest rows by this column of dates or numbers."""
-    group: Name | None = None
+    group: Word | None = None
     """Keep together the rows that share a value of this column, which is then not a feature."""
 
     @model_validator(mode="before")
@@ -116,7 +117,7 @@ class Split(Section):
 class ReadOptions(Section):
     """Overrides for what is otherwise worked out from each file."""
 
-    format: Format | None = None
+    format: FileFormat | None = None
     """The files' format. csv covers any separator."""
     encoding: Annotated[str, AfterValidator(_codec)] | None = None
     """The text encoding, such as utf-8, cp1250 or shift_jis."""
@@ -124,13 +125,13 @@ class ReadOptions(Section):
     """The character between cells, or tab, or space for any run of blanks."""
     header: Annotated[bool | int, PlainValidator(_header, json_schema_input_type=bool | int)] | None = None
     """The row that names the columns, counted from 1; or false, which names them column_1, column_2, ..."""
-    sheet: Name | None = None
+    sheet: Word | None = None
     """The worksheet of a workbook, by name."""
     decimal: DecimalMark | None = None
     """The decimal mark. The other of the two then marks thousands."""
     date_order: DateOrder | None = None
     """How to read a date like 01/02/03."""
-    missing: Names = ()
+    missing: Words = ()
     """More spellings of a missing value, in any column, such as -999 or unknown."""
 
 
@@ -143,17 +144,17 @@ class DataSettings(ReadOptions):
     """The rows that rank the trials: a source like `train`, or a fraction of it."""
     test: ShareOrSource | None = None
     """Rows that the search never sees: a source like `train`, or a fraction of it."""
-    label: Name
+    label: Word
     """The column to predict."""
     task: TaskName | None = None
     """Inferred from the label when left out."""
-    weight: Name | None = None
+    weight: Word | None = None
     """A column of sample weights."""
     class_weight: (
         Annotated[ClassWeight, PlainValidator(_class_weight, json_schema_input_type=ClassWeight)] | None
     ) = None
     """Weights in the training loss: balanced, or a weight for each class (1 for those not named)."""
-    drop: Names = ()
+    drop: Words = ()
     """Columns to leave out."""
     features: Features | None = None
     """Left out: every other column, its kind inferred."""

@@ -40,6 +40,8 @@ def _docstrings(section: type[Section]) -> dict[str, str]:
     """By field. Pydantic's `use_attribute_docstrings` would parse the source in every process that starts."""
     found = {}
     for each in reversed(section.__mro__[: section.__mro__.index(Section)]):
+        if each.__name__ == "_ListOfEachKind":
+            continue  # made by `create_model`, so it has no source
         [definition] = ast.parse(inspect.getsource(each)).body
         assert isinstance(definition, ast.ClassDef)
         for pair in pairwise(definition.body):

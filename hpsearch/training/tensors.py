@@ -9,7 +9,7 @@ from hpsearch.metrics import Tensor
 def network_inputs(encoding: Encoding) -> dict[str, Tensor]:
     shapes = {
         "numbers": (encoding.number_count, "float32"),
-        "categories": (len(encoding.categorical), "int32"),
+        "categories": (encoding.index_count, "int32"),
     }
     return {
         name: keras.Input((width,), dtype=dtype, name=name)

@@ -4,8 +4,9 @@ import keras
 import numpy as np
 import pytest
 
+from hpsearch.columns.registry import KINDS
 from hpsearch.columns.scaling import AffineScaling
-from hpsearch.data.encoding import Encoding, Feature
+from hpsearch.data.encoding import Encoding
 from hpsearch.data.transform import encode_inputs
 from hpsearch.export.encoding_layers import EncodedColumns
 from hpsearch.export.names import input_names
@@ -27,8 +28,8 @@ TEXTS = [
 
 
 def encoder(kinds):
-    features = tuple(Feature(column=f"c{at}", **kind) for at, kind in enumerate(kinds))
-    count = sum(feature.measure_count for feature in features)
+    features = tuple(KINDS[kind["kind"]](column=f"c{at}", **kind) for at, kind in enumerate(kinds))
+    count = sum(len(feature.measure_names) for feature in features)
     scaling = AffineScaling(center=np.linspace(0, 1, count).tolist(), spread=range(1, count + 1))
     encoding = Encoding(features=features, scalings={"robust": scaling}, label=Regression(column="y"))
     columns = {
@@ -64,6 +65,6 @@ def test_kinds_in_any_order_are_encoded_as_in_training():
 
 
 def test_columns_with_one_stem_are_numbered_around_the_names_that_are_taken():
-    features = tuple(Feature(column=name, kind="numeric") for name in ("一", "二", "Column_3", "三", "四"))
+    features = tuple(KINDS["numeric"](column=name) for name in ("一", "二", "Column_3", "三", "四"))
     encoding = Encoding(features=features, scalings={}, label=Regression(column="y"))
     assert list(input_names(encoding).values()) == ["column", "column_2", "Column_3", "column_4", "column_5"]

@@ -19,7 +19,7 @@ from hpsearch.data.readers.records import frame_blocks
 from hpsearch.data.readers.remote import RemoteFile
 from hpsearch.data.readers.workbook import read_workbook
 from hpsearch.errors import InputError, KeyPath
-from hpsearch.spec.data import Format
+from hpsearch.spec.data import FileFormat
 from hpsearch.spec.sources import Frame, Query, RayRows, Rows
 
 BLOCK_CELLS = 4_000_000
@@ -75,7 +75,7 @@ def is_larger(sources: dict[KeyPath, Rows], limit: int) -> bool:
 
 
 def _file_blocks(file: SourceFile, request: ReadRequest, whole: bool) -> Iterator[TablePart]:
-    def format_of(head: bytes) -> Format:
+    def format_of(head: bytes) -> FileFormat:
         return request.options.format or _format_of(name, head)
 
     name = file.name
@@ -110,7 +110,7 @@ def _file_blocks(file: SourceFile, request: ReadRequest, whole: bool) -> Iterato
 
 
 def _read_in_place(
-    name: str, path: Path, form: Format | None, head: bytes, request: ReadRequest
+    name: str, path: Path, form: FileFormat | None, head: bytes, request: ReadRequest
 ) -> TablePart | None:
     """The common cases, without a copy of the file in memory."""
     if form == "parquet":
@@ -129,7 +129,7 @@ def _opened(file: SourceFile, *, in_order: bool = False) -> Iterator[IO[bytes]]:
         raise InputError(f"{file.name}: cannot be read: {error.strerror or error}.") from None
 
 
-def _format_of(name: str, head: bytes) -> Format:
+def _format_of(name: str, head: bytes) -> FileFormat:
     """By content, since names like `adult.data` say nothing."""
     if head.startswith(b"PAR1") and b"\0" in head[:HEAD_BYTES]:
         return "parquet"

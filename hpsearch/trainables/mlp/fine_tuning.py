@@ -4,21 +4,22 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import keras
 import numpy as np
 
+from hpsearch.columns.registry import sharing
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
-from hpsearch.data.inheriting import measure_names
 from hpsearch.errors import SettingError, did_you_mean
 from hpsearch.export.names import input_names
 from hpsearch.metrics import Array
 from hpsearch.spec.config import Config
 from hpsearch.trainables.mlp.input_layers import bin_edges
 
-Names = Sequence[Hashable]
+AxisNames = Sequence[Hashable]
 
 
 def start_from_earlier(network: keras.Model, config: Config, dataset: Dataset, frozen: Sequence[str]) -> None:
@@ -82,13 +83,13 @@ class _Named:
         }
         self.first = self.layers.get("hidden_0", self.layers["output"])
 
-    def axes(self, layer: keras.Layer, weight: str) -> dict[int, Names]:
-        axes: dict[int, Names] = {}
+    def axes(self, layer: keras.Layer, weight: str) -> dict[int, AxisNames]:
+        axes: dict[int, AxisNames] = {}
         if layer.name in self._columns:
             feature = next(f for f in self.encoding.features if f.column == self._columns[layer.name])
             axes[0] = [None, *feature.vocabulary]
         if layer.name in ("numeric_embedding", "frequencies"):
-            axes[0] = measure_names(self.encoding)
+            axes[0] = self.encoding.measure_names
         if layer.name == "heads":
             inputs = self._inputs()
             axes[1] = [(head, name) for head in range(layer.units // len(inputs)) for name in inputs]
@@ -98,21 +99,21 @@ class _Named:
             axes[len(getattr(layer, weight).shape) - 1] = self.encoding.label.unit_names
         return axes
 
-    def _inputs(self) -> Names:
+    def _inputs(self) -> AxisNames:
         """The entries of the vector that `input_layers.embed_inputs` gives."""
         embedding, encoding = self.layers.get("numeric_embedding"), self.encoding
         parts = range(embedding.kernel.shape[-1]) if embedding else [None]
-        names: list[Hashable] = [(name, part) for name in measure_names(encoding) for part in parts]
+        names: list[Hashable] = [(name, part) for name in encoding.measure_names for part in parts]
         names += [(f.column, None) for f in encoding.measured if f.flags_missing]
-        names += [
-            (f.column, word) for f in encoding.categorical if f.kind == "one_hot" for word in f.vocabulary
-        ]
-        for feature in (f for f in encoding.categorical if f.kind == "embedding"):
-            names += [(feature.column, part) for part in range(self.layers[feature.column,].output_dim)]
+        for feature in chain(*sharing(encoding.categorical, "embed")):
+            size = getattr(self.layers.get((feature.column,)), "output_dim", 0)
+            names += [(feature.column, name) for name in feature.vector_names(size)]
         return names
 
 
-def _merge(fresh: Array, axes: dict[int, Names], old: Array, old_axes: dict[int, Names]) -> Array | None:
+def _merge(
+    fresh: Array, axes: dict[int, AxisNames], old: Array, old_axes: dict[int, AxisNames]
+) -> Array | None:
     if fresh.ndim != old.ndim or axes.keys() != old_axes.keys():
         return None
     targets, sources = [], []
@@ -136,8 +137,8 @@ def _resample_bins(new: _Named, old: _Named, edges: Array) -> None:
     layer, earlier = new.layers["numeric_embedding"], old.layers["numeric_embedding"]
     if layer.kernel.shape[-1] != earlier.kernel.shape[-1]:
         return
-    place = {name: index for index, name in enumerate(measure_names(old.encoding))}
-    shared = [(index, place[name]) for index, name in enumerate(measure_names(new.encoding)) if name in place]
+    place = {name: index for index, name in enumerate(old.encoding.measure_names)}
+    shared = [(index, place[name]) for index, name in enumerate(new.encoding.measure_names) if name in place]
     numbers = np.zeros((edges.shape[1], old.encoding.number_count), np.float32)
     for target, source in shared:
         numbers[:, source] = edges[target]

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 import keras
 import numpy as np
 from keras import layers, ops
 
+from hpsearch.columns.base import IndexInput
+from hpsearch.columns.registry import sharing
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.export.names import input_names
@@ -21,7 +24,7 @@ _NARROWEST_BIN = 1 / 1024
 
 
 def embed_inputs(inputs: dict[str, Tensor], config: Config, dataset: Dataset, seeds: Iterator[int]) -> Tensor:
-    """In order: the measures, the missing flags, the one-hot columns, the embedding columns."""
+    """In order: the measures, the missing flags, and the categories kind by kind."""
     parts = []
     if "numbers" in inputs:
         parts += _embed_numbers(inputs["numbers"], config, dataset, seeds)
@@ -93,25 +96,11 @@ def _per_measure(count: int, size: int, name: str, **options: Any) -> keras.Laye
 def _embed_categories(
     categories: Tensor, config: Config, encoding: Encoding, seeds: Iterator[int]
 ) -> list[Tensor]:
+    names, features = input_names(encoding), encoding.categorical
+    places = accumulate((each.index_count for each in features), initial=0)
+    inputs = {each.column: IndexInput(each, next(places), names[each.column]) for each in features}
     parts = []
-    # Index 0 (rare or unseen) has no slot, so it never meets a weight that training did not touch.
-    slots = [
-        (column, index + 1)
-        for column, feature in enumerate(encoding.categorical)
-        if feature.kind == "one_hot"
-        for index in range(len(feature.vocabulary))
-    ]
-    if slots:
-        columns, indices = np.array(slots, np.int32).T.copy()
-        parts.append(ops.cast(ops.equal(ops.take(categories, columns, axis=1), indices), "float32"))
-    names = input_names(encoding)
-    for column, feature in enumerate(encoding.categorical):
-        if feature.kind == "embedding":
-            table = layers.Embedding(
-                len(feature.vocabulary) + 1,
-                config.category_embedding,
-                embeddings_initializer=keras.initializers.RandomUniform(seed=next(seeds)),
-                name=f"embedding_{names[feature.column]}",
-            )
-            parts.append(table(categories[:, column]))
+    for group in sharing(features, "embed"):
+        own = [inputs[each.column] for each in group]
+        parts += group[0].embed(own, categories, config.category_embedding, seeds)
     return parts

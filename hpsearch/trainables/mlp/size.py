@@ -28,9 +28,8 @@ def count_parameters(config: Config, encoding: Encoding) -> int:
         total += encoding.measure_count * (frequencies + (basis + 1) * size)
         width += encoding.measure_count * (size - 1)
     for feature in encoding.categorical:
-        if feature.kind == "embedding":
-            total += (len(feature.vocabulary) + 1) * config.category_embedding
-        width += config.category_embedding if feature.kind == "embedding" else len(feature.vocabulary)
+        total += feature.parameter_count(config.category_embedding)
+        width += len(feature.vector_names(config.category_embedding))
     if config.heads > 1:
         total += config.heads * width
     for index, (units, _) in enumerate(config.hidden_units):
@@ -43,8 +42,9 @@ def count_parameters(config: Config, encoding: Encoding) -> int:
 
 def flops_per_row(config: Config, encoding: Encoding) -> int:
     """In training: a multiply and an add for each weight, once forwards and twice backwards."""
-    looked_up = sum(len(f.vocabulary) for f in encoding.features if f.kind == "embedding")
-    return 6 * (count_parameters(config, encoding) - looked_up * config.category_embedding) * config.heads
+    size = config.category_embedding  # A row meets one vector of each table.
+    unused = sum(max(0, each.parameter_count(size) - size) for each in encoding.categorical)
+    return 6 * (count_parameters(config, encoding) - unused) * config.heads
 
 
 def within_work_limit(config: Config, dataset: Dataset) -> Config:
