@@ -35,6 +35,7 @@ def starter_text(settings: Settings, table: Table, folder: Path) -> str:
         "data:",
         *(f"  {key}: {_flow(value)}" for key, value in data.items()),
         *(f"  # {key}: {text}" for key, text in suggestions.items() if key not in data),
+        *(f"  # {line}" for question in table.leaks for line in textwrap.wrap(question, 100)),
         *([] if "features" in data else _inferred_kinds(table)),
         "",
         f"objective: {table.label.objective}  # the validation metric that ranks the trials",

@@ -26,7 +26,6 @@ from hpsearch.data.rows import ROLES, LabelledRows, may_fit, read_rows
 from hpsearch.data.selection import Unused, select_features
 from hpsearch.data.splitting import TEST, TRAIN
 from hpsearch.data.streaming import Stream
-from hpsearch.errors import quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings
 from hpsearch.tasks.base import Task
@@ -68,6 +67,8 @@ class Table:
     reading: TrainingFiles
     left_out: dict[str, Unused]
     notes: list[str]
+    leaks: list[str]
+    """The notes that ask whether a column is known when predicting."""
     stream: Stream | None
     _every: _Targets
 
@@ -203,11 +204,7 @@ def _fit_table(
     if settings.class_weight is not None:
         weights = None if every.weights is None else every.weights[is_fitted]
         balance = every.label.class_weights(settings.class_weight, every.labels[is_fitted], weights)
-    leaks = [
-        f"{quoted(name)} all but gives the label away: alone it explains {share:.0%}. "
-        "If it is not known when you predict, list it under data.drop."
-        for name, share in find_leaks(selection.columns, rows.labels, fit_rows).items()
-    ]
+    leaks = find_leaks(selection.columns, rows.labels, fit_rows)
     return Table(
         label=every.label,
         features=selection.features,
@@ -221,6 +218,7 @@ def _fit_table(
         reading=selection.reading,
         left_out=selection.left_out,
         notes=list(dict.fromkeys([*rows.notes, *selection.notes, *leaks])),
+        leaks=leaks,
         stream=stream,
         _every=_Targets(every.labels, every.weights, every.roles),
     )

@@ -102,7 +102,8 @@ class KerasTrainable(Trainable):
             metrics=[name for name in settings.recorded_metrics if name != LOSS] or [table.label.objective],
             sample=table.sample(_VERIFIED_ROWS),
             test=table.test,
-            info=_describe(selection, settings.objective, finals),
+            info=_describe(selection, settings.objective, finals)
+            | ({"leaks": table.leaks} if table.leaks else {}),
             history=_history(finals),
             training_rows=None if table.test else table.sample(_WEIGHED_ROWS),
             validation_predictions=_validation_predictions(members),

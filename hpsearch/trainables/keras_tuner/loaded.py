@@ -29,6 +29,7 @@ class Loaded:
     is_streamed: bool
     """Whether the training rows are a tf.data dataset."""
     notes: tuple[str, ...] = ()
+    leaks: tuple[str, ...] = ()
     features: tuple[()] = ()
 
     @property
