@@ -18,7 +18,7 @@ _FIRST_ROWS, _MOST_ROWS, _BATCH_ROWS = 64, 2048, 2048
 _USUAL_SECONDS, _MOST_SECONDS = 1.0, 3.0
 
 
-def diagnose(plan: ExportPlan, predict: Predictor, test_predictions: Array | None) -> dict[str, Any]:
+def diagnose(plan: ExportPlan, predict: Predictor | None, test_predictions: Array | None) -> dict[str, Any]:
     """Without test rows, the errors are the trials' own: the export may be trained on validation rows."""
     dataset, label = plan.dataset, plan.dataset.encoding.label
     errors = None
@@ -28,7 +28,7 @@ def diagnose(plan: ExportPlan, predict: Predictor, test_predictions: Array | Non
         labels = dataset.labels()[dataset.validation_rows()]
         errors = {"on": "validation", **label.describe_errors(labels, plan.validation_predictions)}
     on, examples = ("test", plan.test) if plan.test is not None else ("training", plan.training_rows)
-    reliance = permutation_importance(predict, examples, plan.metrics[0]) if examples else None
+    reliance = permutation_importance(predict, examples, plan.metrics[0]) if predict and examples else None
     return {
         "format_version": FORMAT_VERSION,
         "errors": errors,

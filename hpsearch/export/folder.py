@@ -16,21 +16,13 @@ from filelock import FileLock
 
 from hpsearch.data.encoding import Encoding
 from hpsearch.errors import InputError, RunError
+from hpsearch.export.formats import FORMATS
 
 FORMAT_VERSION = 1
 INFO_FILE = "info.json"
 DIAGNOSTICS_FILE = "diagnostics.json"
 ENCODING_FILE = "assets/encoding.json"
 _SIZES_FILE = ".sizes.json"
-_FORMAT_FILES = {
-    "keras": ["model.keras"],
-    "saved_model": [
-        f"saved_model/{name}"
-        for name in ("saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001")
-    ],
-    "litert": ["model.tflite"],
-    "onnx": ["model.onnx"],
-}
 
 
 @contextmanager
@@ -93,8 +85,9 @@ def is_whole(folder: Path, info: dict[str, Any]) -> bool:
             sizes = json.loads((folder / _SIZES_FILE).read_bytes())
             is_intact = all((folder / name).stat().st_size == size for name, size in sizes.items())
         else:  # The first release listed none.
-            names = [name for each in info["formats"] for name in _FORMAT_FILES[each]]
-            names += ["history.json", "weights.txt", DIAGNOSTICS_FILE, ENCODING_FILE]
+            names = ["history.json", "weights.txt", DIAGNOSTICS_FILE, ENCODING_FILE]
+            for each in (FORMATS[name] for name in info["formats"]):
+                names += [f"{each.file_name}/{part}" for part in each.parts]
             is_intact = all((folder / name).stat().st_size for name in names)
     except (OSError, ValueError):
         return False

@@ -1,43 +1,30 @@
-"""Each export format: how it is written, and how it is run again from its files alone."""
+"""The export formats. Each has a module that writes it, and runs it again from its files alone."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-
-import keras
-import tensorflow as tf
-
-from hpsearch.export.serving import Columns, predict
+from importlib import import_module
+from types import ModuleType
 
 
 @dataclass(frozen=True)
-class Format:
+class ModelFormat:
     file_name: str
-    write: Callable[[keras.Model, Path], None]
-    run: Callable[[Path, Columns], Columns]
-    """From inputs by name to outputs by name."""
+    module_name: str
+    converts_with: tuple[str, ...] = ()
+    """Optional packages. With any, its module has `write(saved_model, path)`; with none, `write(model,
+    sample, path)`. Either has `run(path, inputs)`."""
+    parts: tuple[str, ...] = ("",)
+    """The files in it, if it is a folder."""
+
+    @property
+    def module(self) -> ModuleType:
+        """For workers only, since it imports TensorFlow."""
+        return import_module(f"{__package__}.{self.module_name}")
 
 
-def _write_saved_model(model: keras.Model, path: Path) -> None:
-    signature = {name: tf.TensorSpec((None,), tensor.dtype, name) for name, tensor in model.input.items()}
-    archive = keras.export.ExportArchive()
-    for layer in model.layers:  # Inputs hold nothing, and walking them is slow when there are thousands.
-        if not isinstance(layer, keras.layers.InputLayer):
-            archive.track(layer)
-    archive.add_endpoint("serving_default", lambda inputs: model(inputs), input_signature=[signature])
-    archive.write_out(str(path), verbose=False)
-
-
-def _run_saved_model(path: Path, inputs: Columns) -> Columns:
-    loaded = tf.saved_model.load(str(path))
-    return predict(lambda batch: loaded.signatures["serving_default"](**batch), inputs)
-
-
+_SAVED_PARTS = ("saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001")
 FORMATS = {
-    "keras": Format(
-        "model.keras",
-        lambda model, path: model.save(path),
-        lambda path, inputs: predict(keras.saving.load_model(path, safe_mode=True), inputs),
-    ),
-    "saved_model": Format("saved_model", _write_saved_model, _run_saved_model),
+    "keras": ModelFormat("model.keras", "to_keras"),
+    "saved_model": ModelFormat("saved_model", "to_saved_model", parts=_SAVED_PARTS),
+    "litert": ModelFormat("model.tflite", "to_litert", ("ai_edge_litert",)),
+    "onnx": ModelFormat("model.onnx", "to_onnx", ("tf2onnx", "onnx", "onnxruntime")),
 }

@@ -40,8 +40,12 @@ def verify(name: str, outputs: Columns, expected: Array, label: Task) -> None:
     got = label.scored(outputs)
     if got.shape != expected.shape:
         raise RunError(f"The {name} export gives predictions of shape {got.shape}, not {expected.shape}.")
-    worst = np.max(np.abs(got - expected) / (np.abs(expected) + label.spread))
-    if not worst <= TOLERANCE:
-        raise RunError(f"The {name} export's predictions differ from the trained model's by {worst:.2g}.")
+    compare(f"The {name} export's predictions", got, expected, label)
     if not label.is_consistent(outputs):
         raise RunError(f"The {name} export names other classes than its probabilities do.")
+
+
+def compare(what: str, got: Array, expected: Array, label: Task) -> None:
+    worst = np.max(np.abs(got.astype(float) - expected) / (np.abs(expected) + label.spread))
+    if not worst <= TOLERANCE:
+        raise RunError(f"{what} differ from the trained model's by {worst:.2g}.")

@@ -1,5 +1,7 @@
 """Writes and verifies a model folder."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -8,56 +10,62 @@ import keras
 import numpy as np
 
 from hpsearch.data.encoding import Encoding
-from hpsearch.export.diagnosis import diagnose
+from hpsearch.export.conversion import converted
+from hpsearch.export.diagnosis import Predictor, diagnose
 from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
 from hpsearch.export.names import input_names
 from hpsearch.export.plan import ExportPlan
 from hpsearch.export.scoring import score_test_rows
-from hpsearch.export.serving import Columns, Network, build_serving_model, predict
+from hpsearch.export.serving import Columns, Network, as_numpy, as_tensors, build_serving_model, predict
 from hpsearch.export.verification import training_path_predictions, verify, with_awkward_rows
 from hpsearch.metrics import Array
 
 
-def chosen_formats(plan: ExportPlan, main: str) -> list[str]:
-    """`main` is always written, since `predict` reads it. It is keras, unless a user's model cannot be."""
-    return [name for name in FORMATS if name == main or (name in plan.formats and name != "keras")]
+@dataclass(frozen=True)
+class Servable:
+    """A model as it is shipped, with what checking and scoring it takes."""
+
+    model: keras.Model
+    networks: list[keras.Model]
+    sample: Any
+    verify: Callable[[str, Any], None]
+    """Raises unless these, from the format of this name, are the trained outputs for `sample`."""
+    test_predictions: Array | None
+    predict_columns: Predictor | None = None
 
 
-def write_networks(
-    networks: list[Network], plan: ExportPlan, folder: Path, main_format: str = "keras"
-) -> dict[str, Any]:
+def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
     encoding = plan.dataset.encoding
-    names = input_names(encoding)
-    model = build_serving_model(networks, encoding)
-
+    names, model = input_names(encoding), build_serving_model(networks, encoding)
     sample = with_awkward_rows(plan.sample.inputs)
     expected = training_path_predictions(networks, sample, encoding)
-    formats = chosen_formats(plan, main_format)
-    for name in formats:
-        path = folder / FORMATS[name].file_name
-        FORMATS[name].write(model, path)
-        outputs = FORMATS[name].run(path, {names[column]: values for column, values in sample.items()})
-        verify(name, outputs, expected, encoding.label)
+
+    def check(name: str, outputs: Any) -> None:
+        verify(name, {key: as_numpy(each.numpy()) for key, each in outputs.items()}, expected, encoding.label)
 
     def predict_columns(inputs: Columns) -> Array:
         served = predict(model, {names[column]: values for column, values in inputs.items()})
         return encoding.label.scored(served)
 
+    tensors = as_tensors({names[column]: values for column, values in sample.items()})
+    on_test = None if plan.test is None else predict_columns(plan.test.inputs)
+    return Servable(model, [each.model for each in networks], tensors, check, on_test, predict_columns)
+
+
+def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = "keras") -> dict[str, Any]:
+    """Returns what went into info.json. The format `main` is always written, since `predict` reads it."""
+    formats = [main, *({"saved_model"} & set(plan.formats) - {main})]
+    for name in dict.fromkeys(formats + ["saved_model" for _ in converted(plan.formats)]):
+        module, path = FORMATS[name].module, folder / FORMATS[name].file_name
+        module.write(servable.model, servable.sample, path)
+        servable.verify(name, module.run(path, servable.sample))
+
     scores: dict[str, Any] = {"test": {}}
-    test_predictions = None
-    if plan.test is not None:
-        test_predictions = predict_columns(plan.test.inputs)
-        scores = score_test_rows(plan.metrics, plan.test, test_predictions, plan.dataset)
-    write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, predict_columns, test_predictions))
-    return write_description([network.model for network in networks], plan, folder, scores, formats)
-
-
-def write_description(
-    models: list[keras.Model], plan: ExportPlan, folder: Path, scores: dict[str, Any], formats: list[str]
-) -> dict[str, Any]:
-    """Everything in the folder but the model itself. Returns what went into info.json."""
-    encoding = plan.dataset.encoding
+    if plan.test is not None and servable.test_predictions is not None:
+        scores = score_test_rows(plan.metrics, plan.test, servable.test_predictions, plan.dataset)
+    write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, servable.predict_columns, servable.test_predictions))
+    encoding, models = plan.dataset.encoding, servable.networks
     names = input_names(encoding)
     info = {
         "format_version": FORMAT_VERSION,
@@ -74,8 +82,7 @@ def write_description(
     write_json(folder / INFO_FILE, info)
     write_json(folder / "history.json", plan.history)
     (folder / "weights.txt").write_text(_describe_weights(models), "utf-8")
-    _write_assets(folder, encoding, names)
-    _write_embeddings(folder, models[0], names)
+    _write_assets(folder, encoding, models[0], names)
     return info
 
 
@@ -94,17 +101,12 @@ def _shapes_in(layer: keras.Layer) -> list[tuple[str, tuple[int, ...]]]:
     return [(f"{layer.name}/{name}", shape) for name, shape in inside]
 
 
-def _write_assets(folder: Path, encoding: Encoding, names: dict[str, str]) -> None:
+def _write_assets(folder: Path, encoding: Encoding, network: keras.Model, names: dict[str, str]) -> None:
     (folder / "assets").mkdir()
     (folder / ENCODING_FILE).write_text(encoding.model_dump_json(), "utf-8")
-    for feature in encoding.features:
-        if feature.is_text:
-            write_json(folder / "assets" / f"{names[feature.column]}.vocabulary.json", feature.vocabulary)
-
-
-def _write_embeddings(folder: Path, network: keras.Model, names: dict[str, str]) -> None:
-    """One vector for each word of a column's vocabulary, in its order."""
     layers = {layer.name: layer for layer in network.layers}
-    for name in names.values():
-        if layer := layers.get(f"embedding_{name}"):
+    for feature, name in zip(encoding.features, names.values(), strict=True):
+        if feature.is_text:
+            write_json(folder / "assets" / f"{name}.vocabulary.json", feature.vocabulary)
+        if layer := layers.get(f"embedding_{name}"):  # One vector for each word of that, in its order.
             np.save(folder / "assets" / f"{name}.embedding.npy", layer.get_weights()[0][1:])

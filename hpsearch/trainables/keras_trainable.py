@@ -1,9 +1,10 @@
 """What the trainables that train Keras networks share: encoded rows, retraining and the export."""
 
 import hashlib
+import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.errors import RunError
-from hpsearch.export.conversion import CONVERTERS, add_converted
+from hpsearch.export.conversion import add_converted, converted
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.metrics import LOSS, Array, score
+from hpsearch.metrics import LOSS, Array, as_cost, direction_of, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import RayRows
 from hpsearch.trainables.base import Candidate, JobContext, Selection, Trainable
-from hpsearch.trainables.retraining import Final, Retraining
+from hpsearch.training.snapshot import Retrained, Snapshot
 
 if TYPE_CHECKING:
     from hpsearch.data.table import Table
@@ -29,6 +30,17 @@ _WEIGHED_ROWS = 2048
 _EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK = 4.3, 1.5
 """A second of the first weighs the columns, and 0.3 writes the report."""
 _CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
+_CLEARLY_WORSE = 0.05
+"""Of the trial's error. For a score, the error is its distance from 1."""
+
+
+@dataclass(frozen=True)
+class Final:
+    member: Candidate
+    snapshot: Snapshot
+    history: Mapping[str, Any]
+    provenance: dict[str, Any]
+    """For info.json: the rows that it was retrained on, or why it is the trial's checkpoint."""
 
 
 class KerasTrainable(Trainable):
@@ -78,7 +90,7 @@ class KerasTrainable(Trainable):
 
     def export_seconds(self, members: int) -> float:
         conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
-        conversions = len(CONVERTERS.keys() & self.settings.export.formats)
+        conversions = len(converted(self.settings.export.formats))
         return _EXPORT_SECONDS + _EXPORT_SECONDS_PER_NETWORK * members + conversions * conversion
 
     def export_digest(self, *facts: object) -> str:
@@ -92,9 +104,7 @@ class KerasTrainable(Trainable):
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         settings, table, members = self.settings, self.table, selection.members
         trainer = self.trainer(member.config for member in members)
-        finals = Retraining(job, settings, trainer, self.score).run(
-            members, self.export_seconds(len(members))
-        )
+        finals = self._retrain(job, members)
         plan = ExportPlan(
             networks=[network for final in finals for network in _networks(final)],
             dataset=self.dataset,
@@ -111,6 +121,53 @@ class KerasTrainable(Trainable):
         with job.step("Exporting."):
             [info] = job.map_here([lambda: trainer().write(plan, folder)])
             return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
+
+    def _retrain(self, job: JobContext, members: Sequence[Candidate]) -> list[Final]:
+        """A trial's own checkpoint is kept where that is clearly better."""
+        on_all_rows = self.settings.export.retrain_on == "all"
+        deadline = job.deadline - self.export_seconds(len(members))
+        which = f"trial {members[0].record.number}" if len(members) == 1 else f"{len(members)} trials"
+        # Only a trial that has a checkpoint to fall back on may be cut short.
+        jobs = [self._job(each, on_all_rows, deadline if each.snapshot else math.inf) for each in members]
+        with job.step(f"Retraining {which} on the training{' and validation' * on_all_rows} rows."):
+            return list(map(partial(self._better_of, job), members, job.map(jobs)))
+
+    def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
+        trainer, trial = self.trainer(), member.trial(self.settings.objective)
+        epochs = member.record.best_epoch or member.config.epochs
+        return lambda: trainer().retrain(trial, epochs, on_all_rows=on_all_rows, deadline=deadline)
+
+    def _better_of(self, job: JobContext, member: Candidate, retrained: Retrained) -> Final:
+        name, problem, own = f"Trial {member.record.number}", retrained.problem, member.snapshot
+        if retrained.snapshot:
+            problem = self._shortfall(member, retrained.snapshot)
+        if problem and own is None:
+            own = job.map([self._job(member, False, math.inf)])[0].snapshot
+            if retrained.snapshot:
+                problem = self._shortfall(replace(member, snapshot=own), retrained.snapshot) if own else None
+                if own is None or self._shortfall(member, own):
+                    job.notice(f"Warning: {name} does not reach its validation score when trained again.")
+        if retrained.snapshot and not problem:
+            rows = self.settings.export.retrain_on
+            return Final(member, retrained.snapshot, retrained.history, {"retrained_on": rows})
+        if own is None:
+            raise RunError(f"{name}: {problem}, and it has no checkpoint. Try `export --trial`.")
+        job.notice(f"{name}: {problem}, so its checkpoint from the search is exported.")
+        return Final(member, own, retrained.history, {"retrained_on": None, "fallback": problem})
+
+    def _shortfall(self, member: Candidate, retrained: Snapshot) -> str | None:
+        """Says so if it is clearly worse than the trial, on the same validation rows where that is known."""
+        objective, trial = self.settings.objective, member.record.value
+        if member.snapshot:  # Of several folds, retraining scores only the first.
+            predictions = member.snapshot.predictions[: len(retrained.predictions)]
+            trial = self.score(predictions, [objective]).get(objective, trial)
+        if trial is None:
+            return None
+        now = retrained.metrics[objective]
+        error = abs(trial if direction_of(objective) == "minimize" else 1 - trial)
+        if as_cost(objective, now - trial) <= _CLEARLY_WORSE * error:
+            return None
+        return f"retraining diverged to a worse {objective}, {now:.4g} against {trial:.4g}"
 
     def _encode(self, folder: Path, scalings: Iterable[str]) -> None:
         try:

@@ -34,6 +34,13 @@ def plan_batches(rows: Array, batch_size: int, weights: Array | None = None) -> 
     return Batches(padded, shares if weights is None else shares * weights[padded])
 
 
+def training_weights(labels: Array, weights: Array | None, of_class: Array | None) -> Array | None:
+    """Sample and class weights together, with a mean of 1 so that they do not change the learning rate."""
+    if of_class is not None:
+        weights = of_class[labels] * (1 if weights is None else weights)
+    return None if weights is None else (weights / weights.mean()).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Resident:
     """The rows of a data set, on the device that trains on them."""
@@ -43,13 +50,17 @@ class Resident:
 
     @classmethod
     def of(cls, dataset: Dataset, scaling: str) -> "Resident":
-        arrays = {"numbers": dataset.numbers(scaling), "categories": dataset.categories()}
-        inputs = {name: _borrow(array) for name, array in arrays.items() if array.shape[1]}
-        return cls(inputs, _borrow(dataset.labels()))
+        return cls(*tf.nest.map_structure(_borrow, mapped_rows(dataset, scaling)))
 
     def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         inputs = tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), self.inputs)
         return inputs, tf.gather(self.labels, rows)
+
+
+def mapped_rows(dataset: Dataset, scaling: str) -> tuple[dict[str, Array], Array]:
+    """A network's inputs, and the labels."""
+    arrays = {"numbers": dataset.numbers(scaling), "categories": dataset.categories()}
+    return {name: array for name, array in arrays.items() if array.shape[1]}, dataset.labels()
 
 
 def _borrow(array: Array) -> Tensor:

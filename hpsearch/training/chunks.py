@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.metrics import Array, Tensor
-from hpsearch.training.batches import Batches, Resident, plan_batches
+from hpsearch.training.batches import Batches, Resident, mapped_rows, plan_batches
 from hpsearch.training.epoch import EpochLoop
 
 
@@ -37,9 +37,8 @@ class Window(Resident):
             return tf.Variable(_storable(array[:1]), trainable=False, shape=(None, *array.shape[1:]))
 
         assert dataset.chunk_rows is not None
-        arrays = {"numbers": dataset.numbers(scaling), "categories": dataset.categories()}
-        inputs = {name: variable(array) for name, array in arrays.items() if array.shape[1]}
-        return cls(inputs, variable(dataset.labels()), dataset, scaling, dataset.chunk_rows)
+        inputs, labels = tf.nest.map_structure(variable, mapped_rows(dataset, scaling))
+        return cls(inputs, labels, dataset, scaling, dataset.chunk_rows)
 
     def take(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         inputs, labels = tf.nest.map_structure(
@@ -73,11 +72,9 @@ class Window(Resident):
         """Load the rows of these batches, and give the same batches in terms of the window."""
         rows, places = np.unique(batches.rows, return_inverse=True)
         # Each file is mapped only while it is read, which gives its pages back.
-        for name, variable in self.inputs.items():
-            read = self.dataset.numbers(self.scaling) if name == "numbers" else self.dataset.categories()
-            read = read[rows]
-            variable.assign(_storable(read))
-        self.labels.assign(_storable(self.dataset.labels()[rows]))
+        arrays = tf.nest.flatten(mapped_rows(self.dataset, self.scaling))
+        for variable in tf.nest.flatten((self.inputs, self.labels)):
+            variable.assign(_storable(arrays.pop(0)[rows]))
         return Batches(places.reshape(batches.rows.shape).astype(np.int32), batches.shares)
 
 

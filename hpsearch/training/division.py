@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,30 +15,12 @@ from hpsearch.metrics import Tensor
 from hpsearch.training.batches import Batches
 from hpsearch.training.flat_weights import State
 from hpsearch.training.replicas import Replicas
+from hpsearch.training.tensors import Tensor
 
 Differentiate = Callable[[Any, State, float], tuple[Tensor, Tensor, State]]
 """(rows, state, their fraction of the batch's penalties) -> (flat gradient, loss, new state)"""
-Predict = Callable[[Any], tuple[Tensor, Tensor]]
+Validate = Callable[[Any], tuple[Tensor, Tensor]]
 """rows -> (their losses, their predictions)"""
-
-
-class Undivided:
-    """The whole batch at once, on one device. It adds nothing to the graph."""
-
-    is_divided = False
-
-    def widened(self, batches: Batches) -> Batches:
-        return batches
-
-    @contextmanager
-    def tracing(self, model: keras.Model) -> Iterator[None]:
-        yield
-
-    def gradient(self, compute: Differentiate, batch: Any, state: State) -> tuple[Tensor, Tensor, State]:
-        return compute(batch, state, 1.0)
-
-    def predictions(self, compute: Predict, batch: Any) -> tuple[Tensor, Tensor]:
-        return compute(batch)
 
 
 class _Part(NamedTuple):
@@ -53,23 +35,29 @@ _PART: ContextVar[_Part] = ContextVar("part")
 
 
 @dataclass(frozen=True)
-class Divided(Undivided):
+class Division:
     """A part is a run of a batch's rows. Micro-batches take turns, and the replicas share each."""
 
-    replicas: Replicas
-    micro_batches: int
-    is_divided = True
+    replicas: Replicas = field(default_factory=Replicas)
+    micro_batches: int = 1
+
+    @property
+    def is_divided(self) -> bool:
+        """If not, nothing is added to the graph."""
+        return self.replicas.count * self.micro_batches > 1
 
     def widened(self, batches: Batches) -> Batches:
         """With a row for every replica, even if it has no share."""
-        extra = ((0, 0), (0, max(0, self.replicas.count - batches.rows.shape[1])))
+        if (lacking := self.replicas.count - batches.rows.shape[1]) <= 0:
+            return batches
+        extra = ((0, 0), (0, lacking))
         return Batches(np.pad(batches.rows, extra, mode="wrap"), np.pad(batches.shares, extra))
 
     @contextmanager
     def tracing(self, model: keras.Model) -> Iterator[None]:
         """Meanwhile, the layers that look beyond a single row see the whole batch."""
         with ExitStack() as undo:
-            for layer in dict.fromkeys(_layers_in(model)):
+            for layer in dict.fromkeys(layers_in(model) if self.is_divided else ()):
                 if isinstance(layer, keras.layers.BatchNormalization):
                     undo.callback(setattr, layer, "synchronized", layer.synchronized)
                     layer.synchronized = self.replicas.count > 1
@@ -79,6 +67,8 @@ class Divided(Undivided):
             yield
 
     def gradient(self, compute: Differentiate, batch: Any, state: State) -> tuple[Tensor, Tensor, State]:
+        if not self.is_divided:
+            return compute(batch, state, 1.0)
         turns = min(self.micro_batches, _length(batch) // self.replicas.count)
         parts, state = turns * self.replicas.count, [tf.convert_to_tensor(value) for value in state]
 
@@ -108,7 +98,9 @@ class Divided(Undivided):
             )
         return total[:-1], total[-1], latest
 
-    def predictions(self, compute: Predict, batch: Any) -> tuple[Tensor, Tensor]:
+    def predictions(self, compute: Validate, batch: Any) -> tuple[Tensor, Tensor]:
+        if not self.is_divided:
+            return compute(batch)
         length, shapes = _length(batch), []
 
         def work(part: _Part) -> tuple[Tensor, tuple[()]]:
@@ -122,10 +114,6 @@ class Divided(Undivided):
         return table[:, 0], tf.reshape(table[:, 1:], (length, *shapes[0]))
 
 
-def divide_among(replicas: Replicas, micro_batches: int) -> Undivided:
-    return Divided(replicas, micro_batches) if replicas.count * micro_batches > 1 else Undivided()
-
-
 def _length(batch: Any) -> int:
     return int(tf.nest.flatten(batch)[0].shape[0])
 
@@ -137,10 +125,9 @@ def _part(batch: Any, index: Any, parts: int) -> _Part:
     return _Part(rows, start, stop - start, length - stop)
 
 
-def _layers_in(model: keras.Layer) -> Iterator[keras.Layer]:
-    for layer in getattr(model, "layers", ()):
-        yield layer
-        yield from _layers_in(layer)
+def layers_in(model: keras.Layer) -> list[keras.Layer]:
+    """It, and all inside it."""
+    return [model, *(each for layer in getattr(model, "layers", ()) for each in layers_in(layer))]
 
 
 def _drop_as_in_whole_batch(call: Callable[..., Tensor], inputs: Tensor, training: bool = False) -> Tensor:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from hpsearch.metrics import Array, Tensor
 from hpsearch.training.batches import Batches, Resident
-from hpsearch.training.division import Undivided
+from hpsearch.training.division import Division
 from hpsearch.training.flat_weights import FlatWeights, State, variables_of_any_length
 
 
@@ -52,11 +52,11 @@ class EpochLoop:
         loss: RowLoss,
         to_predictions: Callable[[Tensor], Tensor],
         data: Resident,
-        division: Undivided | None = None,
+        division: Division | None = None,
         elastic: Container[str] = (),
     ) -> None:
         self.data = data
-        self._division = division or Undivided()
+        self._division = division or Division()
         self._optimizer, self._loss, self._to_predictions = optimizer, loss, to_predictions
         self._weights = FlatWeights(model, elastic)
         with variables_of_any_length() if elastic else nullcontext():

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from hpsearch.errors import RunError
-from hpsearch.export import formats
+from hpsearch.export import to_keras
 from hpsearch.export.model import Model
 from tests.export.exports import exported
 from tests.small_tables import LABELS, RICH_SPACES, table
@@ -93,12 +93,12 @@ def test_one_column_is_enough(tmp_path, features):
 
 
 def test_an_export_that_predicts_otherwise_is_not_published(tmp_path, monkeypatch):
-    right = formats.FORMATS["keras"]
+    right = to_keras.run
 
     def run(path, inputs):
-        return {"prediction": right.run(path, inputs)["prediction"] * 1.01}
+        return {"prediction": right(path, inputs)["prediction"] * 1.01}
 
-    monkeypatch.setitem(formats.FORMATS, "keras", formats.Format(right.file_name, right.write, run))
+    monkeypatch.setattr(to_keras, "run", run)
     with pytest.raises(RunError, match="differ from the trained model's"):
         exported(tmp_path)
     assert not (tmp_path / "out" / "best").exists()

@@ -1,7 +1,8 @@
 """From the name under `model` and a trial's values to a built model, with rows in the form that it takes."""
 
 import inspect
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -30,7 +31,6 @@ class Built:
     model: keras.Model
     hp: DrawnHyperParameters
     splits: Splits
-    output_shape: tuple[int, ...]
 
 
 class UserModel:
@@ -75,12 +75,9 @@ class UserModel:
             raise SettingError(_KEY, "build must compile the model, unless fit is overridden.")
         shape = self._first_call(model, splits)
         if not self.settings.data.loader:
-            train, validation = (
-                replace(rows, labels=table_targets(model, shape, rows.labels, self.label))
-                for rows in (splits.train, splits.validation)
-            )
-            splits = Splits(train, validation)
-        return Built(model, hp, splits, shape)
+            targets = partial(table_targets, model, shape, self.label)
+            splits = Splits(*(rows._replace(labels=targets(rows.labels)) for rows in splits[:2]))
+        return Built(model, hp, splits)
 
     def check(self) -> None:
         """Build it with its defaults, as KerasTuner does, so that a mistake costs no trial."""

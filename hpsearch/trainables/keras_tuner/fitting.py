@@ -13,11 +13,12 @@ import numpy as np
 
 from hpsearch.errors import SettingError
 from hpsearch.metrics import LOSS, Array, score
-from hpsearch.spec.config import Config
-from hpsearch.trainables.keras_tuner import fast_loop
-from hpsearch.trainables.keras_tuner.building import Built, UserModel
+from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.keras_tuner.building import UserModel
+from hpsearch.trainables.keras_tuner.fast_loop import fast_epochs, is_equivalent
 from hpsearch.trainables.keras_tuner.outputs import as_predictions, as_scored, run_on
-from hpsearch.trainables.keras_tuner.rows import Arrays, Rows
+from hpsearch.trainables.keras_tuner.rows import Arrays, Split
+from hpsearch.training.batches import training_weights
 from hpsearch.training.driver import Epoch, Fitting, Watch
 
 
@@ -26,10 +27,11 @@ class _Stop(BaseException):
 
 
 class UserFitting(Fitting):
-    def __init__(self, user: UserModel, built: Built, config: Config, seed: int, on_all_rows: bool) -> None:
-        self._user, self._built, self._config, self.epochs = user, built, config, config.epochs
-        self._model, self._validation = built.model, built.splits.validation
-        self._seed, self._on_all_rows, self._epochs = seed, on_all_rows, 0
+    def __init__(self, user: UserModel, context: TrialContext, on_all_rows: bool) -> None:
+        self._user, self._built, self._config = user, user.build_trial(context), context.config
+        self._model, self._validation = self._built.model, self._built.splits.validation
+        self._seed, self._on_all_rows = context.seed, on_all_rows
+        self.epochs, self._epochs = self._config.epochs, 0
 
     def costs(self) -> dict[str, float]:
         return {"parameters": self._model.count_params()}
@@ -38,32 +40,34 @@ class UserFitting(Fitting):
         return [self._model.get_weights()]
 
     def run(self, first_epoch: int, watch: Watch) -> None:
-        self._watch = watch
+        self._watch, user, weights = watch, self._user, None
         train, validation = self._built.splits.train, self._validation
         train = train.joined(validation) if self._on_all_rows else train
+        if isinstance(train, Arrays):
+            labels = as_scored(train.labels, user.label)
+            weights = training_weights(labels, train.weights, user.dataset.class_weights())
         are_arrays = isinstance(train, Arrays) and isinstance(validation, Arrays)
         with suppress(_Stop):
-            if are_arrays and not self._user.overrides_fit and fast_loop.is_equivalent(self._model):
-                epochs = fast_loop.fast_epochs(
-                    self._model, train, validation, self._weights(train), self._config.batch_size, self._seed
-                )
-                for loss, outputs in islice(epochs, self._config.epochs):
+            if are_arrays and not user.overrides_fit and is_equivalent(self._model):
+                size = self._config.batch_size
+                epochs = fast_epochs(self._model, train, validation, weights, size, self._seed)
+                for loss, outputs in islice(epochs, self.epochs):
                     self._end_epoch({"loss": loss}, validation.labels, outputs)
                 return
-            self._fit(train)
+            self._fit(train, weights)
             if not self._epochs:  # Its fit passed no callbacks on, so all of it counts as one epoch.
                 self._after_epoch(0)
 
-    def _fit(self, train: Rows) -> None:
+    def _fit(self, train: Split, weights: Array | None) -> None:
         user, fit = self._user, self._user.hypermodel.fit
         offered: dict[str, Any] = {"epochs": self._config.epochs, "verbose": 0}
         offered["callbacks"] = [keras.callbacks.LambdaCallback(on_epoch_end=self._after_epoch)]
         if user.overrides_fit:
-            offered["validation_data"] = _as_keras(self._validation)
+            offered["validation_data"] = getattr(self._validation, "given", self._validation)
         elif not isinstance(train, Arrays):
             offered["shuffle"] = False  # Keras cannot shuffle a dataset, and warns when asked to.
         needed: dict[str, Any] = {"batch_size": self._config.batch_size} if user.sets_batch_size else {}
-        if (weights := self._weights(train)) is not None:
+        if weights is not None:
             needed["sample_weight"] = weights
         parameters = inspect.signature(fit).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
@@ -81,15 +85,6 @@ class UserFitting(Fitting):
                 if not twice or twice[1] not in offered or self._epochs:
                     raise
                 del offered[twice[1]]
-
-    def _weights(self, train: Rows) -> Array | None:
-        """Sample and class weights together, with a mean of 1 so that they leave the learning rate alone."""
-        weights = train.weights if isinstance(train, Arrays) else None
-        if (of_class := self._user.dataset.class_weights()) is not None:
-            weights = of_class[as_scored(train.labels, self._user.label)] * (
-                1 if weights is None else weights
-            )
-        return None if weights is None else (weights / weights.mean()).astype(np.float32)
 
     def _after_epoch(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
         """Its parameters are named as in `Callback.on_epoch_end`, since a loop may pass them by keyword."""
@@ -116,14 +111,6 @@ class UserFitting(Fitting):
     def _validation_loss(self) -> float:
         if not self._model.compiled:
             raise SettingError(("model",), "val_loss needs a compiled model, or a fit that logs it.")
-        rows = self._validation
-        arguments = {"x": rows}
-        if isinstance(rows, Arrays):
-            arguments = {"x": rows.inputs, "y": rows.labels, "sample_weight": rows.weights}
+        rows = self._validation if isinstance(self._validation, Arrays) else [self._validation]
+        arguments = dict(zip(("x", "y", "sample_weight"), rows, strict=False))
         return float(self._model.evaluate(**arguments, verbose=0, return_dict=True)["loss"])
-
-
-def _as_keras(rows: Rows) -> Any:
-    if not isinstance(rows, Arrays):
-        return rows
-    return (rows.inputs, rows.labels) if rows.weights is None else (rows.inputs, rows.labels, rows.weights)

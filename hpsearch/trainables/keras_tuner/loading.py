@@ -19,7 +19,7 @@ from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.importing import blamed_on, look_up
 from hpsearch.trainables.keras_tuner.loaded import Loaded
 from hpsearch.trainables.keras_tuner.outputs import as_scored
-from hpsearch.trainables.keras_tuner.rows import Arrays, Rows, Splits, batches
+from hpsearch.trainables.keras_tuner.rows import Arrays, Split, Splits, batches
 
 _KEY = ("data", "loader")
 _ROLES = ("train", "validation", "test")
@@ -34,7 +34,7 @@ def loader_splits(data: DataSettings) -> Splits:
 
 def describe_loaded(data: DataSettings) -> Loaded:
     assert data.loader is not None
-    splits = {role: rows for role, rows in vars(loader_splits(data)).items() if rows is not None}
+    splits = {role: rows for role, rows in loader_splits(data)._asdict().items() if rows is not None}
     with blamed_on(data.loader, _KEY):
         given = {role: _labels_of(role, rows) for role, rows in splits.items()}
     if len({labels.shape[1:] for labels in given.values()}) > 1:
@@ -80,7 +80,7 @@ def _by_role(returned: Any) -> Mapping[str, Any]:
     return returned
 
 
-def _as_rows(role: str, part: Any) -> Rows:
+def _as_rows(role: str, part: Any) -> Split:
     expected = f'"{role}" must be a pair (x, y) of arrays, or a tf.data dataset of batches of such pairs'
     if isinstance(part, tf.data.Dataset):
         spec = part.element_spec
@@ -111,7 +111,7 @@ def _as_array(given: Any) -> Array:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def _labels_of(role: str, rows: Rows) -> Array:
+def _labels_of(role: str, rows: Split) -> Array:
     parts = [labels for _, labels in batches(rows, 2**31)]
     if not parts:
         raise SettingError(_KEY, f'"{role}" has no rows.')
@@ -137,7 +137,7 @@ def _label(labels: Array, task: str | None) -> Task:
     return (Binary if count == 2 else Multiclass)(column="label", classes=classes)
 
 
-def _digest(rows: Rows, labels: Array) -> str:
+def _digest(rows: Split, labels: Array) -> str:
     """A dataset may shuffle and augment, so only its labels count, in any order."""
     digest = hashlib.sha256(repr(labels.shape).encode())
     if isinstance(rows, Arrays):

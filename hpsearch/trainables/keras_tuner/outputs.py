@@ -9,12 +9,12 @@ from scipy.special import expit, softmax
 from hpsearch.errors import SettingError
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
-from hpsearch.trainables.keras_tuner.rows import Rows, batches
+from hpsearch.trainables.keras_tuner.rows import Split, batches
 
 _ROUNDING = 1e-3
 
 
-def run_on(model: keras.Model, rows: Rows) -> tuple[Array, Array]:
+def run_on(model: keras.Model, rows: Split) -> tuple[Array, Array]:
     """The labels as given, and the model's outputs."""
     pairs = [(labels, model.predict_on_batch(inputs)) for inputs, labels in batches(rows)]
     labels, outputs = zip(*pairs, strict=True)
@@ -23,7 +23,7 @@ def run_on(model: keras.Model, rows: Rows) -> tuple[Array, Array]:
 
 def as_scored(labels: Array, label: Task) -> Array:
     """Numbers, or class indices. Where a row has several, as a sequence does, each counts as a row."""
-    if label.task == "regression":
+    if not label.classes:
         return labels.astype(np.float32).ravel()
     is_one_hot = labels.ndim > 1 and labels.shape[-1] == len(label.classes) and np.allclose(labels.sum(-1), 1)
     return np.asarray(labels.argmax(axis=-1) if is_one_hot else labels).astype(np.int32).ravel()
@@ -31,7 +31,7 @@ def as_scored(labels: Array, label: Task) -> Array:
 
 def as_predictions(model: keras.Model, outputs: Array, label: Task, count: int) -> Array:
     """`count` numbers, or `count` rows of probabilities."""
-    if label.task == "regression":
+    if not label.classes:
         return outputs.ravel()
     outputs = outputs.reshape(count, -1)
     if gives_logits(model, outputs):
@@ -54,7 +54,7 @@ def single_loss(model: keras.Model) -> Any:
     return keras.losses.get(given[0]) if len(given) == 1 else None
 
 
-def table_targets(model: keras.Model, shape: tuple[int, ...], labels: Array, label: Task) -> Array:
+def table_targets(model: keras.Model, shape: tuple[int, ...], label: Task, labels: Array) -> Array:
     """A table's labels in the form that a model with outputs of this shape, and its loss, expect."""
     if shape[1:] in ((), (1,)):
         return labels.astype(np.float32).reshape(-1, *shape[1:])

@@ -1,8 +1,7 @@
 """The rows that a user's model trains on: a table as one matrix, or a loader's arrays or datasets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import keras
 import numpy as np
@@ -16,8 +15,7 @@ _MOST_CELLS = 2**29
 _PREDICTED_ROWS = 256
 
 
-@dataclass(frozen=True)
-class Arrays:
+class Arrays(NamedTuple):
     inputs: Any
     """An array, or a list or dict of them."""
     labels: Array
@@ -25,36 +23,30 @@ class Arrays:
     """Sample weights, which count in the loss and in every metric."""
 
     def take(self, rows: Array | slice) -> "Arrays":
-        return Arrays(
-            *keras.tree.map_structure(lambda each: None if each is None else each[rows], self._parts)
-        )
+        return Arrays(*keras.tree.map_structure(lambda each: each[rows], self.given))
 
     def joined(self, other: "Arrays") -> "Arrays":
-        def join(mine: Array | None, theirs: Array) -> Array | None:
-            return None if mine is None else np.concatenate([mine, theirs])
-
-        return Arrays(*keras.tree.map_structure(join, self._parts, other._parts))
+        return Arrays(*keras.tree.map_structure(lambda *both: np.concatenate(both), self.given, other.given))
 
     @property
-    def _parts(self) -> tuple[Any, Array, Array | None]:
-        return self.inputs, self.labels, self.weights
+    def given(self) -> tuple[Any, ...]:
+        """As Keras takes validation data."""
+        return self[: 2 if self.weights is None else 3]
 
 
-Rows: TypeAlias = Arrays | tf.data.Dataset
+Split: TypeAlias = Arrays | tf.data.Dataset
 
 
-@dataclass(frozen=True)
-class Splits:
-    train: Rows
-    validation: Rows
-    test: Rows | None = None
+class Splits(NamedTuple):
+    train: Split
+    validation: Split
+    test: Split | None = None
 
 
-def batches(rows: Rows, size: int = _PREDICTED_ROWS) -> Iterator[tuple[Any, Array]]:
+def batches(rows: Split, size: int = _PREDICTED_ROWS) -> Iterator[tuple[Any, Array]]:
     """Inputs with their labels, since a dataset may come in another order each time."""
     if isinstance(rows, Arrays):
-        parts = (rows.take(slice(start, start + size)) for start in range(0, len(rows.labels), size))
-        return ((part.inputs, part.labels) for part in parts)
+        return (rows.take(slice(start, start + size))[:2] for start in range(0, len(rows.labels), size))
     return ((inputs, labels.numpy()) for inputs, labels in rows)
 
 

@@ -16,7 +16,7 @@ from hpsearch.trainables.mlp.loops import Loops
 from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.schedules import first_settled_epoch, learning_rates
 from hpsearch.trainables.mlp.size import flops_per_row
-from hpsearch.training.batches import Batches, plan_batches
+from hpsearch.training.batches import Batches, plan_batches, training_weights
 from hpsearch.training.chunks import Window, shuffle_by_chunk
 from hpsearch.training.driver import Epoch, Fitting, Watch
 from hpsearch.training.flat_weights import variables_of_any_length
@@ -65,7 +65,7 @@ class MlpFitting(Fitting):
         self._loop = (loops or Loops(dataset, settings.training)).loop_for(self.network, config)
         self.data = self._loop.data
         self._labels, self._weights = dataset.labels(), dataset.weights()
-        self._training_weights = _training_weights(dataset)
+        self._training_weights = training_weights(self._labels, self._weights, dataset.class_weights())
         self._folds = _folds(dataset, max(256, _VALIDATION_BATCH // config.heads), on_all_rows)
         self._validation_rows = np.concatenate([fold.validation for fold in self._folds])
         self.epochs, self.settled_epoch = config.epochs, first_settled_epoch(config)
@@ -153,11 +153,3 @@ def _folds(dataset: Dataset, batch_size: int, on_all_rows: bool) -> list[_Fold]:
         _Fold(training, validation, plan_batches(np.resize(validation, longest), size))
         for training, validation in splits
     ]
-
-
-def _training_weights(dataset: Dataset) -> Array | None:
-    """Sample and class weights together, with a mean of 1 so that they do not change the learning rate."""
-    weights, of_class = dataset.weights(), dataset.class_weights()
-    if of_class is not None:
-        weights = of_class[dataset.labels()] * (1 if weights is None else weights)
-    return None if weights is None else (weights / weights.mean()).astype(np.float32)

@@ -15,7 +15,7 @@ from hpsearch.trainables.mlp.optimizers import build_optimizer
 from hpsearch.trainables.mlp.precision import apply_precision, with_loss_scaling
 from hpsearch.training.batches import Resident
 from hpsearch.training.chunks import Window
-from hpsearch.training.division import divide_among
+from hpsearch.training.division import Division
 from hpsearch.training.epoch import EpochLoop, RowLoss
 from hpsearch.training.replicas import replicas_for
 
@@ -29,9 +29,7 @@ class Loops:
 
     def __init__(self, dataset: Dataset, training: TrainingSettings) -> None:
         self._dataset, self._precision = dataset, training.precision
-        self._division = divide_among(
-            replicas_for(training.distribute_strategy), training.gradient_accumulation
-        )
+        self._division = Division(replicas_for(training.distribute_strategy), training.gradient_accumulation)
         self._kept: dict[str, EpochLoop] = {}
         self._resident: dict[str, Resident] = {}
 

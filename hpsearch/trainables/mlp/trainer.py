@@ -7,7 +7,7 @@ from typing import Any
 from hpsearch.errors import RunError
 from hpsearch.export.plan import ExportPlan
 from hpsearch.export.serving import Network
-from hpsearch.export.writing import write_networks
+from hpsearch.export.writing import behind_encoding, write_model
 from hpsearch.spec.objectives import violation
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.keras_trainer import KerasTrainer
@@ -42,7 +42,7 @@ class MlpTrainer(KerasTrainer):
             model = build_network(trained.config, plan.dataset, seed=0, name=name)
             model.set_weights(trained.weights)
             networks.append(Network(model, trained.config.scaling, trained.share))
-        return write_networks(networks, plan, folder)
+        return write_model(behind_encoding(networks, plan), plan, folder)
 
     @cached_property
     def _loops(self) -> Loops:
