@@ -94,7 +94,7 @@ def check(
     columns = summarize(table) if table.features else []
     if as_json:
         report = {
-            "task": table.task,
+            "task": table.label.task,
             "label": table.label.column,
             "classes": table.label.classes,
             "objective": settings.objective,
@@ -110,7 +110,7 @@ def check(
     if folds := settings.data.folds:
         held_out = f", {count:,} test" if (count := table.row_counts["test"]) else ""
         rows = f"{sum(table.row_counts.values()) - count:,} in {folds} folds{held_out}"
-    print(f"Task: {table.task}, ranked by {settings.objective}\nRows: {rows}\n")
+    print(f"Task: {table.label.task}, ranked by {settings.objective}\nRows: {rows}\n")
     if columns:
         _print_columns(columns)
     if table.notes:

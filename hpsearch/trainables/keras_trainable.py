@@ -4,10 +4,10 @@ import hashlib
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
@@ -34,8 +34,7 @@ _CLEARLY_WORSE = 0.05
 """Of the trial's error. For a score, the error is its distance from 1."""
 
 
-@dataclass(frozen=True)
-class Final:
+class Final(NamedTuple):
     member: Candidate
     snapshot: Snapshot
     history: Mapping[str, Any]
@@ -105,8 +104,13 @@ class KerasTrainable(Trainable):
         settings, table, members = self.settings, self.table, selection.members
         trainer = self.trainer(member.config for member in members)
         finals = self._retrain(job, members)
+        networks = [
+            TrainedNetwork(of.config, of.record.params, weights, of.share / len(own.weights), own.predictions)
+            for of, own, *_ in finals
+            for weights in own.weights
+        ]
         plan = ExportPlan(
-            networks=[network for final in finals for network in _networks(final)],
+            networks=networks,
             dataset=self.dataset,
             formats=settings.export.formats,
             metrics=[name for name in settings.recorded_metrics if name != LOSS] or [table.label.objective],
@@ -176,15 +180,6 @@ class KerasTrainable(Trainable):
             raise RunError(
                 f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
             ) from error
-
-
-def _networks(final: Final) -> list[TrainedNetwork]:
-    member, snapshot = final.member, final.snapshot
-    share = member.share / len(snapshot.weights)
-    return [
-        TrainedNetwork(member.config, member.record.params, weights, share, snapshot.predictions)
-        for weights in snapshot.weights
-    ]
 
 
 def _validation_predictions(members: Sequence[Candidate]) -> Any:

@@ -15,7 +15,6 @@ from hpsearch.metrics import Tensor
 from hpsearch.training.batches import Batches
 from hpsearch.training.flat_weights import State
 from hpsearch.training.replicas import Replicas
-from hpsearch.training.tensors import Tensor
 
 Differentiate = Callable[[Any, State, float], tuple[Tensor, Tensor, State]]
 """(rows, state, their fraction of the batch's penalties) -> (flat gradient, loss, new state)"""

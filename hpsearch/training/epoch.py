@@ -63,6 +63,7 @@ class EpochLoop:
             optimizer.build([self._weights.flat])
         # An optimizer starts each of its variables at one value throughout.
         self._optimizer_start = [each.numpy().flat[0] for each in optimizer.variables]
+        self._variables = [*self._weights.variables, *(each.value for each in optimizer.variables)]
         self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def restart(self, model: keras.Model) -> None:
@@ -91,14 +92,11 @@ class EpochLoop:
 
     def state(self) -> list[Array]:
         """All that training changes, the optimizer's moments and the dropout seeds included."""
-        return [variable.numpy() for variable in self._variables()]
+        return [variable.numpy() for variable in self._variables]
 
     def restore(self, state: list[Array]) -> None:
-        for variable, value in zip(self._variables(), state, strict=True):
+        for variable, value in zip(self._variables, state, strict=True):
             variable.assign(value)
-
-    def _variables(self) -> list[tf.Variable]:
-        return [*self._weights.variables(), *(each.value for each in self._optimizer.variables)]
 
     def _run(self, function: Callable[..., Any], arrays: tuple[Array, ...], *, xla: bool = False) -> Any:
         """Traces at the first call. The arrays' first axis may have any length."""

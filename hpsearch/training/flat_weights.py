@@ -47,6 +47,7 @@ class FlatWeights:
             self._others = [
                 tf.Variable(each.numpy(), trainable=False) for each in model.non_trainable_variables
             ]
+        self.variables = [self.flat.value, *self._others]
         self.load(model)
 
     def load(self, model: keras.Model) -> None:
@@ -55,11 +56,8 @@ class FlatWeights:
         self.flat.value.assign(np.concatenate([each.numpy().ravel() for each in trained]))
         self.assign_state([each.value for each in model.non_trainable_variables])
         self._sizes = _sizes_of(model)
+        self.size = sum(self._sizes)
         self.layout = tf.constant(np.concatenate([self._sizes, *(each.shape for each in trained)]), tf.int32)
-
-    @property
-    def size(self) -> int:
-        return sum(self._sizes)
 
     def as_arrays(self) -> list[Array]:
         """As `set_weights` of the latest model takes them."""
@@ -68,9 +66,6 @@ class FlatWeights:
         values = [*pieces, *(each.numpy() for each in self._others)]
         by_id = dict(zip(map(id, _in_order(model)), values, strict=True))
         return [by_id[id(weight)].reshape(weight.shape) for weight in model.weights]
-
-    def variables(self) -> list[tf.Variable]:
-        return [self.flat.value, *self._others]
 
     def splitter(self, layout: Tensor) -> Callable[[], list[Tensor]]:
         """A function that gives the trainable weights as they are then, each in its shape."""

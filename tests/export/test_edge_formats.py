@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import numpy as np
 import polars as pl
 import pytest
-import tensorflow as tf
 
 from hpsearch.data.examples import Examples
 from hpsearch.data.table import load_table
@@ -125,9 +124,7 @@ def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monke
 
     folder = shutil.copytree(export.folder, tmp_path / "best")
     (folder / "saved_model").mkdir()
-    even = formats.Format("saved_model", None, lambda *_: {"probabilities": np.full((42, 3), 1 / 3)})
-    monkeypatch.setitem(formats.FORMATS, "saved_model", even)
-    monkeypatch.setattr(to_saved_model, "run", lambda *_: {"prediction": tf.fill((42, 3), 1 / 3)})
+    monkeypatch.setattr(to_saved_model, "run", lambda *_: {"probabilities": np.full((42, 3), 1 / 3)})
     monkeypatch.setattr(to_litert, "write", lambda *_: None)
     info = conversion.add_converted(folder, export.before, ["litert"], export.sample, run_here)
     assert "differ from the trained model's" in info["failed_formats"]["litert"]

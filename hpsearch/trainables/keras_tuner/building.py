@@ -1,9 +1,9 @@
 """From the name under `model` and a trial's values to a built model, with rows in the form that it takes."""
 
 import inspect
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import keras
 import keras_tuner
@@ -12,11 +12,10 @@ import tensorflow as tf
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import SettingError
-from hpsearch.spec.dimensions import Dimension, fixed
+from hpsearch.spec.dimensions import Choice, Dimension, Range, fixed
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.importing import blamed_on, look_up
-from hpsearch.trainables.keras_tuner.hyperparameters import Draw, DrawnHyperParameters
 from hpsearch.trainables.keras_tuner.loaded import KERAS_BATCH_SIZE
 from hpsearch.trainables.keras_tuner.loading import loader_splits
 from hpsearch.trainables.keras_tuner.outputs import as_scored, check_outputs, table_targets
@@ -25,9 +24,25 @@ from hpsearch.trial import Scalar
 
 _KEY = ("model",)
 
+Draw = Callable[[str, Dimension, Scalar], Scalar]
+"""(name, dimension, KerasTuner's default) -> the value. Called once for each active parameter."""
 
-@dataclass(frozen=True)
-class Built:
+
+class DrawnHyperParameters(keras_tuner.HyperParameters):  # type: ignore[misc]
+    """KerasTuner's `hp`, with values from elsewhere. This is the only use of KerasTuner's private API."""
+
+    def __init__(self, draw: Draw = lambda name, dimension, default: default) -> None:
+        super().__init__()
+        self._draw = draw
+
+    def _retrieve(self, hp: Any) -> Any:
+        """Every `hp.Int`, `hp.Choice` and so on ends here, and KerasTuner keeps a value that it finds."""
+        if hp.name not in self.values and self.is_active(hp):
+            self.values[hp.name] = self._draw(hp.name, dimension_of(hp), hp.default)
+        return super()._retrieve(hp)
+
+
+class Built(NamedTuple):
     model: keras.Model
     hp: DrawnHyperParameters
     splits: Splits
@@ -42,7 +57,7 @@ class UserModel:
             self._refuse_other_rows(loader_splits(settings.data))
         with blamed_on(self.code, _KEY):
             self.hypermodel = _as_hypermodel(look_up(self.code, _KEY))
-        self._tables: dict[str, Splits] = {}
+        self._table = lru_cache(1)(partial(table_splits, dataset))
 
     @property
     def overrides_fit(self) -> bool:
@@ -98,11 +113,7 @@ class UserModel:
                 raise SettingError(("data", "loader"), problem)
 
     def _splits(self, scaling: str) -> Splits:
-        if self.settings.data.loader:
-            return loader_splits(self.settings.data)
-        if scaling not in self._tables:
-            self._tables = {scaling: table_splits(self.dataset, scaling)}
-        return self._tables[scaling]
+        return loader_splits(self.settings.data) if self.settings.data.loader else self._table(scaling)
 
     def _first_call(self, model: keras.Model, splits: Splits) -> tuple[int, ...]:
         """This gives weights to a model that names no input shape."""
@@ -133,3 +144,21 @@ def _as_hypermodel(named: Any) -> keras_tuner.HyperModel:
     hypermodel = keras_tuner.HyperModel()
     hypermodel.build = named
     return hypermodel
+
+
+def dimension_of(hp: Any) -> Dimension:
+    if not hasattr(hp, "sampling"):
+        return _choice(hp.values)
+    if hp.min_value == hp.max_value:
+        return fixed(hp.min_value)
+    is_whole = isinstance(hp.min_value, int)
+    if hp.step is None:
+        return Range(hp.min_value, hp.max_value, log=hp.sampling == "log")
+    if hp.sampling == "linear":
+        return Range(hp.min_value, hp.max_value, step=hp.step if is_whole else float(hp.step))
+    # Here a step is a factor, which no range of Optuna's can express.
+    return _choice(round(value) if is_whole else float(f"{value:.12g}") for value in hp.values)
+
+
+def _choice(values: Any) -> Choice:
+    return Choice(tuple(sorted({float(value) if isinstance(value, float) else value for value in values})))

@@ -52,7 +52,7 @@ class UserFitting(Fitting):
                 size = self._config.batch_size
                 epochs = fast_epochs(self._model, train, validation, weights, size, self._seed)
                 for loss, outputs in islice(epochs, self.epochs):
-                    self._end_epoch({"loss": loss}, validation.labels, outputs)
+                    self._tell(self._scored({"loss": loss}, validation.labels, outputs))
                 return
             self._fit(train, weights)
             if not self._epochs:  # Its fit passed no callbacks on, so all of it counts as one epoch.
@@ -88,11 +88,11 @@ class UserFitting(Fitting):
 
     def _after_epoch(self, epoch: int, logs: Mapping[str, Any] | None = None) -> None:
         """Its parameters are named as in `Callback.on_epoch_end`, since a loop may pass them by keyword."""
-        self._end_epoch(logs or {}, *run_on(self._model, self._validation))
+        self._tell(self._scored(logs or {}, *run_on(self._model, self._validation)))
 
-    def _end_epoch(self, logs: Mapping[str, Any], labels: Array, outputs: Array) -> None:
+    def _tell(self, epoch: Epoch) -> None:
         self._epochs += 1
-        if not self._watch(self._epochs, self._scored(logs, labels, outputs)):
+        if not self._watch(self._epochs, epoch):
             raise _Stop
 
     def _scored(self, logs: Mapping[str, Any], labels: Array, outputs: Array) -> Epoch:

@@ -33,12 +33,8 @@ class Loaded:
     features: tuple[()] = ()
 
     @property
-    def task(self) -> str:
-        return self.label.task
-
-    @property
     def fingerprint(self) -> dict[str, str]:
-        return {"data": self.digests["train"], "split": self.digests["validation"], "label": self.task}
+        return {"data": self.digests["train"], "split": self.digests["validation"], "label": self.label.task}
 
     @property
     def test(self) -> Examples | None:

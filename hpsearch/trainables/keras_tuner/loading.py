@@ -55,8 +55,7 @@ def _load(loader: Code, digest: str, share: float, seed: int) -> Splits:
     load = look_up(loader, _KEY)
     keras.utils.set_random_seed(seed)  # Every worker must get the same rows.
     with blamed_on(loader, _KEY):
-        returned = load()
-        parts = {role: _as_rows(role, part) for role, part in _by_role(returned).items() if part is not None}
+        parts = {role: _as_rows(role, part) for role, part in _by_role(load()).items() if part is not None}
     if "train" not in parts:
         raise SettingError(_KEY, 'it returned nothing under "train".')
     if "validation" in parts:
@@ -140,12 +139,8 @@ def _label(labels: Array, task: str | None) -> Task:
 def _digest(rows: Split, labels: Array) -> str:
     """A dataset may shuffle and augment, so only its labels count, in any order."""
     digest = hashlib.sha256(repr(labels.shape).encode())
-    if isinstance(rows, Arrays):
-        arrays = [*keras.tree.flatten(rows.inputs), labels]
-    else:
-        arrays = [np.sort(labels, axis=0)]
+    arrays = [*keras.tree.flatten(rows.inputs), labels] if isinstance(rows, Arrays) else [np.sort(labels, 0)]
     for array in arrays:
-        digest.update(
-            np.ascontiguousarray(array.astype(str) if array.dtype == object else array).view("u1").data
-        )
+        fixed_width = array.astype(str) if array.dtype == object else array
+        digest.update(np.ascontiguousarray(fixed_width).view("u1").data)
     return f"{len(labels)} rows, {digest.hexdigest()[:12]}"

@@ -44,7 +44,7 @@ class KerasTunerModel(KerasTrainable):
 
     def plan(self, job: JobContext) -> Plan:
         self.table = cast("Table", self._load(job)) if self.settings.data.loader else self.read_table()
-        self.settings = complete(self.settings, self.table.task)
+        self.settings = complete(self.settings, self.table.label.task)
         fingerprint = self.table.fingerprint | {"model": str(self._code)}
         return Plan(self.settings, fingerprint, self.table.notes, self._code.digest(("model",)))
 
