@@ -8,11 +8,13 @@ from hpsearch.errors import SettingError
 from hpsearch.spec.settings import Settings
 from hpsearch.workers.launcher import Launcher
 from hpsearch.workers.local import local_pool
-from hpsearch.workers.multi import JOIN_SECONDS, Chief, MultiLauncher, serve_chief
+from hpsearch.workers.multi.chief import Chief, MultiLauncher
+from hpsearch.workers.multi.link import JOIN_SECONDS
+from hpsearch.workers.multi.member import serve_chief
+from hpsearch.workers.multi.tf_config import Membership, read_membership
 from hpsearch.workers.pool import Pool
 from hpsearch.workers.ray_cluster import connected
 from hpsearch.workers.resources import auto_workers, visible_gpus
-from hpsearch.workers.tf_config import Membership, read_membership
 
 
 def with_implied_strategy(settings: Settings) -> Settings:

@@ -9,7 +9,8 @@ import pytest
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.spec.loading import load_settings
-from hpsearch.workers.multi import Chief, serve_chief
+from hpsearch.workers.multi.chief import Chief
+from hpsearch.workers.multi.member import serve_chief
 from hpsearch.workers.starting import Pools
 from tests.export.exports import InProcess, jobs_in_process
 from tests.study.searching import FINGERPRINT

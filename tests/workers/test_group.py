@@ -11,8 +11,9 @@ import pytest
 
 from hpsearch.errors import InputError, RunError, SettingError
 from hpsearch.trial import Outcome, TrialResult
-from hpsearch.workers import multi
-from hpsearch.workers.multi import Chief, MultiLauncher, facts_to_agree_on, serve_chief
+from hpsearch.workers.multi.chief import Chief, MultiLauncher
+from hpsearch.workers.multi.link import Link, facts_to_agree_on
+from hpsearch.workers.multi.member import serve_chief
 from hpsearch.workers.pool import Pool
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of
@@ -134,8 +135,8 @@ def test_after_a_failure_or_a_time_out_the_group_goes_on(tmp_path):
 def test_a_message_over_the_limit_breaks_the_link():
     with socket.create_server(("127.0.0.1", 0)) as server:
         ours, theirs = (
-            multi.Link(socket.create_connection(server.getsockname())),
-            multi.Link(server.accept()[0]),
+            Link(socket.create_connection(server.getsockname())),
+            Link(server.accept()[0]),
         )
     for message in (b"", b"four", b"five!"):
         theirs.send(message)
@@ -146,7 +147,7 @@ def test_a_message_over_the_limit_breaks_the_link():
 
 
 def test_a_host_that_falls_silent_ends_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(multi, "SILENCE_SECONDS", 3)
+    monkeypatch.setattr("hpsearch.workers.multi.link.SILENCE_SECONDS", 3)
     chief, other = map(membership_from, tf_configs("chief", "worker"))
     settings = settings_for(tmp_path)
     with (

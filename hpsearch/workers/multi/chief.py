@@ -1,4 +1,4 @@
-"""The hosts of a `multi` group, which together are one worker. The chief sends the others their work.
+"""The chief's side of a group.
 
 Its command listens at its address in TF_CONFIG until the others have connected, or to the end if an
 evaluator is listed, since the search never waits for one. Worker processes that die or time out are replaced
@@ -6,84 +6,28 @@ on every host; when a rank's command dies, all the others end.
 """
 
 import json
-import os
 import pickle
 import socket
-import struct
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
-from importlib.metadata import version
-from multiprocessing.connection import Connection
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.workers import shipping
-from hpsearch.workers.child import explain
 from hpsearch.workers.distributed import Caller, DistributedLauncher
 from hpsearch.workers.launcher import Reply, Worker
+from hpsearch.workers.multi.link import JOIN_SECONDS, RESTART, Link, facts_to_agree_on
+from hpsearch.workers.multi.tf_config import Endpoint, Membership
 from hpsearch.workers.rank import Rank
-from hpsearch.workers.tf_config import Endpoint, Membership
 
-SILENCE_SECONDS = 30
-_HEARTBEAT_SECONDS = 2.0
-JOIN_SECONDS = 900.0
-"""How long the ranks wait for each other at the start."""
-_RESTART = "Finished trials are saved. Start the whole group again to resume."
 _LONGEST_REPLY = 2**20
 _SECONDS_TO_TELL_LATECOMERS = 20.0
 _SECONDS_TO_HANG_UP = 10.0
-
-
-class Link:
-    """Carries bytes, and notices when the other end is gone. Any thread may send; one receives."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        connection.setblocking(True)
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for timeout in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # `Connection` knows none of its own.
-            connection.setsockopt(socket.SOL_SOCKET, timeout, struct.pack("ll", SILENCE_SECONDS, 0))
-        self._socket, self._messages = connection, Connection(os.dup(connection.fileno()))
-        self.sending = threading.RLock()
-        """Hold it to keep several messages together."""
-        self.broken = threading.Event()
-        threading.Thread(target=self._beat, daemon=True).start()
-
-    def send(self, message: bytes) -> None:
-        """A failure shows in `receive`."""
-        with self.sending, suppress(OSError):
-            try:
-                self._messages.send_bytes(message)
-            except OSError:
-                self._socket.shutdown(socket.SHUT_WR)
-
-    def receive(self, limit: int | None = None) -> bytes:
-        """Raises ConnectionError when the other end has closed or stayed silent, or exceeds the limit."""
-        try:
-            while not (message := self._messages.recv_bytes(limit)):
-                pass  # A heartbeat.
-        except (EOFError, OSError):
-            self.close()
-            raise ConnectionError from None
-        return message
-
-    def close(self) -> None:
-        self.broken.set()
-        with suppress(OSError), self._socket:
-            self._socket.shutdown(socket.SHUT_RDWR)
-
-    def _beat(self) -> None:
-        while not self.broken.wait(_HEARTBEAT_SECONDS):
-            self.send(b"")
-
-
-def facts_to_agree_on(membership: Membership, fingerprint: Mapping[str, str]) -> dict[str, str]:
-    hosts = str(len(membership.addresses))
-    return {"version of hpsearch": version("hpsearch"), "number of hosts": hosts, **fingerprint}
 
 
 class _Peer(Link):
@@ -235,7 +179,7 @@ class MultiLauncher(DistributedLauncher):
     def launch(self) -> Worker:
         for rank, peer in self._peers.items():
             if peer.broken.is_set():
-                raise RunError(f"Rank {rank} ({peer.address}) is gone. {_RESTART}")
+                raise RunError(f"Rank {rank} ({peer.address}) is gone. {RESTART}")
         return super().launch()
 
     @contextmanager
@@ -262,72 +206,3 @@ class MultiLauncher(DistributedLauncher):
         for peer in self._peers.values():
             peer.provide(self.folder)
         return []
-
-
-def serve_chief(
-    membership: Membership,
-    fingerprint: Mapping[str, str],
-    folder: Path,
-    notice: Callable[[str], None],
-    patience: float = JOIN_SECONDS,
-) -> NoReturn:
-    """Ends as the chief does: with SystemExit(0), or the error that has the chief's exit status.
-
-    An evaluator only waits for that, since trials score themselves.
-    """
-    chief, rank = membership.addresses[0], membership.rank
-    if rank is not None:
-        notice(f"This is rank {rank}. The chief, {chief}, shows the progress and writes the results.")
-    elif len(membership.addresses) > 1 or membership.evaluators:
-        notice(f"This evaluator has nothing to do, and ends when the chief, {chief}, does.")
-    else:  # Such a chief listens for nobody.
-        notice(f"This evaluator has nothing to do. The chief, {chief}, runs the search alone.")
-        raise SystemExit(0)
-    with closing(_connect(chief, patience)) as link:
-        link.send(json.dumps([rank, facts_to_agree_on(membership, fingerprint)]).encode())
-        try:
-            status, reason = _obey(link, folder, membership.addresses[rank or 0])
-        except ConnectionError:
-            raise RunError(f"The chief, {chief}, is gone. {_RESTART}") from None
-        except OSError as error:
-            raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where.") from None
-    if status == 0:
-        raise SystemExit(0)
-    if status == 130:
-        raise KeyboardInterrupt
-    raise (InputError if status == 2 else RunError)(f"The chief stopped: {reason}")
-
-
-def _connect(chief: Endpoint, patience: float) -> Link:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return Link(socket.create_connection(chief, timeout=10))
-        except OSError as error:  # Its name may not even resolve before it has started.
-            if time.monotonic() > deadline:
-                raise RunError(f"The chief, {chief}, did not answer in {patience:.0f} s: {error}.") from None
-            time.sleep(0.2)
-
-
-def _obey(link: Link, folder: Path, address: Endpoint) -> tuple[int, str]:
-    def reply_to(method: Callable[..., Reply], arguments: list[Any]) -> None:
-        try:
-            reply = method(*arguments)
-        except Exception as error:
-            reply = Reply("crashed", explain(error))
-        # JSON, so that the chief never unpickles what came to its open port.
-        link.send(json.dumps(reply[:3], default=str).encode())
-
-    with ThreadPoolExecutor(1) as in_order, ExitStack() as opened:
-        while True:
-            match pickle.loads(link.receive()):
-                case ["open", preload]:
-                    rank = opened.enter_context(closing(Rank(folder, preload, {}, *address)))
-                case ["call", method, *arguments]:
-                    in_order.submit(reply_to, getattr(rank, method), arguments)
-                case ["close"]:
-                    opened.close()
-                case ["file", file]:
-                    shipping.store(folder, file, iter(lambda: pickle.loads(link.receive()), None))
-                case ["end", status, reason]:
-                    return status, reason
