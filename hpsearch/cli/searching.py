@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hpsearch.spec.origins import Origins
     from hpsearch.spec.settings import Settings
 
-_RESUME = "Summary trials are saved. Run the same command again to resume."
+_RESUME = "Finished trials are saved. Run the same command again to resume."
 
 
 def run(

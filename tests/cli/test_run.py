@@ -108,7 +108,7 @@ def test_ctrl_c_stops_cleanly_and_says_how_to_resume(tmp_path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("trial 0" in line for line in process.stderr)
         process.send_signal(signal.SIGINT)
-        assert "same command again to resume" in process.stderr.read()
+        assert "Finished trials are saved. Run the same command again to resume" in process.stderr.read()
     assert process.returncode == 130
     assert all(state.is_finished() for _, _, state in stored_trials(tmp_path / "out"))
 
