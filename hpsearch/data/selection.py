@@ -103,7 +103,7 @@ def _fit(column: Column, kind: str | None, rows: Array) -> Fitted | LeftOut:
 
 def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, str | None], dict[str, str]]:
     """The columns to read, with their declared kinds; and the others, with the reason."""
-    declared = settings.features or Features(rest="infer")
+    features = settings.features or Features.model_validate({"rest": "infer"})
     uses = {named(part, settings.label, ("data", "label")): "data.label"}
 
     def claim(name: str, *key: str) -> str:
@@ -115,10 +115,10 @@ def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, str | None
     left_out = {claim(name, "drop"): "in data.drop" for name in settings.drop}
     if settings.weight is not None and part.find(settings.weight) not in left_out:
         left_out[claim(settings.weight, "weight")] = "the weight"
-    kinds: dict[str, str] = {claim(name, "features", kind): kind for name, kind in declared.kinds}
+    kinds: dict[str, str] = {claim(name, "features", kind): kind for name, kind in features.kinds}
     group = None if settings.split.group is None else part.find(settings.split.group)
     for name in part.columns:
-        if name not in uses and (name == group or declared.rest == "drop"):
+        if name not in uses and (name == group or features.rest == "drop"):
             left_out[name] = "the group" if name == group else "not in data.features"
     used = [name for name in part.columns if name in kinds or not (name in uses or name in left_out)]
     return {name: kinds.get(name) for name in used}, left_out

@@ -10,9 +10,10 @@ from hpsearch.data.examples import Examples
 from hpsearch.export import diagnosis
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.report.bounds import check_bounds, next_space
-from hpsearch.reporting.report.findings import effects, judge_progress
+from hpsearch.reporting.report.findings import assess_progress, effects
 from hpsearch.spec.dimensions import Choice, Range
 from hpsearch.spec.space import Space
+from hpsearch.tasks.classification import Multiclass
 from hpsearch.trial import Outcome
 
 
@@ -39,11 +40,11 @@ def trials_of(values, params=None):
     ],
 )
 def test_whether_more_trials_would_help(objective, values, verdict):
-    assert judge_progress(trials_of(values), objective).verdict == verdict
+    assert assess_progress(trials_of(values), objective).verdict == verdict
 
 
 def test_no_trial_helps_once_every_configuration_is_tried():
-    assert judge_progress(trials_of([3, 2, 1]), "rmse", points=3).verdict == "exhausted"
+    assert assess_progress(trials_of([3, 2, 1]), "rmse", size=3).verdict == "exhausted"
 
 
 def test_a_setting_matters_even_if_its_best_is_in_the_middle_or_it_only_diverges():
@@ -133,5 +134,6 @@ def test_a_table_too_wide_for_the_time_is_not_weighed(monkeypatch):
 
 
 def test_a_class_that_the_model_lacks_gets_its_own_row_of_the_confusion_matrix():
-    errors = diagnosis.describe_errors(np.array([0, 0, 1, -1]), np.eye(2)[[0, 1, 1, 0]], ("a", "b"))
+    task = Multiclass(column="label", classes=("a", "b"))
+    errors = task.describe_errors(np.array([0, 0, 1, -1]), np.eye(2)[[0, 1, 1, 0]])
     assert (errors["wrong"], errors["confusion"]) == (2, [[1, 1, 0], [0, 1, 0], [1, 0, 0]])

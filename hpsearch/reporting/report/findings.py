@@ -37,9 +37,9 @@ class Progress:
     """The share of the error that they removed. For a score, the error is its distance from 1."""
 
 
-def judge_progress(trials: Sequence[TrialRecord], objective: str, points: float = math.inf) -> Progress:
-    """`points` is how many configurations the space has."""
-    if len({tuple(sorted(trial.params.items())) for trial in trials}) >= points:
+def assess_progress(trials: Sequence[TrialRecord], objective: str, size: float = math.inf) -> Progress:
+    """`size` is how many configurations the space has."""
+    if len({tuple(sorted(trial.params.items())) for trial in trials}) >= size:
         return Progress("exhausted")
     if len(trials) < FEWEST_TRIALS or not completed(trials, objective):
         return Progress("too_few")
@@ -75,17 +75,17 @@ def effects(
     Ranks let pruned and diverged trials count, which is most of what a search learns about bad settings,
     and keep one wild value from deciding everything.
     """
-    judged = [
+    ranked = [
         (trial, math.inf if trial.value is None else as_cost(objective, trial.value))
         for trial in trials
         if trial.outcome == Outcome.DIVERGED or (trial.value is not None and math.isfinite(trial.value))
     ]
-    if len(judged) < FEWEST_TRIALS:
+    if len(ranked) < FEWEST_TRIALS:
         return []
     found = []
     for name, dimension in dimensions.items():
-        active = [(trial.params[name], cost) for trial, cost in judged if name in trial.params]
-        if effect := _effect(name, dimension, active, len(active) / len(judged)):
+        active = [(trial.params[name], cost) for trial, cost in ranked if name in trial.params]
+        if effect := _effect(name, dimension, active, len(active) / len(ranked)):
             found.append(effect)
     return sorted(found, key=lambda effect: (not effect.is_clear, -effect.share))
 

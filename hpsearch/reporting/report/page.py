@@ -78,7 +78,7 @@ def _search(study: StudyView, space: Space) -> dict[str, Any]:
         "costs": study.objectives[1:],
         "curves": {number: stored.curve for number, stored in study.history.trials.items()},
         "dimensions": dimensions,
-        "progress": findings.judge_progress(trials, objective, _points(dimensions)),
+        "progress": findings.assess_progress(trials, objective, _space_size(dimensions)),
         "effects": findings.effects(trials, objective, dimensions),
         "has_ranges": any(isinstance(dimension, Range) for dimension in dimensions.values()),
         "bounds": checked,
@@ -99,7 +99,7 @@ def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: Space) -
     return found
 
 
-def _points(dimensions: Mapping[str, Dimension]) -> float:
+def _space_size(dimensions: Mapping[str, Dimension]) -> float:
     """At least as many as the space has configurations."""
 
     def size(dimension: Dimension) -> float:

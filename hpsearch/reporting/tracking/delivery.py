@@ -67,7 +67,7 @@ class _Link:
                     continue
                 self.calls.put(message)
                 match message:
-                    case Call("trial_started" | "params_declared", (trial, *_)):
+                    case Call("trial_started" | "params_changed", (trial, *_)):
                         running[trial.number] = trial
                     case Call("trial_ended", (trial, *_)):
                         running.pop(trial.number, None)

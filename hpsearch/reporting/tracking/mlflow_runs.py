@@ -81,7 +81,7 @@ class MlflowTracker:
             params = fit_params({**self._study.fixed, "seed": trial.seed, **trial.params})
             log_params_and_tags(self._client, run.info.run_id, params, {})
 
-    def params_declared(self, trial: Trial) -> None:
+    def params_changed(self, trial: Trial) -> None:
         if run := self._children.get(trial.number):
             with refusals():
                 logged = self._client.get_run(run).data.params

@@ -110,7 +110,7 @@ class Tracking(Listener):
         if trial.number in self._unannounced:
             self._send("trial_started", trial, self._unannounced.pop(trial.number))
         elif trial.params != self._announced.get(trial.number, trial.params):
-            self._send("params_declared", trial)
+            self._send("params_changed", trial)
         self._announced[trial.number] = trial.params
 
     def _send(self, method: str, *arguments: Any) -> None:

@@ -41,7 +41,7 @@ class TensorboardTracker:
         if not self._has_late_params:
             self._write_params(trial)
 
-    def params_declared(self, trial: Trial) -> None:
+    def params_changed(self, trial: Trial) -> None:
         """TensorBoard reads only a run's first record of parameters, so they wait for the trial's end."""
 
     def epochs_ended(self, number: int, points: Sequence[Point]) -> None:

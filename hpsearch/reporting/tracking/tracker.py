@@ -66,7 +66,7 @@ class Tracker(Protocol):
 
     def trial_started(self, trial: Trial, time: float) -> None: ...
 
-    def params_declared(self, trial: Trial) -> None:
+    def params_changed(self, trial: Trial) -> None:
         """The trial has all its parameters so far."""
 
     def epochs_ended(self, number: int, points: Sequence[Point]) -> None: ...

@@ -17,7 +17,7 @@ from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.keras_tuner.building import UserModel
 from hpsearch.trainables.keras_tuner.fast_loop import fast_epochs, is_equivalent
 from hpsearch.trainables.keras_tuner.outputs import as_predictions, as_scored, run_on
-from hpsearch.trainables.keras_tuner.rows import Arrays, Split
+from hpsearch.trainables.keras_tuner.rows import Arrays, Subset
 from hpsearch.training.batches import training_weights
 from hpsearch.training.driver import Epoch, Fitting, Watch
 
@@ -58,7 +58,7 @@ class UserFitting(Fitting):
             if not self._epochs:  # Its fit passed no callbacks on, so all of it counts as one epoch.
                 self._after_epoch(0)
 
-    def _fit(self, train: Split, weights: Array | None) -> None:
+    def _fit(self, train: Subset, weights: Array | None) -> None:
         user, fit = self._user, self._user.hypermodel.fit
         offered: dict[str, Any] = {"epochs": self._config.epochs, "verbose": 0}
         offered["callbacks"] = [keras.callbacks.LambdaCallback(on_epoch_end=self._after_epoch)]

@@ -19,7 +19,7 @@ from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.importing import blamed_on, look_up
 from hpsearch.trainables.keras_tuner.loaded import Loaded
 from hpsearch.trainables.keras_tuner.outputs import as_scored
-from hpsearch.trainables.keras_tuner.rows import Arrays, Split, Splits, batches
+from hpsearch.trainables.keras_tuner.rows import Arrays, Splits, Subset, batches
 
 _KEY = ("data", "loader")
 _ROLES = ("train", "validation", "test")
@@ -79,7 +79,7 @@ def _by_role(returned: Any) -> Mapping[str, Any]:
     return returned
 
 
-def _as_rows(role: str, part: Any) -> Split:
+def _as_rows(role: str, part: Any) -> Subset:
     expected = f'"{role}" must be a pair (x, y) of arrays, or a tf.data dataset of batches of such pairs'
     if isinstance(part, tf.data.Dataset):
         spec = part.element_spec
@@ -110,7 +110,7 @@ def _as_array(given: Any) -> Array:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def _labels_of(role: str, rows: Split) -> Array:
+def _labels_of(role: str, rows: Subset) -> Array:
     parts = [labels for _, labels in batches(rows, 2**31)]
     if not parts:
         raise SettingError(_KEY, f'"{role}" has no rows.')
@@ -136,7 +136,7 @@ def _label(labels: Array, task: str | None) -> Task:
     return (Binary if count == 2 else Multiclass)(column="label", classes=classes)
 
 
-def _digest(rows: Split, labels: Array) -> str:
+def _digest(rows: Subset, labels: Array) -> str:
     """A dataset may shuffle and augment, so only its labels count, in any order."""
     digest = hashlib.sha256(repr(labels.shape).encode())
     arrays = [*keras.tree.flatten(rows.inputs), labels] if isinstance(rows, Arrays) else [np.sort(labels, 0)]

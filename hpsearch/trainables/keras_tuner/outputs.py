@@ -9,12 +9,12 @@ from scipy.special import expit, softmax
 from hpsearch.errors import SettingError
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
-from hpsearch.trainables.keras_tuner.rows import Split, batches
+from hpsearch.trainables.keras_tuner.rows import Subset, batches
 
 _ROUNDING = 1e-3
 
 
-def run_on(model: keras.Model, rows: Split) -> tuple[Array, Array]:
+def run_on(model: keras.Model, rows: Subset) -> tuple[Array, Array]:
     """The labels as given, and the model's outputs."""
     pairs = [(labels, model.predict_on_batch(inputs)) for inputs, labels in batches(rows)]
     labels, outputs = zip(*pairs, strict=True)

@@ -34,16 +34,16 @@ class Arrays(NamedTuple):
         return self[: 2 if self.weights is None else 3]
 
 
-Split: TypeAlias = Arrays | tf.data.Dataset
+Subset: TypeAlias = Arrays | tf.data.Dataset
 
 
 class Splits(NamedTuple):
-    train: Split
-    validation: Split
-    test: Split | None = None
+    train: Subset
+    validation: Subset
+    test: Subset | None = None
 
 
-def batches(rows: Split, size: int = _PREDICTED_ROWS) -> Iterator[tuple[Any, Array]]:
+def batches(rows: Subset, size: int = _PREDICTED_ROWS) -> Iterator[tuple[Any, Array]]:
     """Inputs with their labels, since a dataset may come in another order each time."""
     if isinstance(rows, Arrays):
         return (rows.take(slice(start, start + size))[:2] for start in range(0, len(rows.labels), size))
