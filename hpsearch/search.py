@@ -48,7 +48,7 @@ def search(
     With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
     However it ends, no trial of ours stays RUNNING. Ctrl-C and SIGTERM come out as KeyboardInterrupt.
     """
-    run = _Search(study, executor, listeners, seconds_left or (lambda: math.inf))
+    run = _SearchLoop(study, executor, listeners, seconds_left or (lambda: math.inf))
     with run.in_charge():
         executor.load(trainer)
         while True:
@@ -76,7 +76,7 @@ def search(
 
 
 @dataclass
-class _Search:
+class _SearchLoop:
     study: SharedStudy
     executor: Pool
     listeners: Sequence[Listener]

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import warnings
+import webbrowser
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -117,9 +119,6 @@ def dashboard(
     browser: Annotated[bool, typer.Option(help="Open a browser, when run from a desktop's terminal.")] = True,
 ) -> None:
     """Serve Optuna Dashboard on a study, also while it is being searched."""
-    import warnings
-    import webbrowser
-
     from hpsearch.study.dashboard import Dashboard
 
     with _reading(spaces, sets, storage, output) as study, Dashboard(study, host, port) as server:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hpsearch.cli import options
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, printable
 
 if TYPE_CHECKING:
     from hpsearch.data.summary import ColumnSummary
@@ -120,8 +120,6 @@ def check(
 def _print_columns(columns: "list[ColumnSummary]") -> None:
     """With `print`, to which no text from the data is markup."""
     from rich.cells import cell_len
-
-    from hpsearch.errors import printable
 
     lines = [("column", "kind", "missing", "examples")]
     for column in columns:

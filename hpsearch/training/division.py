@@ -22,14 +22,14 @@ Validate = Callable[[Any], tuple[Tensor, Tensor]]
 """rows -> (their losses, their predictions)"""
 
 
-class _Part(NamedTuple):
+class _BatchPart(NamedTuple):
     rows: Any
     before: Tensor
     count: Tensor
     after: Tensor
 
 
-_PART: ContextVar[_Part] = ContextVar("part")
+_PART: ContextVar[_BatchPart] = ContextVar("part")
 """What is being traced. Each replica has a thread of its own for that."""
 
 
@@ -75,7 +75,7 @@ class Division:
             # Moving averages go on from the last turn, but every turn draws from the same seeds.
             start = [new if new.dtype.is_floating else old for old, new in zip(state, latest, strict=True)]
 
-            def work(part: _Part) -> tuple[Tensor, State]:
+            def work(part: _BatchPart) -> tuple[Tensor, State]:
                 token = _PART.set(part)
                 try:
                     gradient, loss, updated = compute(part.rows, start, 1 / parts)
@@ -102,7 +102,7 @@ class Division:
             return compute(batch)
         length, shapes = _length(batch), []
 
-        def work(part: _Part) -> tuple[Tensor, tuple[()]]:
+        def work(part: _BatchPart) -> tuple[Tensor, tuple[()]]:
             losses, predictions = compute(part.rows)
             shapes.append(predictions.shape[1:])
             table = tf.concat([losses[:, None], tf.reshape(predictions, (part.count, -1))], axis=1)
@@ -117,11 +117,11 @@ def _length(batch: Any) -> int:
     return int(tf.nest.flatten(batch)[0].shape[0])
 
 
-def _part(batch: Any, index: Any, parts: int) -> _Part:
+def _part(batch: Any, index: Any, parts: int) -> _BatchPart:
     length = _length(batch)
     start, stop = length * index // parts, length * (index + 1) // parts
     rows = tf.nest.map_structure(lambda tensor: tensor[start:stop], batch)
-    return _Part(rows, start, stop - start, length - stop)
+    return _BatchPart(rows, start, stop - start, length - stop)
 
 
 def layers_in(model: keras.Layer) -> list[keras.Layer]:

@@ -64,7 +64,7 @@ def numbered_names(count: int) -> list[str]:
 
 def find_layout(name: str, grid: Grid, request: ReadRequest) -> Layout:
     check_width(name, max(map(len, grid), default=0))
-    rows = _Rows([[cell.strip() for cell in row] for row in grid], request)
+    rows = _FirstRows([[cell.strip() for cell in row] for row in grid], request)
     if not rows.wide:
         raise InputError(f"{name}: is empty.")
     given = request.options.header
@@ -99,7 +99,7 @@ def find_layout(name: str, grid: Grid, request: ReadRequest) -> Layout:
     return Layout(rows.cells[index], start, tuple(notes))
 
 
-class _Rows:
+class _FirstRows:
     """The first rows of a grid, judged against the columns that hold numbers or dates further down."""
 
     def __init__(self, cells: list[list[str]], request: ReadRequest) -> None:

@@ -27,7 +27,7 @@ _LONGEST_PAUSE = 15.0
 _TRIES_BEFORE_WARNING = 3
 
 
-class _Link:
+class _SearchConnection:
     """The connection to the search. If that is killed, the link ends its trials for it."""
 
     def __init__(self, channel: Connection, flush_seconds: float) -> None:
@@ -88,7 +88,7 @@ class _GaveUp(Exception):
 
 
 class _Delivery:
-    def __init__(self, tracker: Tracker, link: _Link) -> None:
+    def __init__(self, tracker: Tracker, link: _SearchConnection) -> None:
         self._tracker, self._link = tracker, link
         self._epochs: dict[int, list[Point]] = {}
 
@@ -151,7 +151,7 @@ class _Delivery:
 def main() -> None:
     channel = Connection(int(sys.argv[1]))
     tracker, study, flush_seconds = channel.recv()
-    link = _Link(channel, flush_seconds)
+    link = _SearchConnection(channel, flush_seconds)
     with suppress(_GaveUp):
         _Delivery(tracker, link).run(study)
     link.send("closed")

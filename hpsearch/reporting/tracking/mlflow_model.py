@@ -46,7 +46,7 @@ def _requirements() -> list[str]:
     return [f"{name}=={metadata.version(name)}" for name in names]
 
 
-class _Predictor:
+class _PyfuncModel:
     def __init__(self, folder: str) -> None:
         from hpsearch.export.model import Model
 
@@ -61,6 +61,6 @@ class _Predictor:
         return pandas.DataFrame(columns, index=frame.index)
 
 
-def _load_pyfunc(path: str) -> _Predictor:
+def _load_pyfunc(path: str) -> _PyfuncModel:
     """MLflow calls this, by this name."""
-    return _Predictor(path)
+    return _PyfuncModel(path)

@@ -25,7 +25,7 @@ _QUIET_SECONDS = 10.0
 _IDLE_SECONDS = 0.2
 
 
-class _Metric(BaseModel):
+class _MetricPoint(BaseModel):
     key: str
     value: float
     timestamp: Annotated[int, Field(ge=0, lt=2**63)]
@@ -34,7 +34,7 @@ class _Metric(BaseModel):
 
 class _Message(BaseModel):
     run_id: str
-    metrics: list[_Metric]
+    metrics: list[_MetricPoint]
 
 
 @dataclass

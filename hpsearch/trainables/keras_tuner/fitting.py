@@ -22,7 +22,7 @@ from hpsearch.training.batches import training_weights
 from hpsearch.training.driver import Epoch, Fitting, Watch
 
 
-class _Stop(BaseException):
+class _EndFit(BaseException):
     """Ends a hand-written loop too, which would ignore `stop_training` and may catch `Exception`."""
 
 
@@ -47,7 +47,7 @@ class UserFitting(Fitting):
             labels = as_scored(train.labels, user.label)
             weights = training_weights(labels, train.weights, user.dataset.class_weights())
         are_arrays = isinstance(train, Arrays) and isinstance(validation, Arrays)
-        with suppress(_Stop):
+        with suppress(_EndFit):
             if are_arrays and not user.overrides_fit and is_equivalent(self._model):
                 size = self._config.batch_size
                 epochs = fast_epochs(self._model, train, validation, weights, size, self._seed)
@@ -93,7 +93,7 @@ class UserFitting(Fitting):
     def _tell(self, epoch: Epoch) -> None:
         self._epochs += 1
         if not self._watch(self._epochs, epoch):
-            raise _Stop
+            raise _EndFit
 
     def _scored(self, logs: Mapping[str, Any], labels: Array, outputs: Array) -> Epoch:
         label, recorded = self._user.label, self._user.settings.recorded_metrics
