@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from hpsearch.trial import EpochReport, Outcome, Params, Trial, TrialResult
 
@@ -24,6 +25,8 @@ class TrialRecord:
     """The last epoch that it reported."""
     retry_of: int | None = None
     """The lost or interrupted trial that this one repeats."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Those that the trial's own code set."""
 
 
 class Listener:

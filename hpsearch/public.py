@@ -31,7 +31,7 @@ class Result:
     """A row for each trial, with the columns of `hpsearch trials --csv`."""
     study: optuna.Study = field(repr=False)
     model: Model | None = field(repr=False)
-    """None when nothing was exported to `output`."""
+    """None when no Keras model was exported to `output`."""
 
 
 def run(
@@ -47,7 +47,8 @@ def run(
     """Search or resume, then retrain and export, as `hpsearch run` does.
 
     `space` is a space file, or a mapping with the same keys; `layers` override it in order. In a mapping,
-    `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets.
+    `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets,
+    and `function` and `model` may be the object itself.
 
     Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
     """
@@ -70,7 +71,7 @@ def run(
             best=finished.best,
             trials=pl.DataFrame(trial_columns(study.listed_trials()), strict=False),
             study=study.optuna,
-            model=load(settings.output / "best") if finished.info else None,
+            model=load(settings.output / "best") if finished.info and finished.info["formats"] else None,
         )
 
 

@@ -86,6 +86,11 @@ def export_study(
 
 def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Summary:
     """Train one configuration, with no study, and export it. What is still searched takes its default."""
+    for key in ("function", "command"):
+        if getattr(settings, key):
+            raise SettingError(
+                (key,), "`train` is for Keras models. Fix the space, and use `run --trials 1`."
+            )
     space, searched = settings.space.without_searched()
     with (
         open_job(settings.model_copy(update={"space": space}), listeners) as job,

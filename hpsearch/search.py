@@ -123,6 +123,7 @@ class _SearchLoop:
                 self._failures.clear()
         for listener in self.listeners:
             listener.trial_ended(trial, result)
+        self.study.clean_up(attempt, result.outcome)
 
     def enforce_limits(self) -> None:
         settings = self.study.settings.study

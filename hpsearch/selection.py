@@ -43,7 +43,11 @@ def select(job: Job, study: "SharedStudy") -> Selection:
 def select_trial(study: "SharedStudy", number: int) -> Selection:
     study.config(number)  # It says so if there is no such trial.
     record = next((record for record in study.trials() if record.number == number), None)
-    if record is None or record.best_epoch is None or record.outcome in (Outcome.DIVERGED, None):
+    if (
+        record is None
+        or (record.value, record.best_epoch) == (None, None)
+        or record.outcome in (Outcome.DIVERGED, None)
+    ):
         state = record.outcome if record and record.outcome else "unfinished"
         raise InputError(f"Trial {number} has no result to export: it is recorded as {state}.")
     return Selection.of_one(_candidate(study, record), study.settings.recorded_metrics)
@@ -60,7 +64,8 @@ def require_result(study: "SharedStudy") -> TrialRecord:
 
 
 def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
-    return Candidate(record, study.config(record.number), BestSnapshots(study.settings).load(record))
+    kept = BestSnapshots(study.settings)
+    return Candidate(record, study.config(record.number), kept.load(record), kept.folder(record))
 
 
 def _none_within_constraints(settings: Settings) -> RunError:

@@ -14,6 +14,9 @@ Scalar = str | int | float | bool
 Params = Mapping[str, Scalar]
 
 
+LOG_FILE = "output.log"
+"""What a trial printed, in its folder."""
+
 OUT_OF_TIME = "The study's time ran out"
 """How the reason starts for a trial that `study.timeout` cut short. It is stored as early stopped."""
 
@@ -88,3 +91,5 @@ class TrialResult:
     """Why the trial did not complete."""
     snapshot: bytes | None = field(default=None, repr=False)
     """The best epoch's weights and validation predictions. For listeners; the study does not store it."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """JSON values for the study to store with the trial."""

@@ -17,6 +17,7 @@ from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, study_s
 from hpsearch.errors import InputError
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.columns import (
+    at_epoch,
     count_outcomes,
     front_row,
     outcome_name,
@@ -69,7 +70,7 @@ def status(
     if best is None:
         print("Best       no trial has completed")
         return
-    print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)} at epoch {best.best_epoch}")
+    print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)}{at_epoch(best.best_epoch)}")
     for name, value in best.params.items():
         print(f"             {name}: {_cell(value)}")
     for row in front if len(study.objectives) > 1 else ():

@@ -65,7 +65,7 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         rows.append(("Exported", f"trial {info['trial']}"))
     if params := (info or best or {}).get("params"):
         rows.append(("Settings", pairs(params)))
-    if info:
+    if info.get("validation"):
         rows.append(
             ("Validation", ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()))
         )
@@ -73,5 +73,7 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         low, high = map(number, info["test_interval"][name])
         context = f"95%: {low} to {high}; a constant gets {number(info['test_constant'][name])}"
         rows.append(("" if index else "Test", f"{name} {number(value)} ({context})"))
-    rows.append(("Model", facts["model"]) if info else ("Output", facts["output"]))
+    rows.append(
+        ("Model" if info.get("formats") else "Files", facts["model"]) if info else ("Output", facts["output"])
+    )
     return rows

@@ -84,6 +84,7 @@ def check(
     """Validate space files against their data, and show how each column is read."""
     from hpsearch.data.summary import summarize
     from hpsearch.job import check_job
+    from hpsearch.metrics import direction_of
     from hpsearch.study.checking import check_study
 
     flags: dict[str, Any] = {"timeout": timeout, "workers": workers, "storage": storage, "output": output}
@@ -91,6 +92,13 @@ def check(
     with origins.locating():
         plan, table = check_job(settings)
         check_study(settings := plan.settings)
+    if isinstance(table, dict):  # A function or a command has no table, and describes itself.
+        facts = table | {
+            "objective": ", ".join(f"{each} ({direction_of(each)})" for each in settings.objectives)
+        }
+        lines = (f"{key.capitalize()}: {text}" for key, text in facts.items())
+        print(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
+        return
     columns = summarize(table) if table.features else []
     if as_json:
         report = {

@@ -66,6 +66,10 @@ def read_info(folder: Path) -> tuple[Path, dict[str, Any]]:
 def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
     """As `read_info`, with the encoding of a Keras model."""
     found, info = read_info(folder)
+    if info.get("formats") == []:
+        raise InputError(
+            f"{found}: it holds the files that your own code left, which only that code can load."
+        )
     with _damage_in(found):
         return found, info, Encoding.model_validate_json((found / ENCODING_FILE).read_bytes())
 

@@ -22,6 +22,10 @@ def outcome_words(trial: TrialRecord | TrialResult) -> str:
     return "out of time" if ran_out_of_time(trial) else str(trial.outcome or "running").replace("_", " ")
 
 
+def at_epoch(epoch: int | None) -> str:
+    return "" if epoch is None else f" at epoch {epoch}"
+
+
 def count_outcomes(trials: Iterable[TrialRecord]) -> str:
     return ", ".join(
         f"{count:,} {words}" for words, count in Counter(map(outcome_words, trials)).most_common()
@@ -41,7 +45,7 @@ def trial_columns(records: Sequence[TrialRecord]) -> dict[str, list[Any]]:
     rows = [trial_row(trial) for trial in records]
     plain = ("number", "outcome", "value", "best_epoch", "epochs", "seconds", "seed", "retry_of", "reason")
     columns = {name: [row[name] for row in rows] for name in plain}
-    for group in ("metrics", "params"):
+    for group in ("metrics", "params", "attributes"):
         for name in _in_order([list(row[group]) for row in rows]):
             columns[f"{group}.{name}"] = [row[group].get(name) for row in rows]
     return columns

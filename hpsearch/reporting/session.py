@@ -10,7 +10,6 @@ from hpsearch.errors import HpsearchError, RunError
 from hpsearch.export.conversion import refuse_failed_formats, require_converters
 from hpsearch.export.folder import read_info
 from hpsearch.spec.settings import Settings
-from hpsearch.spec.space import Space
 
 if TYPE_CHECKING:
     from hpsearch.reporting.tracking.session import Tracking
@@ -79,8 +78,6 @@ def report_study(settings: Settings) -> Path:
                     return write_report(settings.output, settings.study.name, None, settings.space)
             raise error from None
         with study:
-            # A built-in space depends on the data, so it is taken as the search stored it.
-            space = Space.model_validate(study.optuna.user_attrs["settings"]["space"])
-            return write_report(settings.output, study.name, study, space)
+            return write_report(settings.output, study.name, study, study.spaces.current)
     except OSError as error:
         raise RunError(f"{settings.output}: the report cannot be written: {error.strerror}.") from None

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hpsearch.listener import Listener, TrialRecord
-from hpsearch.reporting.columns import outcome_words
+from hpsearch.reporting.columns import at_epoch, outcome_words
 from hpsearch.trial import EpochReport, Trial, TrialResult
 
 
@@ -59,11 +59,7 @@ class Display(Listener):
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
         self._running.pop(trial.number, None)
-        detail = (
-            f"{number(result.value)} at epoch {result.best_epoch}"
-            if result.value is not None
-            else result.reason
-        )
+        detail = result.reason if result.value is None else number(result.value) + at_epoch(result.best_epoch)
         self._ended.append(f"trial {trial.number} {outcome_words(result)}: {detail}")
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:

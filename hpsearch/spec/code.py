@@ -1,10 +1,12 @@
-"""A name in a Python file, written `file.py:name`. Nothing here runs the file."""
+"""The user's code: `file.py:name`, or from Python the object itself. Nothing here runs a file."""
 
 import hashlib
-from dataclasses import dataclass
+import inspect
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
+import cloudpickle
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from hpsearch.errors import KeyPath, SettingError
@@ -15,22 +17,45 @@ from hpsearch.spec.section import Text
 class Code:
     file: Path
     name: str
+    pickled: bytes | None = field(default=None, repr=False)
+    """The object itself. `file` is then where it was defined, which may be a notebook's cell."""
+    source: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         """Without the folder, which differs from machine to machine."""
-        return f"{self.file.name}:{self.name}"
+        return self.name if self.pickled else f"{self.file.name}:{self.name}"
 
     def digest(self, key: KeyPath) -> str:
         """Of the file's text. `key` is the setting to blame when it cannot be read."""
         try:
-            return hashlib.sha256(self.file.read_bytes()).hexdigest()[:12]
+            return hashlib.sha256(
+                self.source.encode() if self.pickled else self.file.read_bytes()
+            ).hexdigest()[:12]
         except OSError as error:
             raise SettingError(key, f"{self.file} cannot be read: {error.strerror}.") from None
+
+
+def _of_object(given: Any) -> Code:
+    defined = getattr(given, "func", given)  # as in functools.partial
+    defined = defined if inspect.isroutine(defined) or inspect.isclass(defined) else type(defined)
+    try:
+        pickled = cloudpickle.dumps(given)
+    except Exception as error:
+        raise ValueError(
+            f"it cannot be sent to a worker process: {error}. Create that object inside it."
+        ) from None
+    try:
+        file, source = inspect.getfile(defined), inspect.getsource(defined)
+    except (OSError, TypeError):
+        file, source = getattr(getattr(defined, "__code__", None), "co_filename", "?"), ""
+    return Code(Path(file), defined.__name__, pickled, source)
 
 
 def _parse(given: Any) -> Code:
     if isinstance(given, Code):
         return given
+    if callable(given) or hasattr(given, "build"):
+        return _of_object(given)
     file, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
     if not file.endswith(".py") or not name.isidentifier():
         raise ValueError(f"expected a Python file and a name in it, such as model.py:build; got {given!r}.")
@@ -41,6 +66,6 @@ def _parse(given: Any) -> Code:
 CodeName = Annotated[
     Code,
     PlainValidator(_parse),
-    PlainSerializer(lambda code: f"{code.file}:{code.name}"),
+    PlainSerializer(lambda code: code.name if code.pickled else f"{code.file}:{code.name}"),
     WithJsonSchema({"type": "string", "pattern": r"\.py:\w+$"}),
 ]

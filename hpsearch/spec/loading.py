@@ -11,9 +11,10 @@ from pydantic_core import ErrorDetails
 from hpsearch.errors import InputError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.documents import Document, parse_document, read_document
 from hpsearch.spec.hidden_units import SHAPE_RULES
+from hpsearch.spec.objectives import OWN_METRICS
 from hpsearch.spec.origins import Origins
 from hpsearch.spec.rules import RANGE_KEYS, shown
-from hpsearch.spec.settings import Settings
+from hpsearch.spec.settings import OwnCodeSettings, Settings, has_own_code
 
 Layer = str | Path | Mapping[str, Any] | Document
 Override = str | Document
@@ -38,12 +39,15 @@ def load_settings(sources: Sequence[Layer], overrides: Iterable[Override] = ()) 
         tree = _merge(tree, layer.value, (), origins)
         origins.places |= layer.places
     # So that `--set space.dropout=0.1` changes the built-in space, and does not replace it.
-    tree["space"] = _spelt_out("auto") if tree.get("space") is None else tree["space"]
-    for given in overrides:
-        layer = _parse_override(given) if isinstance(given, str) else given
+    layers = [_parse_override(given) if isinstance(given, str) else given for given in overrides]
+    if tree.get("space") is None and not any(map(has_own_code, [tree, *(each.value for each in layers)])):
+        tree["space"] = _spelt_out("auto")
+    for layer in layers:
         tree = _merge(tree, layer.value, (), origins, path=next(iter(layer.places)))
         origins.places |= layer.places
     try:
+        if has_own_code(tree):
+            return OwnCodeSettings.model_validate(tree, context=OWN_METRICS), origins
         return Settings.model_validate(tree), origins
     except ValidationError as error:
         details = [each for each in error.errors() if each["type"] != "default_factory_not_called"]

@@ -1,38 +1,66 @@
-"""What a search aims at besides its metric: a model's costs, and limits on them."""
+"""What a search aims at: metrics and a model's costs, and limits on them."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
 
-from hpsearch.metrics import COSTS, METRICS, canonical_name
+from hpsearch.metrics import COSTS, METRICS, Direction, Objective, canonical_name, direction_of
 from hpsearch.spec.rules import inside, wrong
 from hpsearch.spec.section import OneOrMany, Section
 
 AUTOMATIC = "auto"
-"""Stands for the task's default metric until the data is read."""
+"""Stands for the default objective until the trainable has chosen it."""
+OWN_METRICS = "own_metrics"
+"""The validation context in which the user's code names the metrics, so that names stay as they are written."""
+
+
+class _Named(Section):
+    name: str
+    direction: Direction
 
 
 def _measurable(given: Any) -> str:
     return str(given).lower() if str(given).lower() in COSTS else canonical_name(given, also=COSTS)
 
 
-def _metric_first(names: tuple[str, ...]) -> tuple[str, ...]:
-    metrics = [name for name in dict.fromkeys(names) if name not in COSTS]
-    if len(metrics) != 1:
-        raise ValueError(
-            f"name exactly one metric, and beside it only {' or '.join(COSTS)}. "
-            "Other metrics can be recorded under training.metrics."
-        )
-    return (*metrics, *(name for name in COSTS if name in names))
+def _objective(given: Any, info: ValidationInfo) -> str:
+    if isinstance(given, Objective):
+        return given
+    if isinstance(given, dict):
+        named = _Named.model_validate(given)
+        return Objective.of(named.name, named.direction)
+    if info.context != OWN_METRICS:
+        return _measurable(given)
+    try:
+        return Objective.of(str(given), direction_of(_measurable(given)))
+    except ValueError:
+        raise wrong(
+            f"say which way is better: {{name: {given}, direction: minimize}}, or maximize."
+        ) from None
+
+
+def _metrics_first(names: tuple[str, ...]) -> tuple[str, ...]:
+    costs = [name for name in names if name in COSTS and not isinstance(name, Objective)]
+    if not (metrics := [name for name in dict.fromkeys(names) if name not in costs]):
+        raise ValueError(f"name a metric, beside any of {' and '.join(COSTS)}.")
+    return (*metrics, *(name for name in COSTS if name in costs))
 
 
 _NAME = {"type": "string", "examples": [*METRICS, *COSTS]}
+_ONE = [_NAME, _Named.model_json_schema()]
 Objectives = Annotated[
-    tuple[Annotated[str, BeforeValidator(_measurable)], ...],
+    tuple[Annotated[str, PlainValidator(_objective)], ...],
     OneOrMany,
-    AfterValidator(_metric_first),
-    WithJsonSchema({"anyOf": [_NAME, {"type": "array", "items": _NAME}]}),
+    AfterValidator(_metrics_first),
+    WithJsonSchema({"anyOf": [*_ONE, {"type": "array", "items": {"anyOf": _ONE}}]}),
 ]
 
 
@@ -49,8 +77,8 @@ class Limit(Section):
         return self
 
 
-def _by_canonical_name(given: Any) -> Any:
-    if not isinstance(given, dict):
+def _by_canonical_name(given: Any, info: ValidationInfo) -> Any:
+    if not isinstance(given, dict) or info.context == OWN_METRICS:
         return given
     named = {}
     for name, limit in given.items():

@@ -61,6 +61,10 @@ def build_schema() -> dict[str, Any]:
             key["anyOf"] = [{"$ref": key.pop("$ref")}, {"type": "null"}]
     presets = schema["$defs"]["Space"]["properties"]["preset"]
     schema["properties"]["space"]["anyOf"].append(presets)  # `space: light` is short for {preset: light}
+    # A function or a command has a space of any names.
+    schema["if"] = {"anyOf": [{"required": ["function"]}, {"required": ["command"]}]}
+    schema["else"] = {"properties": {"space": {"anyOf": list(schema["properties"]["space"]["anyOf"])}}}
+    schema["properties"]["space"]["anyOf"].append({"type": "object"})
     about = {"title": "hpsearch space file", "description": "A table, a search space, and how to search it."}
     return {"$schema": _AsWritten.schema_dialect, **schema, **about}
 

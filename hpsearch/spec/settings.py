@@ -1,15 +1,18 @@
 """A whole space file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
+from hpsearch.errors import SettingError
 from hpsearch.metrics import COSTS
 from hpsearch.spec.code import CodeName
+from hpsearch.spec.command import Command
 from hpsearch.spec.data import DataSettings
+from hpsearch.spec.free_space import FreeSpace
 from hpsearch.spec.objectives import AUTOMATIC, Objectives
 from hpsearch.spec.ray import RaySettings
 from hpsearch.spec.section import LocalPath, Section
@@ -25,9 +28,13 @@ class Settings(Section):
     data: DataSettings
     model: CodeName | None = None
     """file.py:name of a KerasTuner HyperModel or build(hp), in place of the built-in network. It is run."""
+    function: CodeName | None = None
+    """file.py:name of an Optuna objective(trial), in place of a network and its data. It is run."""
+    command: Command | None = None
+    """A program to run for each trial, with {name} for a parameter, {args} for all, and {trial_dir}."""
     objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
     """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
-    A list may add parameters or latency, to search for the trade-off."""
+    {name, direction} names a metric of your own. A list, also of parameters or latency, searches the trade-off."""
     space: Space = Field(default_factory=lambda: Space(preset="auto"))
     """What to search. Left out: the built-in space for the task."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)
@@ -41,7 +48,10 @@ class Settings(Section):
     @model_validator(mode="before")
     @classmethod
     def _ignore_empty_keys(cls, given: Any) -> Any:
-        return {key: value for key, value in given.items() if value is not None}
+        given = {key: value for key, value in given.items() if value is not None}
+        if len(named := [key for key in ("model", "function", "command") if key in given]) > 1:
+            raise SettingError((named[1],), f"a trial runs one thing, and {named[0]} is given too.")
+        return given
 
     @property
     def storage_url(self) -> str:
@@ -49,17 +59,32 @@ class Settings(Section):
 
     @property
     def objective(self) -> str:
-        """The metric among the objectives."""
+        """The first, which names the best trial."""
         return self.objectives[0]
 
     @property
     def recorded_metrics(self) -> list[str]:
-        names = [self.objective, *self.training.metrics, *self.study.constraints]
+        names = [*self.objectives, *self.training.metrics, *self.study.constraints]
         return [name for name in dict.fromkeys(names) if name not in COSTS]
 
     @property
     def recorded_costs(self) -> list[str]:
         return [name for name in COSTS if name in self.objectives or name in self.study.constraints]
+
+
+def _refuse_data(_: object) -> None:
+    raise ValueError("a function or a command reads its own data, so this would be ignored.")
+
+
+class OwnCodeSettings(Settings):
+    """With a `function` or a `command`, which reads its own data and names its own parameters and metrics."""
+
+    data: Annotated[None, BeforeValidator(_refuse_data)] = None  # type: ignore[assignment]
+    space: FreeSpace = Field(default_factory=FreeSpace)  # type: ignore[assignment]
+
+
+def has_own_code(written: Mapping[str, Any]) -> bool:
+    return written.get("function") is not None or written.get("command") is not None
 
 
 Sized = Callable[[float | None], Settings]

@@ -15,6 +15,17 @@ from hpsearch.study.tables import StoredTrial
 from hpsearch.trial import UNSPENT, Outcome
 
 LEASE = "hpsearch:lease"
+OWN_ATTRIBUTES = {
+    "seed",
+    "outcome",
+    "reason",
+    "best_epoch",
+    "metrics",
+    "seconds",
+    "retry_of",
+    "resumed_from",
+    "parent",
+}
 AGAIN = "hpsearch:again"
 """Set on an unfinished attempt whose configuration is owed another."""
 MAX_RETRIES = 2
@@ -72,6 +83,7 @@ def record_of(trial: StoredTrial) -> TrialRecord:
         seconds=trial.user.get("seconds"),
         epochs=max(trial.curve, default=0),
         retry_of=trial.user.get("retry_of"),
+        attributes={key: value for key, value in trial.user.items() if key not in OWN_ATTRIBUTES},
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError
-from hpsearch.metrics import direction_of
+from hpsearch.metrics import Objective, direction_of
 from hpsearch.spec.objectives import Limit
 from hpsearch.spec.settings import Settings
 from hpsearch.study import tables
@@ -35,6 +35,8 @@ class Identity:
     warm_start: Sequence[Params]
     constraints: Mapping[str, Limit] = field(default_factory=dict)
     """Those of the last command to search."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """That command's, as JSON."""
 
 
 def find(connection: Connection, name: str) -> Identity | None:
@@ -53,11 +55,22 @@ def find(connection: Connection, name: str) -> Identity | None:
         )
     if (own := tables.study_attribute(connection, STUDY_SYSTEM, id, _OWN)) is None:
         raise InputError(f'The study "{name}" was not made by hpsearch. To keep it as it is, {_WAY_FORWARD}.')
-    objectives, fingerprint = (attribute("objective"), *own["costs"]), attribute("fingerprint")
-    limits = (attribute("settings") or {}).get("study", {}).get("constraints", {})
+    objectives = tuple(
+        map(Objective.of, (attribute("objective"), *own["costs"]), tables.directions(connection, id))
+    )
+    fingerprint, settings = attribute("fingerprint"), attribute("settings") or {}
+    limits = settings.get("study", {}).get("constraints", {})
     constraints = {key: Limit(**limit) for key, limit in limits.items()}
     return Identity(
-        id, name, own["uid"], objectives, fingerprint, attribute("trials"), own["warm_start"], constraints
+        id,
+        name,
+        own["uid"],
+        objectives,
+        fingerprint,
+        attribute("trials"),
+        own["warm_start"],
+        constraints,
+        settings,
     )
 
 
@@ -82,6 +95,10 @@ def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: M
         {**identity.fingerprint, "objective": ", ".join(identity.objectives)},
         {**fingerprint, "objective": ", ".join(objectives)},
     )
+    if then["objective"] == now["objective"]:
+        then["its direction"], now["its direction"] = (
+            ", ".join(map(direction_of, each)) for each in (identity.objectives, objectives)
+        )
     changes = [
         _change(key, then.get(key), now.get(key)) for key in then | now if then.get(key) != now.get(key)
     ]

@@ -8,8 +8,9 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from hpsearch.errors import InputError, SettingError, did_you_mean
+from hpsearch.spec.free_space import FreeSpace
 from hpsearch.spec.search_space import SearchSpace
-from hpsearch.spec.settings import Settings, Sized
+from hpsearch.spec.settings import Settings, Sized, has_own_code
 from hpsearch.spec.space import Space
 from hpsearch.study import identity, tables
 from hpsearch.study.checking import check_study, start_with
@@ -101,6 +102,8 @@ def _read(address: StorageUrl, name: str | None, space: SearchSpace) -> StudyVie
                 did_you_mean(wanted, names, otherwise="It holds") if names else "`hpsearch run` starts one."
             )
             raise NoStudy(f'There is no study "{wanted}" in {address}. {hint}')
+        if stored := found.settings:  # A built-in space depends on the data, and a folder names no space.
+            space = (FreeSpace if has_own_code(stored) else Space).model_validate(stored["space"])
         return StudyView(database, found, Spaces(found.id, space))
 
 

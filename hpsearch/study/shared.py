@@ -22,7 +22,7 @@ from hpsearch.study.attempt import Attempt
 from hpsearch.study.checkpoints import Checkpoints
 from hpsearch.study.database import Database
 from hpsearch.study.export_lock import ExportLock
-from hpsearch.study.history import AGAIN, MAX_RETRIES, Lease, lease_of
+from hpsearch.study.history import AGAIN, MAX_RETRIES, OWN_ATTRIBUTES, Lease, lease_of
 from hpsearch.study.identity import Identity
 from hpsearch.study.optuna_bridge import distribution_of
 from hpsearch.study.planner import Planner
@@ -133,12 +133,14 @@ class SharedStudy(StudyView):
         self.database.read(self._refresh)
         del self.attempts[attempt.trial.number]
         # Only the owner stores a duration.
-        counted = "seconds" in self.history.trials[attempt.trial.number].user
+        return "seconds" in self.history.trials[attempt.trial.number].user
+
+    def clean_up(self, attempt: Attempt, outcome: Outcome) -> None:
+        """After `tell`, remove the folders that no trial will go on from."""
         if self.planner.scheduler.pauses:
             self._checkpoints.sweep(self.history, self.planner.checkpoints())
-        elif counted and result.outcome not in UNSPENT:
+        elif outcome not in UNSPENT:
             self._checkpoints.discard(attempt.lease.origin)
-        return counted
 
     def sync(self) -> list[str]:
         """Store the epochs noted so far, learn what others did, and release the trials of dead workers.
@@ -233,6 +235,13 @@ class SharedStudy(StudyView):
             "metrics": {name: value for name, value in result.metrics.items() if math.isfinite(value)}
             or None,
             "seconds": seconds,
+        }
+        ours = next((each.trial.number for each in self.attempts.values() if each.id == id), None)
+        taken = OWN_ATTRIBUTES.union(
+            () if ours is None else self.history.trials[ours].user
+        )  # if it was queued
+        attributes |= {
+            f"user.{key}" if key in taken else key: value for key, value in result.attributes.items()
         }
         tables.insert_attributes(connection, TRIAL_USER, id, attributes)
         if outcome == Outcome.INTERRUPTED or (outcome == Outcome.LOST and lease.losses < MAX_RETRIES):

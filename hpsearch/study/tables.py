@@ -148,6 +148,13 @@ def insert_study(connection: Connection, name: str, directions: Iterable[str]) -
     return study
 
 
+def directions(connection: Connection, study: int) -> list[Any]:
+    query = (
+        select(DIRECTIONS.c.direction).where(DIRECTIONS.c.study_id == study).order_by(DIRECTIONS.c.objective)
+    )
+    return [each.name.lower() for each in connection.scalars(query)]
+
+
 def lock_study(connection: Connection, study: int) -> None:
     if connection.execute(_LOCK, {"study": study}).first() is None:
         raise InputError("The study has been deleted from its database.")

@@ -91,6 +91,8 @@ class Candidate:
     config: Any
     snapshot: Snapshot | None
     """Its weights and validation predictions, where this machine has them."""
+    folder: Path | None = None
+    """The files that it left, where this machine has them."""
     share: float = 1.0
 
     def trial(self, objective: str, repeat: int = 0) -> Trial:
@@ -149,7 +151,7 @@ class Trainable(ABC):
         """Write what the workers need into `job.folder`, and find what would fail every trial."""
 
     def check(self, job: JobContext) -> Any:
-        """In place of `set_up`, for `hpsearch check`. Returns the table, if there is one to describe."""
+        """In place of `set_up`, for `hpsearch check`. Returns the table, or a dict that describes a trial."""
         self.set_up(job)
 
     @abstractmethod

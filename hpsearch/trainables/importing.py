@@ -1,21 +1,82 @@
-"""Runs the user's files. Only workers do, and only files that the command's own settings name."""
+"""Takes the user's code to workers, and runs it there: only what the command's own settings name."""
 
 import importlib.util
+import os
+import pickle
+import shutil
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from hpsearch.errors import HpsearchError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.code import Code
+from hpsearch.spec.settings import Settings
+from hpsearch.trainables.base import JobContext
+
+Variables = TypeVar("Variables", bound=MutableMapping[str, str])
+
+_LARGEST_FILE, _LARGEST_FOLDER = 20 * 2**20, 200 * 2**20
 
 _modules: dict[tuple[Path, str], ModuleType] = {}
 
 
+def travelling_folder(folder: Path, settings: Settings, job: JobContext) -> Path:
+    """For a Ray cluster, a copy that goes with the job: without hidden or large files, runs and environments."""
+    if not settings.ray.address:
+        return folder
+    copy, total = job.folder / "code" / folder.relative_to(folder.anchor), 0
+
+    def left_out(parent: str, names: list[str]) -> list[str]:
+        nonlocal total
+        skipped = []
+        for path in (Path(parent, name) for name in names):
+            size = path.stat().st_size if path.is_file() else 0
+            is_not_code = path.name.startswith((".", "__pycache__")) or (path / "pyvenv.cfg").exists()
+            if is_not_code or path in (settings.output, job.folder) or (path / "study.db").exists():
+                skipped.append(path.name)
+            elif size > _LARGEST_FILE:
+                job.notice(
+                    f"{path} is too large to travel to Ray with the code. Read it from shared storage."
+                )
+                skipped.append(path.name)
+            elif (total := total + size) > _LARGEST_FOLDER:
+                problem = f"{folder} goes to the cluster, but holds over {_LARGEST_FOLDER >> 20} MB."
+                raise SettingError(("ray",), f"{problem} Give the code a folder of its own.")
+        return skipped
+
+    return Path(
+        shutil.copytree(folder, copy, ignore=left_out, ignore_dangling_symlinks=True, dirs_exist_ok=True)
+    )
+
+
+def travelling_code(code: Code, settings: Settings, job: JobContext) -> Code:
+    """With the files beside it."""
+    if code.pickled:
+        return code
+    return replace(code, file=travelling_folder(code.file.parent, settings, job) / code.file.name)
+
+
+def users_variables() -> dict[str, str | None]:
+    """Those that a worker is started with other values of, for hpsearch's own sake."""
+    return {name: os.environ.get(name) for name in ("KERAS_BACKEND", "PYTHONPATH")}
+
+
+def with_variables(environment: Variables, changes: Mapping[str, str | None]) -> Variables:
+    for name, value in changes.items():
+        environment.pop(name, None)
+        environment.update({} if value is None else {name: value})
+    return environment
+
+
 def look_up(code: Code, key: KeyPath) -> Any:
+    if code.pickled:
+        with blamed_on(code, key):
+            return pickle.loads(code.pickled)
     version = (code.file, code.digest(key))
     if version not in _modules:
         with blamed_on(code, key):
@@ -40,11 +101,14 @@ def blamed_on(code: Code, key: KeyPath) -> Iterator[None]:
 
 
 def describe(error: BaseException, code: Code) -> str:
-    """With the last line of the user's own file that was running, which says more than one of Keras's."""
+    """With the last lines of the user's own files that were running, which say more than a library's."""
     frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(code.file)
+        f"{file.name}:{frame.lineno}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if (file := Path(frame.filename)) == code.file
+        or (file.parent == code.file.parent and file.is_absolute())
     ]
-    place = f"{code.file.name}:{frames[-1].lineno}" if frames else code.file.name
+    place = " > ".join(frames[-4:]) or code.file.name
     return f"{place}: {type(error).__name__}: {' '.join(str(error).split())[:1200]}"
 
 

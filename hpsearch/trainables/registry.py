@@ -2,10 +2,12 @@
 
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import Trainable
+from hpsearch.trainables.command.trainable import Command
+from hpsearch.trainables.function.trainable import Function
 from hpsearch.trainables.keras_tuner.trainable import KerasTunerModel
 from hpsearch.trainables.mlp.trainable import Mlp
 
-TRAINABLES: list[type[Trainable]] = [KerasTunerModel, Mlp]
+TRAINABLES: list[type[Trainable]] = [Function, Command, KerasTunerModel, Mlp]
 """The first that a space file names is the one."""
 
 

@@ -79,7 +79,7 @@ def test_layers_merge_sections_and_replace_choices():
         ("study:\n  seed: 1\n  seed: 2", "4: study.seed: repeated key. It was first set at space.yaml:3"),
         ("objective: rsme", '2: objective: .* Did you mean "rmse"'),
         ("objective: auc", "2: objective: .* does not fit"),
-        ("objective: [rmse, mae]", "2: objective: name exactly one metric"),
+        ("objective: [latency]", "2: objective: name a metric"),
         ("objective: val_loss\nspace: {loss: [mse, mae]}", "2: objective: .* several losses compete"),
         ("space:\n  l2: {min: 2, max: 1}", "3: space.l2: min .* is above max"),
         ("space:\n  l2: {min: 0, max: 1, log: true}", "3: space.l2: a log range must start above 0"),

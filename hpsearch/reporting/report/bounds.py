@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from hpsearch.listener import TrialRecord
 from hpsearch.spec.dimensions import Dimension, Range
-from hpsearch.spec.space import Space
+from hpsearch.spec.search_space import SearchSpace
 
 FEWEST_COMPLETED = 6
 _AT, _NEAR = 0.2, 0.3
@@ -38,7 +38,7 @@ def best_few(ranked: Sequence[TrialRecord]) -> Sequence[TrialRecord]:
 
 
 def check_bounds(
-    ranked: Sequence[TrialRecord], dimensions: Mapping[str, Dimension], space: Space
+    ranked: Sequence[TrialRecord], dimensions: Mapping[str, Dimension], space: SearchSpace
 ) -> list[Bound]:
     """A bound presses when the best trial lies at it, and two thirds of the best few lie near it."""
     if len(ranked) < FEWEST_COMPLETED:
@@ -67,13 +67,13 @@ def check_bounds(
     return sorted(bounds.values(), key=lambda bound: (bound.proposal is None, bound.side is None))
 
 
-def next_space(space: Space, bounds: Sequence[Bound]) -> dict[str, Any]:
+def next_space(space: SearchSpace, bounds: Sequence[Bound]) -> dict[str, Any]:
     """The keys of `space` that change, each written whole, so that they can replace the old ones."""
     written = space.model_dump(mode="json")
     changed: dict[tuple[str, ...], Range] = {}
     for bound in bounds:
         if bound.proposal and bound.name in space.dimensions():
-            path = _path(bound.name)
+            path = _path(bound.name, written)
             # All layers share one range of units, which two of them may push in opposite ways.
             earlier = changed.get(path, bound.proposal)
             changed[path] = replace(
@@ -114,10 +114,14 @@ def _wider(old: Range, side: Side) -> Iterator[Range]:
             yield replace(old, max=new) if side == "upper" else replace(old, min=new)
 
 
-def _path(name: str) -> tuple[str, ...]:
+def _path(name: str, written: Mapping[str, Any]) -> tuple[str, ...]:
+    """The keys that lead to a parameter. A name or a choice may itself hold dots."""
+    if name in written:
+        return (name,)
     if re.fullmatch(r"layers|width|units_\d+", name):
         return "hidden_units", name.partition("_")[0]
-    return tuple(name.split("."))
+    key = max((key for key in written if name.startswith(f"{key}.")), key=len)
+    return key, *_path(name.removeprefix(f"{key}."), written[key])
 
 
 def _with(written: Mapping[str, Any], path: tuple[str, ...], proposal: Range) -> dict[str, Any]:
@@ -128,10 +132,10 @@ def _with(written: Mapping[str, Any], path: tuple[str, ...], proposal: Range) ->
     return changed
 
 
-def _is_legal(space: Space, name: str, proposal: Range) -> bool:
-    path = _path(name)
+def _is_legal(space: SearchSpace, name: str, proposal: Range) -> bool:
+    path = _path(name, written := space.model_dump(mode="json"))
     try:
-        Space.model_validate({path[0]: _with(space.model_dump(mode="json"), path, proposal)[path[0]]})
+        type(space).model_validate({path[0]: _with(written, path, proposal)[path[0]]})
     except ValueError:
         return False
     return True

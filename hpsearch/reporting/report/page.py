@@ -17,20 +17,20 @@ from ruamel.yaml import YAML
 
 from hpsearch.errors import InputError
 from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
-from hpsearch.export.folder import DIAGNOSTICS_FILE, read_folder
+from hpsearch.export.folder import DIAGNOSTICS_FILE, INFO_FILE, read_folder
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import direction_of
 from hpsearch.reporting.columns import count_outcomes, ran_out_of_time
 from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.spec.dimensions import Choice, Dimension, Range
-from hpsearch.spec.space import Space
+from hpsearch.spec.search_space import SearchSpace
 from hpsearch.study import StudyView
 from hpsearch.trial import UNSPENT
 
 REPORT_FILE = "report.html"
 
 
-def write_report(output: Path, name: str, study: StudyView | None, space: Space) -> Path:
+def write_report(output: Path, name: str, study: StudyView | None, space: SearchSpace) -> Path:
     """Replaces `report.html` whole. With no study, it describes the model alone."""
     from plotly.offline import get_plotlyjs
 
@@ -51,6 +51,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Space)
         direction_of=direction_of,
         search=study and _search(study, space),
         model=_model(output / "best", study),
+        files=_files(output / "best", study),
         plotly=get_plotlyjs(),
     )
     path, draft = output / REPORT_FILE, output / f".{REPORT_FILE}.{uuid.uuid4().hex}"
@@ -62,7 +63,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Space)
         draft.unlink(missing_ok=True)
 
 
-def _search(study: StudyView, space: Space) -> dict[str, Any]:
+def _search(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     objective = study.objective
     trials = [trial for trial in study.listed_trials() if trial.outcome not in (None, *UNSPENT)]
     ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
@@ -87,7 +88,7 @@ def _search(study: StudyView, space: Space) -> dict[str, Any]:
     }
 
 
-def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: Space) -> dict[str, Dimension]:
+def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: SearchSpace) -> dict[str, Dimension]:
     """Of the parameters that were drawn. Those that a user's model draws are known only to the study."""
     drawn = {name for trial in trials for name in trial.params}
     found = {name: dimension for name, dimension in space.dimensions().items() if name in drawn}
@@ -131,6 +132,15 @@ def _model(folder: Path, study: StudyView | None) -> dict[str, Any] | None:
         "errors": diagnostics["errors"] if is_known else None,
         "columns": diagnostics["columns"] if is_known else None,
     }
+
+
+def _files(folder: Path, study: StudyView | None) -> dict[str, Any] | None:
+    """None unless the folder holds what a function or a command of this study left."""
+    info = _read(folder / INFO_FILE)
+    if not study or info.get("study") != study.name or info.get("formats") != []:
+        return None
+    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+    return {"folder": folder.as_posix(), "trial": info["trial"], "names": names}
 
 
 def _read(path: Path) -> Any:

@@ -119,7 +119,11 @@ class MlflowTracker:
             ]
             self._log(self._parent, scores)
             with upload_refusals():
-                uri = log_model(self._client, self._experiment, self._parent, model, info)
+                if info["formats"]:
+                    uri = log_model(self._client, self._experiment, self._parent, model, info)
+                else:  # The files that a function or a command left.
+                    self._client.log_artifacts(self._parent, str(model), "best")
+                    uri = f"runs:/{self._parent}/best"
             log_params_and_tags(self._client, self._parent, {}, {_EXPORT: digest, "model_uri": uri})
 
     def close(self, status: Status, time: float) -> None:

@@ -80,7 +80,7 @@ class TensorboardTracker:
         # The projector looks in the log folder itself and in its runs, and a run needs an event file.
         folder, config = self._folder / f"{self._prefix}-best", ProjectorConfig()
         shutil.rmtree(folder, ignore_errors=True)
-        for column, name in info["inputs"].items():
+        for column, name in info.get("inputs", {}).items():
             if (source := model / "assets" / f"{name}.embedding.npy").exists():
                 folder.mkdir(exist_ok=True)
                 words = json.loads(source.with_name(f"{name}.vocabulary.json").read_text("utf-8"))

@@ -1,0 +1,82 @@
+"""A command, as the search's own process sees it."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hpsearch.errors import SettingError
+from hpsearch.spec.command import CommandLine
+from hpsearch.spec.objectives import AUTOMATIC
+from hpsearch.spec.settings import Settings
+from hpsearch.trainables.base import JobContext, Plan
+from hpsearch.trainables.command.trainer import CommandTrainer, search_path
+from hpsearch.trainables.context import TrainerFactory
+from hpsearch.trainables.importing import travelling_folder, users_variables
+from hpsearch.trainables.own_code import OwnCode
+
+_SCRIPTS = {".py", ".sh", ".r", ".jl", ".js", ".mjs", ".pl", ".rb", ".lua", ".awk", ".jar"}
+
+
+class Command(OwnCode):
+    key = "command"
+    preload = (f"{__package__}.trainer",)
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        assert settings.command is not None
+        self._line: CommandLine = settings.command
+
+    def __str__(self) -> str:
+        return shlex.join(self._line.words)
+
+    @staticmethod
+    def is_named_in(settings: Settings) -> bool:
+        return settings.command is not None
+
+    def plan(self, job: JobContext) -> Plan:
+        if self.settings.objective == AUTOMATIC:
+            problem = "name what the command reports, such as {name: val_loss, direction: minimize}."
+            raise SettingError(("objective",), problem)
+        self._line.check(*self.settings.space.names())
+        if "{" not in self._line.words[0]:
+            self._refuse_missing_files(*self._example())
+        self._line = replace(self._line, folder=travelling_folder(self._line.folder, self.settings, job))
+        return Plan(self.settings, {"trainable": self.key})
+
+    def check(self, job: JobContext) -> dict[str, str]:
+        return {"command": shlex.join(self._example()), "folder": str(self._line.folder)}
+
+    def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
+        settings = self.settings
+        needed = list(dict.fromkeys([*settings.objectives, *settings.study.constraints]))
+        return partial(CommandTrainer, self._line, needed, users_variables())
+
+    def _example(self) -> list[str]:
+        """What a trial from the middle of the space would run."""
+        space = self.settings.space
+        params = space.configure(space.sample(lambda _, dimension: dimension.at_quantile(0.5)))
+        return self._line.arguments(params, self.settings.output / "unfinished" / "TRIAL")
+
+    def _refuse_missing_files(self, program: str, *arguments: str) -> None:
+        folder = self._line.folder
+        if not shutil.which(folder / program if "/" in program else program, path=search_path(os.environ)):
+            if (folder / program).is_file():
+                hint = (
+                    f"Write it as ./{program}."
+                    if "/" not in program
+                    else "Make it executable, with chmod +x."
+                )
+            else:
+                hint = "To set a variable, start with env." if "=" in program else f"It is run in {folder}."
+            raise SettingError((self.key,), f'there is no program "{program}" to run. {hint}')
+        script = next((word for word in arguments if not word.startswith("-")), "")
+        is_script = (
+            Path(script).suffix.lower() in _SCRIPTS and script in self._line.words and " " not in script
+        )
+        if is_script and not (folder / script).exists():
+            raise SettingError((self.key,), f"there is no {script} in {folder}, where the command runs.")

@@ -1,0 +1,1 @@
+"""An Optuna `objective(trial)` as the trial."""

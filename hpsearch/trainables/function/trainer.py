@@ -1,0 +1,125 @@
+"""Calls the user's function in a worker, and turns what it returns or raises into a result."""
+
+import inspect
+import math
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+
+from hpsearch.errors import HpsearchError, RunError, SettingError
+from hpsearch.spec.code import Code
+from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.function.trial import FunctionTrial
+from hpsearch.trainables.importing import describe, look_up, with_variables
+from hpsearch.trainables.own_code import files_left, trial_folder, trial_variables
+from hpsearch.trial import LOG_FILE, Outcome, TrialResult
+
+_KEY = ("function",)
+
+
+class FunctionTrainer:
+    def __init__(self, code: Code, objectives: Sequence[str], variables: Mapping[str, str | None]) -> None:
+        with_variables(os.environ, variables)
+        self._code, self._objectives = code, objectives
+        with _refusing_a_search_of_its_own(code):
+            self._function = look_up(code, _KEY)
+        try:
+            inspect.signature(self._function).bind(None)
+        except TypeError as error:
+            raise SettingError(
+                _KEY, f"{code} must be a function of one argument, the trial: {error}."
+            ) from None
+
+    def __call__(self, context: TrialContext) -> TrialResult:
+        trial = FunctionTrial(context, self._objectives)
+        with trial_folder(context) as folder:
+            os.environ.update(trial_variables(context, folder))
+            with _printing_to(folder / LOG_FILE):
+                result = self._run(trial)
+            return replace(result, attributes=trial.user_attrs | files_left(folder))
+
+    def _run(self, trial: FunctionTrial) -> TrialResult:
+        try:
+            metrics = self._as_metrics(self._function(trial))
+        except optuna.TrialPruned as pruned:
+            return TrialResult(Outcome.PRUNED, reason=str(pruned) or "It raised TrialPruned.")
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            reason = str(error) if isinstance(error, HpsearchError) else describe(error, self._code)
+            return TrialResult(Outcome.FAILED, reason=reason)
+        metrics |= {f"constraint:{name}": value for name, value in trial.constraints.items()}
+        if broken := [f"{name} is {value:g}" for name, value in trial.constraints.items() if value > 0]:
+            reason = f"It broke its constraints, which must be at most 0: {', '.join(broken)}."
+            return TrialResult(Outcome.RULED_OUT, metrics=metrics, reason=reason)
+        if endless := [name for name in self._objectives if not math.isfinite(metrics[name])]:
+            return TrialResult(Outcome.DIVERGED, reason=f"Its {endless[0]} was {metrics[endless[0]]}.")
+        return TrialResult(Outcome.COMPLETED, metrics[self._objectives[0]], trial.last_step, metrics)
+
+    def _as_metrics(self, returned: Any) -> dict[str, float]:
+        names = self._objectives
+        if isinstance(returned, Mapping):
+            given = dict(returned)
+        else:
+            is_several = isinstance(returned, list | tuple) or len(getattr(returned, "shape", ())) == 1
+            values = list(returned) if is_several else [returned]
+            if len(values) != len(names):
+                raise RunError(
+                    f"{self._code} returned {len(values)} values, but `objective` names {len(names)}. "
+                    "List a {name, direction} for each."
+                )
+            given = dict(zip(names, values, strict=True))
+        metrics = {
+            str(name): number for name, value in given.items() if (number := _number(value)) is not None
+        }
+        for name in (name for name in names if name not in metrics):
+            raise RunError(f"{self._code} returned no number for {name}, but {returned!r:.300}.")
+        return metrics
+
+
+def _number(value: Any) -> float | None:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return None
+
+
+@contextmanager
+def _printing_to(path: Path) -> Iterator[None]:
+    """Native libraries and child processes too."""
+    with ExitStack() as undo, path.open("ab") as log:
+        for stream in (sys.__stdout__, sys.__stderr__):
+            assert stream is not None
+            undo.callback(os.close, before := os.dup(stream.fileno()))
+            undo.callback(os.dup2, before, stream.fileno())
+            undo.callback(stream.flush)
+            stream.flush()
+            stream.reconfigure(line_buffering=True, errors="backslashreplace")
+            os.dup2(log.fileno(), stream.fileno())
+        yield
+
+
+@contextmanager
+def _refusing_a_search_of_its_own(code: Code) -> Iterator[None]:
+    """Many files end in a bare `study.optimize`, which every worker would run whole, in silence."""
+
+    def refuse(*_: Any, **__: Any) -> None:
+        problem = (
+            f'importing {code.file.name} calls study.optimize. Put that under if __name__ == "__main__".'
+        )
+        raise SettingError(_KEY, problem)
+
+    optimize = optuna.Study.optimize
+    optuna.Study.optimize = refuse  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        optuna.Study.optimize = optimize  # type: ignore[method-assign]

@@ -1,0 +1,85 @@
+"""What a function and a command share: they read their own data, and the winner's folder is the export."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from hpsearch.errors import RunError, SettingError
+from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
+from hpsearch.spec.settings import OwnCodeSettings, Settings
+from hpsearch.trainables.base import JobContext, Selection, Trainable
+from hpsearch.trainables.context import TrialContext, run_alone
+from hpsearch.trial import LOG_FILE
+
+_LEFT_FILES = "left_files"
+
+
+class OwnCode(Trainable):
+    settings: OwnCodeSettings
+    key: str
+    """Of the space file, which names the code."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        sections = {"training": settings.training, "export": settings.export}
+        written = [(name, key) for name, section in sections.items() for key in section.model_fields_set]
+        for path in sorted(set(written) - {("training", "epochs")}):
+            raise SettingError(
+                path, f"this is for Keras models that hpsearch trains, and not for a {self.key}."
+            )
+        if settings.ray.ranks > 1:
+            raise SettingError(("ray", "ranks"), f"a {self.key} runs as one process. Give it more ray.gpus.")
+
+    def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
+        winner, objective = selection.winner, self.settings.objective
+        if winner.folder:
+            shutil.copytree(winner.folder, folder, symlinks=True, dirs_exist_ok=True)
+        elif winner.record.attributes.get(_LEFT_FILES):
+            trial = replace(winner.trial(objective), checkpoint=folder / "unused")
+            with job.step(f"Running trial {trial.number} again, since its files are not on this machine."):
+                [result] = job.map_here([partial(run_alone, self.trainer(), trial)])
+            if not result.outcome.is_complete:
+                raise RunError(f"Trial {trial.number} did not complete again: {result.reason}")
+        if (folder / INFO_FILE).exists():
+            (folder / INFO_FILE).rename(folder / f"trial-{INFO_FILE}")
+        info = {
+            "format_version": FORMAT_VERSION,
+            self.key: str(self),
+            **selection.info(objective),
+            "config": {**winner.config, **winner.record.params},
+            "validation": dict(winner.record.metrics),
+            "formats": [],
+            "versions": {name: version(name) for name in ("hpsearch", "optuna")},
+        }
+        write_json(folder / INFO_FILE, info)
+        return info
+
+
+@contextmanager
+def trial_folder(context: TrialContext) -> Iterator[Path]:
+    """A trial outside any study has a temporary one."""
+    if context.folder:
+        context.folder.mkdir(parents=True, exist_ok=True)
+        yield context.folder
+    else:
+        with tempfile.TemporaryDirectory(prefix="hpsearch-trial-") as name:
+            yield Path(name)
+
+
+def trial_variables(context: TrialContext, folder: Path) -> dict[str, str]:
+    return {
+        "HPSEARCH_TRIAL": str(context.number),
+        "HPSEARCH_SEED": str(context.seed),
+        "HPSEARCH_TRIAL_DIR": str(folder),
+    }
+
+
+def files_left(folder: Path) -> dict[str, bool]:
+    """A trial's attribute, by which an export on another machine knows to run it again."""
+    return {_LEFT_FILES: True} if any(path.name != LOG_FILE for path in folder.iterdir()) else {}
