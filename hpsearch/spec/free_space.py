@@ -1,7 +1,10 @@
 """The `space` of a function or a command: any names, in the usual forms."""
 
 import math
-from collections.abc import Iterator, Mapping
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 from pydantic import ConfigDict, PrivateAttr, model_serializer, model_validator
@@ -50,10 +53,15 @@ def _parse_all(written: Mapping[str, Any]) -> dict[str, Dimension]:
 
 
 class FreeSpace(SearchSpace):
-    """A setting under a choice is called `parameter.choice.setting`. A configuration is all active values."""
+    """A study calls a setting under a choice `parameter.choice.setting`.
+
+    A configuration is all active values, by the names that the user's code knows: `setting` alone, unless a
+    trial could have two of that name.
+    """
 
     model_config = ConfigDict(extra="allow")
     _tree: dict[str, Dimension] = PrivateAttr()
+    _names: dict[str, str] = PrivateAttr()
 
     @model_validator(mode="before")
     @classmethod
@@ -62,6 +70,8 @@ class FreeSpace(SearchSpace):
 
     def model_post_init(self, _: Any) -> None:
         self._tree = _parse_all(self.model_extra or {})
+        most = _count_keys(self._tree, operator.or_)
+        self._names = {name: key if most[key] == 1 else name for name, key, _ in _every(self._tree)}
 
     @model_serializer
     def _as_written(self) -> dict[str, Any]:
@@ -78,17 +88,15 @@ class FreeSpace(SearchSpace):
                 raise InputError(f'The trial has no value for "{name}": it was drawn from another space.')
             return params[name]
 
-        return _walk(self._tree, look_up)
+        return {self._names[name]: value for name, value in _walk(self._tree, look_up).items()}
 
     def dimensions(self) -> dict[str, Dimension]:
-        return {name: dimension for name, dimension, _ in _every(self._tree) if is_searched(dimension)}
+        return {name: dimension for name, _, dimension in _every(self._tree) if is_searched(dimension)}
 
     def names(self) -> tuple[list[str], list[str]]:
         """Those that every trial has, and those that only some have."""
-        found = list(_every(self._tree))
-        return [name for name, _, always in found if always], [
-            name for name, _, always in found if not always
-        ]
+        names, least = dict.fromkeys(self._names.values()), _count_keys(self._tree, operator.and_)
+        return [name for name in names if least[name]], [name for name in names if not least[name]]
 
 
 def _walk(tree: Mapping[str, Dimension], suggest: Suggest, prefix: str = "") -> dict[str, Scalar]:
@@ -100,9 +108,17 @@ def _walk(tree: Mapping[str, Dimension], suggest: Suggest, prefix: str = "") -> 
     return values
 
 
-def _every(tree: Mapping[str, Dimension], prefix: str = "") -> Iterator[tuple[str, Dimension, bool]]:
+def _every(tree: Mapping[str, Dimension], prefix: str = "") -> Iterator[tuple[str, str, Dimension]]:
     for key, dimension in tree.items():
-        yield prefix + key, dimension, True
+        yield prefix + key, key, dimension
         for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
-            for name, inner, always in _every(nested, f"{prefix}{key}.{value}."):
-                yield name, inner, always and not is_searched(dimension)
+            yield from _every(nested, f"{prefix}{key}.{value}.")
+
+
+def _count_keys(tree: Mapping[str, Dimension], across_choices: Callable[[Any, Any], Any]) -> Counter[str]:
+    """How often one trial has each key: at most with `or_`, and at least with `and_`."""
+    counts = Counter(tree.keys())
+    for choice in (each for each in tree.values() if isinstance(each, Choice) and each.settings):
+        branches = (_count_keys(choice.settings.get(value, {}), across_choices) for value in choice.values)
+        counts += reduce(across_choices, branches)
+    return counts

@@ -19,7 +19,7 @@ from hpsearch.spec.section import OneOrMany, Section
 AUTOMATIC = "auto"
 """Stands for the default objective until the trainable has chosen it."""
 OWN_METRICS = "own_metrics"
-"""The validation context in which the user's code names the metrics, so that names stay as they are written."""
+"""The validation context in which the user's code names the metrics, which then stay as written."""
 
 
 class _Named(Section):

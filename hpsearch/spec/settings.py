@@ -34,7 +34,8 @@ class Settings(Section):
     """A program to run for each trial, with {name} for a parameter, {args} for all, and {trial_dir}."""
     objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
     """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
-    {name, direction} names a metric of your own. A list, also of parameters or latency, searches the trade-off."""
+    {name, direction} names a metric of your own. A list, also of parameters or latency, searches
+    the trade-off."""
     space: Space = Field(default_factory=lambda: Space(preset="auto"))
     """What to search. Left out: the built-in space for the task."""
     training: TrainingSettings = Field(default_factory=TrainingSettings)

@@ -26,7 +26,7 @@ _modules: dict[tuple[Path, str], ModuleType] = {}
 
 
 def travelling_folder(folder: Path, settings: Settings, job: JobContext) -> Path:
-    """For a Ray cluster, a copy that goes with the job: without hidden or large files, runs and environments."""
+    """For a Ray cluster, a copy to go with the job: no hidden or large files, runs or environments."""
     if not settings.ray.address:
         return folder
     copy, total = job.folder / "code" / folder.relative_to(folder.anchor), 0

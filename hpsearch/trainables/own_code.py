@@ -48,11 +48,15 @@ class OwnCode(Trainable):
                 raise RunError(f"Trial {trial.number} did not complete again: {result.reason}")
         if (folder / INFO_FILE).exists():
             (folder / INFO_FILE).rename(folder / f"trial-{INFO_FILE}")
+        declared = self.settings.space.dimensions()
         info = {
             "format_version": FORMAT_VERSION,
             self.key: str(self),
             **selection.info(objective),
-            "config": {**winner.config, **winner.record.params},
+            "config": {
+                **winner.config,
+                **{k: v for k, v in winner.record.params.items() if k not in declared},
+            },
             "validation": dict(winner.record.metrics),
             "formats": [],
             "versions": {name: version(name) for name in ("hpsearch", "optuna")},

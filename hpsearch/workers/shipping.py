@@ -128,7 +128,8 @@ def _remove_unless_held(folder: Path) -> None:
 
 def _without_addresses(settings: Settings) -> Settings:
     """A worker reaches no database, tracker or source of rows, and the address of each may hold a login."""
-    data = settings.data.model_copy(update={str(key[-1]): Frame(None) for key in settings.data.sources})
+    data = settings.data
+    data = data and data.model_copy(update={str(key[-1]): Frame(None) for key in data.sources})
     study = settings.study.model_copy(update={"storage": None, "warm_start_from": None})
     return settings.model_copy(update={"data": data, "study": study, "tracking": TrackingSettings()})
 

@@ -9,7 +9,9 @@ import pytest
 from hpsearch.run import run_search
 from hpsearch.spec.loading import load_settings
 from hpsearch.trainables import registry
+from hpsearch.trainables.command.trainable import Command
 from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.function.trainable import Function
 from hpsearch.trainables.keras_tuner.trainable import KerasTunerModel
 from hpsearch.trainables.mlp.trainable import Mlp
 from hpsearch.trial import Decision, Outcome
@@ -24,6 +26,15 @@ def build(hp):
     model.compile("sgd", "mae")
     return model
 """
+FUNCTION = """
+import optuna
+def objective(trial):
+    for step in (1, 2, 3):
+        trial.report(1 / step, step)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+    return 1 / step
+"""
 
 
 def with_code(folder, name, text):
@@ -34,6 +45,8 @@ def with_code(folder, name, text):
 EXAMPLES = {
     Toy: lambda folder: space_file(folder) | {"model": "toy.py:toy", "objective": "rmse"},
     Mlp: space_file,
+    Function: lambda folder: {"function": f"{with_code(folder, 'tune.py', FUNCTION)}:objective"},
+    Command: lambda folder: {"command": "printf 'mae=3\\nmae=1\\nmae=2\\n'", "objective": "mae"},
     KerasTunerModel: lambda folder: (
         space_file(folder) | {"model": f"{with_code(folder, 'model.py', MODEL)}:build", "space": None}
     ),
@@ -71,9 +84,9 @@ def test_a_trial_travels_repeats_itself_and_stops_when_told(settings, tmp_path):
 
 
 def test_a_search_publishes_its_winner_once(settings):
-    settings = settings.model_copy(
-        update={"export": settings.export.model_copy(update={"formats": ("keras",)})}
-    )
+    if settings.data:
+        export = settings.export.model_copy(update={"formats": ("keras",)})
+        settings = settings.model_copy(update={"export": export})
     with jobs_in_process():
         first = run_search(settings, [], export=True)
         written = (settings.output / "best" / "info.json").stat().st_mtime_ns

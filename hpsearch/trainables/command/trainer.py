@@ -9,7 +9,7 @@ import sys
 import tempfile
 import termios
 import tty
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from multiprocessing.connection import wait
@@ -77,7 +77,9 @@ class CommandTrainer:
         names = f"The metrics that it printed: {', '.join(reports.names) or 'none'}."
         return TrialResult(Outcome.FAILED, reason=f"{problem} {names} {output.last_words()}".strip())
 
-    def _lines(self, arguments: list[str], variables: dict[str, str], output: Output) -> Iterator[list[str]]:
+    def _lines(
+        self, arguments: list[str], variables: dict[str, str], output: Output
+    ) -> Generator[list[str], None, None]:
         """The lines that it has printed since the last time, or none. Closing this ends the program."""
         # On a terminal, programs print each line at once. Into a pipe most would hold 8 KB back.
         ours, theirs = pty.openpty()
