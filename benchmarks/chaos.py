@@ -1,14 +1,15 @@
 """A shared search under random kills and database restarts, which must lose and double nothing.
 
-    python -m benchmarks.chaos [--database postgresql|mariadb|sqlite] [--seed 0]
+    python -m benchmarks.chaos [--database postgresql|mariadb|sqlite] [--trial function|command] [--seed 0]
 
-Run it from the repository's root. It starts its own database. Each worker is a process with a child, as under
-`hpsearch worker`, but trains by arithmetic so that the faults land on the bookkeeping. The seed fixes
-which faults come after how many results. SQLite has no server, and is locked instead.
+Run it from the repository's root. It starts its own database. Each worker is what `hpsearch worker` runs,
+with a trial that only does arithmetic, so that the faults land on the bookkeeping. The seed fixes which
+faults come after how many results. SQLite has no server, and is locked instead.
 """
 
 import argparse
 import math
+import os
 import random
 import sys
 import tempfile
@@ -17,18 +18,48 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+import optuna
 import psutil
 
 from hpsearch.listener import TrialRecord
-from hpsearch.study import open_study
-from tests.study.fakes import FakeTrainer, objective
-from tests.study.searching import FINGERPRINT, Crew, outcomes, run_in_children, settings_for, wait_until
+from hpsearch.run import run_search
+from hpsearch.spec.loading import load_settings
+from hpsearch.spec.settings import Settings
+from hpsearch.study import read_study
+from tests.study.searching import Crew, outcomes, trials_of, wait_until
 from tests.study.servers import SERVERS
+
+MARK = "CHAOS_WORKER"
+"""A variable that every process started for a worker inherits."""
+# It leaves a child in the background, as a data loader would.
+SCRIPT = """
+sleep 600 &
+for step in 1 2 3 4 5; do sleep 0.05; awk "BEGIN {print \\"loss=\\" $1 + 1 / $step}"; done
+"""
+
+
+def objective(trial: optuna.Trial) -> float:
+    for step in range(1, 6):
+        time.sleep(0.05)
+        trial.report(loss := trial.suggest_float("x", 0, 1) + 1 / step, step)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+    return loss
+
+
+def work(settings: Settings, mark: str) -> None:
+    os.environ[MARK] = mark
+    run_search(settings, [], export=True)
+
+
+def left_behind(mark: str) -> list[psutil.Process]:
+    return [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARK) == mark]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", choices=SERVERS, default="postgresql")
+    parser.add_argument("--trial", choices=("function", "command"), default="function")
     counts = {"seed": 0, "trials": 500, "workers": 8, "kills": 30, "child-kills": 10, "restarts": 3}
     for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default)
@@ -52,7 +83,9 @@ def problems_with(trials: list[TrialRecord], budget: int) -> list[str]:
     attempts = Counter(trial.seed for trial in trials)
     forgotten = [t for t in trials if t.outcome == "lost" and not retries[t.number] and attempts[t.seed] < 3]
     wrong = [
-        t for t in results if t.value and not math.isclose(t.value, objective(t.params) + 1 / t.best_epoch)
+        t
+        for t in results
+        if t.outcome == "completed" and not math.isclose(t.value, t.params["x"] + 1 / 5, abs_tol=1e-5)
     ]
     checks = {
         f"{len(results)} results, not {budget}": len(results) != budget,
@@ -73,21 +106,23 @@ def problems_with(trials: list[TrialRecord], budget: int) -> list[str]:
 def main() -> None:
     options, started, struck = parse_options(), time.monotonic(), Counter()
     with SERVERS[options.database]() as server, tempfile.TemporaryDirectory() as scratch, Crew() as crew:
-        study = {
-            "storage": server.new_url(),
-            "trials": options.trials,
-            "pruner": "median",
-            "seed": options.seed,
-        }
+        (script := Path(scratch, "trial.sh")).write_text(SCRIPT)
+        trial = {
+            "function": {"function": f"{__file__}:objective"},
+            "command": {"command": f"sh {script} {{x}}", "space": {"x": {"min": 0.0, "max": 1.0}}},
+        }[options.trial]
+        study = {"name": "chaos", "storage": server.new_url(), "trials": options.trials, "seed": options.seed}
+        study |= {"workers": 1, "sampler": "random", "pruner": "median"}
 
-        def start_worker(index: int):
-            settings = settings_for(Path(scratch, f"machine-{index}"), **study)
-            return crew.start(run_in_children, settings, FakeTrainer(pause=0.05))
+        def settings_on(machine: int) -> Settings:
+            loss, output = {"name": "loss", "direction": "minimize"}, f"{scratch}/machine-{machine}"
+            return load_settings([trial | {"objective": loss, "study": study, "output": output}])[0]
 
-        workers = [start_worker(index) for index in range(options.workers)]
-        with open_study(settings_for(scratch, **study), FINGERPRINT) as observer:
+        workers = [crew.start(work, settings_on(index), scratch) for index in range(options.workers)]
+        wait_until(lambda: trials_of(settings_on(0)), seconds=600)
+        with read_study(settings_on(0)) as observer:
             for results, target, index in plan_faults(options):
-                wait_until(lambda results=results: observer.done() >= results)
+                wait_until(lambda results=results: observer.done() >= results, seconds=600)
                 if target == "database":
                     with server.outage():
                         time.sleep(options.outage)
@@ -99,18 +134,21 @@ def main() -> None:
                             struck[target] += 1
                 elif workers[index].is_alive():
                     workers[index].kill()
-                    workers[index] = start_worker(index)
+                    workers[index] = crew.start(work, settings_on(index), scratch)
                     struck[target] += 1
             exit_codes = Counter(crew.exit_codes())
             trials = observer.trials()
+        _, strays = psutil.wait_procs(left_behind(scratch), timeout=5)
 
-    print(f"{options.database}, seed {options.seed}, {time.monotonic() - started:.0f} s")
+    print(f"{options.trial} on {options.database}, seed {options.seed}, {time.monotonic() - started:.0f} s")
     print(f"killed {struck['worker']} workers and {struck['child']} children; {struck['database']} outages")
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes(trials).most_common()))
     problems = problems_with(trials, options.trials)
     if exit_codes.keys() - {0, -9}:
         problems.append(f"workers ended with {dict(exit_codes)}")
-    print("\n".join(problems) or f"exactly {options.trials} results; none lost, doubled or running")
+    if strays:
+        problems.append(f"processes are left: {strays}")
+    print("\n".join(problems) or f"exactly {options.trials} results, none lost or doubled; no process left")
     sys.exit(bool(problems))
 
 

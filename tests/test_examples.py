@@ -74,11 +74,11 @@ def test_the_wheels_model_predicts_well(python, folder):
 def test_the_code_in_the_readme_and_the_docs(python):
     code = [
         block
-        for page in ("README.md", "docs/models.md", "docs/python.md")
+        for page in ("README.md", "docs/models.md", "docs/python.md", "docs/from-optuna.md")
         for block in blocks(page, "python")
     ]
     printed = python("-c", "\n".join(code))
-    assert (printed.count("prediction"), printed.count("tf.Tensor")) == (2, 2)
+    assert [printed.count(each) for each in ("prediction", "tf.Tensor", "{'x': ")] == [2, 2, 1]
 
 
 def test_the_readmes_space_and_the_fixed_parameters_are_valid(tmp_path):

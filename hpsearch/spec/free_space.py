@@ -70,7 +70,7 @@ class FreeSpace(SearchSpace):
 
     def model_post_init(self, _: Any) -> None:
         self._tree = _parse_all(self.model_extra or {})
-        most = _count_keys(self._tree, operator.or_)
+        most = _count(self._tree, operator.or_, {})
         self._names = {name: key if most[key] == 1 else name for name, key, _ in _every(self._tree)}
 
     @model_serializer
@@ -95,7 +95,7 @@ class FreeSpace(SearchSpace):
 
     def names(self) -> tuple[list[str], list[str]]:
         """Those that every trial has, and those that only some have."""
-        names, least = dict.fromkeys(self._names.values()), _count_keys(self._tree, operator.and_)
+        names, least = dict.fromkeys(self._names.values()), _count(self._tree, operator.and_, self._names)
         return [name for name in names if least[name]], [name for name in names if not least[name]]
 
 
@@ -115,10 +115,19 @@ def _every(tree: Mapping[str, Dimension], prefix: str = "") -> Iterator[tuple[st
             yield from _every(nested, f"{prefix}{key}.{value}.")
 
 
-def _count_keys(tree: Mapping[str, Dimension], across_choices: Callable[[Any, Any], Any]) -> Counter[str]:
-    """How often one trial has each key: at most with `or_`, and at least with `and_`."""
-    counts = Counter(tree.keys())
-    for choice in (each for each in tree.values() if isinstance(each, Choice) and each.settings):
-        branches = (_count_keys(choice.settings.get(value, {}), across_choices) for value in choice.values)
-        counts += reduce(across_choices, branches)
+def _count(
+    tree: Mapping[str, Dimension],
+    across_choices: Callable[[Any, Any], Any],
+    names: Mapping[str, str],
+    prefix: str = "",
+) -> Counter[str]:
+    """How often one trial has each name, or else key: at most with `or_`, and at least with `and_`."""
+    counts = Counter(names.get(prefix + key, key) for key in tree)
+    for key, choice in tree.items():
+        if isinstance(choice, Choice) and choice.settings:
+            branches = (
+                _count(choice.settings.get(value, {}), across_choices, names, f"{prefix}{key}.{value}.")
+                for value in choice.values
+            )
+            counts += reduce(across_choices, branches)
     return counts

@@ -19,6 +19,7 @@ from hpsearch.spec.ray import RaySettings
 from hpsearch.trial import Outcome, TrialResult
 from hpsearch.workers.pool import Pool
 from hpsearch.workers.ray_cluster import _require_listener
+from tests.own_code.searches import searched
 from tests.small_tables import space_file, table
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import outcomes, run, settings_for
@@ -139,6 +140,27 @@ def test_a_search_with_two_ranks_a_trial_exports_on_the_driver(nodes, tmp_path):
     assert finished.info["retrained_on"] == "all"
     assert finished.best.value < table()["price"].std() / 2
     assert Model(tmp_path / "out" / "best").info["trial"] == 0
+
+
+def test_a_command_travels_with_its_files_and_its_folder_comes_back(nodes, tmp_path):
+    (code := tmp_path / "code").mkdir()
+    (code / "loss.txt").write_text("loss=3\n")
+    (code / "train").write_text('#!/bin/sh\npwd > "$HPSEARCH_TRIAL_DIR/where"; cat loss.txt')
+    (code / "train").chmod(0o755)
+    (code / "space.yaml").write_text("command: ./train\nobjective: {name: loss, direction: minimize}")
+    layer = {"ray": {"address": nodes.address}, "study": {"trials": 1}, "output": tmp_path / "out"}
+    assert run_search(load_settings([code / "space.yaml", layer])[0], [], export=True).best.value == 3
+    assert (tmp_path / "out/best/where").read_text().startswith(tuple(map(str, nodes.folders.values())))
+
+
+def test_a_function_defines_its_space_on_a_node(nodes, tmp_path):
+    (tmp_path / "helper.py").write_text("OFFSET = 10")
+    (tmp_path / "tune.py").write_text(
+        "from helper import OFFSET\ndef objective(trial): return OFFSET + trial.suggest_float('x', 0, 1)"
+    )
+    summary = searched(tmp_path, function=f"{tmp_path}/tune.py:objective", ray={"address": nodes.address})
+    assert [trial.value for trial in summary.trials] == [10 + trial.params["x"] for trial in summary.trials]
+    assert len(summary.trials) == 3
 
 
 def test_a_wrong_address_is_refused_at_once():
