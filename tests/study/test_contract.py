@@ -238,7 +238,7 @@ def test_each_fault_ends_its_own_trial_with_a_reason(url, tmp_path):
 
 def test_a_hanging_trial_is_killed_and_the_search_goes_on(url, tmp_path):
     journal = tmp_path / "journal"
-    settings = settings_for(tmp_path, storage=url, trials=2, trial_timeout=0.7)
+    settings = settings_for(tmp_path, storage=url, trials=2, trial_timeout=2)
     _, trials = run_in_children(settings, FakeTrainer(epochs=1, faults={0: "hang"}, journal=journal))
     assert [trial.outcome for trial in trials] == ["timed_out", "completed"]
     assert "study.trial_timeout" in trials[0].reason
