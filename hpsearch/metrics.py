@@ -1,9 +1,9 @@
 """The metrics, computed from predictions. The search, the export and `evaluate` all score with these."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from hpsearch.errors import did_you_mean
 Array = NDArray[Any]
 Tensor = Any
 Direction = Literal["minimize", "maximize"]
+Compute = Callable[[Array, Array, Array | None], float]
+"""(labels, predictions, weights)"""
 
 LOSS = "loss"
 """The trial's own loss on the validation rows. Only the epoch loop can compute it."""
@@ -48,6 +50,23 @@ def _r2(labels: Array, predicted: Array, weights: Array | None) -> float:
     return 1 - _mse(labels, predicted, weights) / variance if variance else 0.0
 
 
+def squared_log_errors(labels: Array, predicted: Array) -> Array:
+    return np.square(np.log1p(np.maximum(predicted, 0)) - np.log1p(np.maximum(labels, 0)))
+
+
+def poisson_deviances(labels: Array, predicted: Array) -> Array:
+    labels, predicted = np.maximum(labels, 0), np.maximum(predicted, EPSILON)
+    return np.asarray(2 * (labels * np.log(np.where(labels > 0, labels / predicted, 1)) - labels + predicted))
+
+
+def _rmsle(labels: Array, predicted: Array, weights: Array | None) -> float:
+    return float(np.sqrt(_mean(squared_log_errors(labels, predicted), weights)))
+
+
+def _poisson(labels: Array, predicted: Array, weights: Array | None) -> float:
+    return _mean(poisson_deviances(labels, predicted), weights)
+
+
 def _accuracy(labels: Array, probabilities: Array, weights: Array | None) -> float:
     return _mean(probabilities.argmax(axis=1) == labels, weights)
 
@@ -61,39 +80,116 @@ def _log_loss(labels: Array, probabilities: Array, weights: Array | None) -> flo
     return _mean(row_log_losses(labels, probabilities), weights)
 
 
-def _scored_classes(probabilities: Array) -> Iterable[int]:
+def _brier(labels: Array, probabilities: Array, weights: Array | None) -> float:
+    """Halved for two classes, which makes it the squared error of one probability."""
+    of_label = np.where(labels >= 0, probabilities[np.arange(len(labels)), labels], 0)
+    errors = np.square(probabilities).sum(axis=1) - 2 * of_label + 1
+    return _mean(errors, weights) / (2 if probabilities.shape[1] == 2 else 1)
+
+
+def scored_classes(count: int) -> Array:
     """The second of two classes is the positive one. More classes are averaged evenly."""
-    return [1] if probabilities.shape[1] == 2 else range(probabilities.shape[1])
+    return np.array([1]) if count == 2 else np.arange(count)
+
+
+class Cuts(NamedTuple):
+    """For each distinct score, from the highest down, the weight of the rows that score at least that."""
+
+    scores: Array
+    positives: Array
+    negatives: Array
+
+    @classmethod
+    def of(cls, is_positive: Array, scores: Array, weights: Array | None) -> "Cuts":
+        weights = np.ones(len(scores)) if weights is None else weights
+        distinct, rank = np.unique(scores, return_inverse=True)
+        positives, negatives = (
+            np.bincount(rank, weights * among)[::-1].cumsum() for among in (is_positive, ~is_positive)
+        )
+        return cls(distinct[::-1], positives, negatives)
+
+    @property
+    def precision(self) -> Array:
+        return ratio(self.positives, self.positives + self.negatives)
+
+    @property
+    def recall(self) -> Array:
+        return ratio(self.positives, self.positives[-1])
+
+
+def ratio(part: Array, whole: Array) -> Array:
+    """0 where the whole is."""
+    return np.asarray(part / np.where(whole > 0, whole, np.inf))
+
+
+def _cuts_by_class(labels: Array, probabilities: Array, weights: Array | None) -> Iterator[Cuts]:
+    for index in scored_classes(probabilities.shape[1]):
+        yield Cuts.of(labels == index, probabilities[:, index], weights)
 
 
 def _auc(labels: Array, probabilities: Array, weights: Array | None) -> float:
-    weights = np.ones(len(labels)) if weights is None else weights
-    areas = []
-    for index in _scored_classes(probabilities):
-        rank = np.unique(probabilities[:, index], return_inverse=True)[1]
-        positive = np.bincount(rank, weights * (labels == index))
-        negative = np.bincount(rank, weights * (labels != index))
-        if pairs := positive.sum() * negative.sum():
-            areas.append(positive @ (negative.cumsum() - negative / 2) / pairs)
+    areas = [
+        np.trapezoid(np.r_[0, cuts.positives], np.r_[0, cuts.negatives]) / pairs
+        for cuts in _cuts_by_class(labels, probabilities, weights)
+        if (pairs := cuts.positives[-1] * cuts.negatives[-1])
+    ]
     return float(np.mean(areas)) if areas else 0.5
 
 
-def _f1(labels: Array, probabilities: Array, weights: Array | None) -> float:
-    weights = np.ones(len(labels)) if weights is None else weights
-    predicted = probabilities.argmax(axis=1)
-    scores = []
-    for index in _scored_classes(probabilities):
-        actual, chosen = labels == index, predicted == index
-        if total := weights @ actual + weights @ chosen:
-            scores.append(2 * (weights @ (actual & chosen)) / total)
-    return float(np.mean(scores)) if scores else 0.0
+def _average_precision(labels: Array, probabilities: Array, weights: Array | None) -> float:
+    areas = [
+        np.diff(cuts.recall, prepend=0) @ cuts.precision
+        for cuts in _cuts_by_class(labels, probabilities, weights)
+        if cuts.positives[-1]
+    ]
+    return float(np.mean(areas)) if areas else 0.0
+
+
+def _tallies(labels: Array, probabilities: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    """The weight of each class's rows: rightly chosen, actual and chosen. A last entry is for the label -1."""
+    weights, size = np.ones(len(labels)) if weights is None else weights, probabilities.shape[1] + 1
+    actual, chosen = np.where(labels < 0, size - 1, labels).astype(int), probabilities.argmax(axis=1)
+    right = np.bincount(actual, weights * (actual == chosen), size)
+    return right, np.bincount(actual, weights, size), np.bincount(chosen, weights, size)
+
+
+def _by_class(formula: Callable[[Array, Array, Array], Array]) -> Compute:
+    """Averaged over the classes that occur, as a label or as a choice."""
+
+    def compute(labels: Array, probabilities: Array, weights: Array | None) -> float:
+        scored = scored_classes(probabilities.shape[1])
+        right, actual, chosen = (each[scored] for each in _tallies(labels, probabilities, weights))
+        scores = formula(right, actual, chosen)[actual + chosen > 0]
+        return float(scores.mean()) if len(scores) else 0.0
+
+    return compute
+
+
+_precision = _by_class(lambda right, actual, chosen: ratio(right, chosen))
+_recall = _by_class(lambda right, actual, chosen: ratio(right, actual))
+_f1 = _by_class(lambda right, actual, chosen: ratio(2 * right, actual + chosen))
+
+
+def _balanced_accuracy(labels: Array, probabilities: Array, weights: Array | None) -> float:
+    right, actual, _ = _tallies(labels, probabilities, weights)
+    return float(ratio(right, actual)[actual > 0].mean())
+
+
+def _mcc(labels: Array, probabilities: Array, weights: Array | None) -> float:
+    right, actual, chosen = _tallies(labels, probabilities, weights)
+    spreads = (actual.sum() ** 2 - actual @ actual) * (chosen.sum() ** 2 - chosen @ chosen)
+    return float(ratio(right.sum() * actual.sum() - actual @ chosen, np.sqrt(max(spreads, 0))))
 
 
 @dataclass(frozen=True)
 class Metric:
-    compute: Callable[[Array, Array, Array | None], float]
+    compute: Compute
     direction: Direction
     keras_names: tuple[str, ...] = ()
+    judges_choices: bool = False
+    """Whether it looks only at which class is chosen, so that a threshold changes it."""
+    is_for_amounts: bool = False
+    """Whether it has no meaning for a negative label."""
 
 
 _FORMS = ("binary", "categorical", "sparse_categorical")
@@ -103,10 +199,20 @@ METRICS = {
     "mae": Metric(_mae, "minimize", ("mean_absolute_error",)),
     "mape": Metric(_mape, "minimize", ("mean_absolute_percentage_error",)),
     "r2": Metric(_r2, "maximize", ("r2_score",)),
-    "accuracy": Metric(_accuracy, "maximize", ("acc", *(f"{each}_accuracy" for each in _FORMS))),
+    "rmsle": Metric(_rmsle, "minimize", ("root_mean_squared_log_error",), is_for_amounts=True),
+    "poisson": Metric(_poisson, "minimize", ("mean_poisson_deviance",), is_for_amounts=True),
+    "accuracy": Metric(
+        _accuracy, "maximize", ("acc", *(f"{each}_accuracy" for each in _FORMS)), judges_choices=True
+    ),
     "log_loss": Metric(_log_loss, "minimize", ("crossentropy", *(f"{each}_crossentropy" for each in _FORMS))),
     "auc": Metric(_auc, "maximize", ("roc_auc",)),
-    "f1": Metric(_f1, "maximize", ("f1_score",)),
+    "f1": Metric(_f1, "maximize", ("f1_score",), judges_choices=True),
+    "average_precision": Metric(_average_precision, "maximize"),
+    "brier": Metric(_brier, "minimize", ("brier_score",)),
+    "balanced_accuracy": Metric(_balanced_accuracy, "maximize", judges_choices=True),
+    "mcc": Metric(_mcc, "maximize", ("matthews_corrcoef",), judges_choices=True),
+    "precision": Metric(_precision, "maximize", judges_choices=True),
+    "recall": Metric(_recall, "maximize", judges_choices=True),
 }
 
 
@@ -151,13 +257,27 @@ def as_cost(name: str, value: float) -> float:
 
 
 def score(
-    names: Iterable[str], labels: Array, predictions: Array, weights: Array | None = None
+    names: Iterable[str],
+    labels: Array,
+    predictions: Array,
+    weights: Array | None = None,
+    choices: Array | None = None,
 ) -> dict[str, float]:
     """Score numbers [rows] against numbers, or probabilities [rows, classes] against class indices.
 
-    The index -1 stands for a class that the model does not know, and always counts as a miss.
+    The index -1 stands for a class that the model does not know, and always counts as a miss. `choices` has
+    the shape of the probabilities, and its largest entry names the class, where that is not the likeliest.
+    Several labels lie along a second axis, and their scores are averaged.
     """
     predictions = predictions.astype(np.float64)
     weights = None if weights is None else weights.astype(np.float64)
     labels = labels.astype(np.float64) if predictions.ndim == labels.ndim else labels
-    return {name: METRICS[name].compute(labels, predictions, weights) for name in names}
+
+    def compute(metric: Metric) -> float:
+        judged = choices if metric.judges_choices and choices is not None else predictions
+        if labels.ndim == 1:
+            return metric.compute(labels, judged, weights)
+        pairs = zip(labels.T, judged.swapaxes(0, 1), strict=True)
+        return float(np.mean([metric.compute(*pair, weights) for pair in pairs]))
+
+    return {name: compute(METRICS[name]) for name in names}

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
+from hpsearch.errors import printable
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time
 from hpsearch.reporting.terminal import number, pairs
@@ -45,6 +46,18 @@ def _facts(finished: Summary) -> dict[str, Any]:
     }
 
 
+def _decisions(found: dict[str, Any], whose: str) -> list[tuple[str, str]]:
+    rows = []
+    if threshold := found.get("threshold"):
+        held_out = f" (held-out rows: {pairs(threshold['held_out'])})" if "held_out" in threshold else ""
+        cut = f"{printable(threshold['class'])} from a probability of {number(threshold['value'])}"
+        rows.append(("Threshold", f"{whose}{cut}{held_out}"))
+    if intervals := found.get("intervals"):
+        test = f" (test rows: {pairs(intervals['test'])})" if "test" in intervals else ""
+        rows.append(("Intervals", f"{whose}{100 * intervals['level']:g}%{test}"))
+    return rows
+
+
 def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     rows, info = [], finished.info or {}
     if facts["study"]:
@@ -73,6 +86,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         low, high = map(number, info["test_interval"][name])
         context = f"95%: {low} to {high}; a constant gets {number(info['test_constant'][name])}"
         rows.append(("" if index else "Test", f"{name} {number(value)} ({context})"))
+    for name, found in info.get("by_label", {"": info}).items():
+        rows += _decisions(found, name and f"{name}: ")
     rows.append(
         ("Model" if info.get("formats") else "Files", facts["model"]) if info else ("Output", facts["output"])
     )

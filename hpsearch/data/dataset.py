@@ -8,6 +8,7 @@ import numpy as np
 
 from hpsearch.data.encoding import Encoding
 from hpsearch.metrics import Array
+from hpsearch.tasks.base import HeldOut
 
 ALWAYS_TRAINED = -1
 
@@ -59,6 +60,13 @@ class Dataset:
     def validation_rows(self) -> Array:
         """The indices of the rows that are validated on, fold by fold."""
         return np.concatenate([np.flatnonzero(self.folds() == fold) for fold in range(self.fold_count)])
+
+    def held_out(self, predictions: Array, rows: Array | None = None) -> HeldOut:
+        """Predictions from networks that did not train on these rows: by default the validation rows."""
+        rows, weights = self.validation_rows() if rows is None else rows, self.weights()
+        return HeldOut(
+            rows, self.labels()[rows], predictions, None if weights is None else weights[rows], self.class_weights()
+        )
 
     def fitted_rows(self) -> Array:
         """The indices of the rows that statistics may come from."""

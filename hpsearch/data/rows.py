@@ -64,6 +64,7 @@ def read_rows(
 
     column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label", before_test)
     label = _infer_label(column, settings.task)
+    label = label if settings.positive is None else label.with_positive(settings.positive)
     labels, kept = label.read(column)
     notes += column.notes
     parts, labels = keep_rows(parts, labels, kept, "no label", notes)

@@ -98,6 +98,10 @@ class Table:
         }
 
     @property
+    def validation_labels(self) -> Array:
+        return self._every.labels[_pool(self._every.roles)][self.folds >= 0]
+
+    @property
     def test(self) -> Examples | None:
         self.read_every_cell()
         return self._every.test

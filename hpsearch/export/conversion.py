@@ -71,9 +71,9 @@ def convert(name: str, folder: Path, sample: Examples) -> None:
     converter, path = FORMATS[name].module, folder / FORMATS[name].file_name
     inputs = {info["inputs"][column]: values for column, values in with_awkward_rows(sample.inputs).items()}
     saved_model = folder / FORMATS["saved_model"].file_name
-    expected = np.asarray(encoding.label.scored(to_saved_model.run(saved_model, as_tensors(inputs))))
+    expected = to_saved_model.run(saved_model, as_tensors(inputs))
     converter.write(saved_model, path)
     # One row too, since a converter can fix the size of a batch by mistake.
     for rows in (slice(None), slice(1)):
         outputs = converter.run(path, {key: values[rows] for key, values in inputs.items()})
-        verify(name, outputs, expected[rows], encoding.label)
+        verify(name, outputs, {key: each.numpy()[rows] for key, each in expected.items()}, encoding.label)

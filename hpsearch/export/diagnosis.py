@@ -20,13 +20,12 @@ _USUAL_SECONDS, _MOST_SECONDS = 1.0, 3.0
 
 def diagnose(plan: ExportPlan, predict: Predictor | None, test_predictions: Array | None) -> dict[str, Any]:
     """Without test rows, the errors are the trials' own: the export may be trained on validation rows."""
-    dataset, label = plan.dataset, plan.dataset.encoding.label
+    label = plan.dataset.encoding.label
     errors = None
     if plan.test is not None and plan.test.labels is not None and test_predictions is not None:
         errors = {"on": "test", **label.describe_errors(plan.test.labels, test_predictions)}
-    elif plan.validation_predictions is not None:
-        labels = dataset.labels()[dataset.validation_rows()]
-        errors = {"on": "validation", **label.describe_errors(labels, plan.validation_predictions)}
+    elif held_out := plan.held_out:
+        errors = {"on": "validation", **label.describe_errors(held_out.labels, held_out.predictions)}
     on, examples = ("test", plan.test) if plan.test is not None else ("training", plan.training_rows)
     reliance = permutation_importance(predict, examples, plan.metrics[0]) if predict and examples else None
     return {

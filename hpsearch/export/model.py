@@ -15,7 +15,7 @@ from hpsearch.data.writing import write_csv
 from hpsearch.errors import DataWarning, InputError
 from hpsearch.export.folder import read_folder
 from hpsearch.export.scoring import loss_table
-from hpsearch.metrics import Array, score
+from hpsearch.metrics import Array
 from hpsearch.spec.reading import reading_options
 
 
@@ -69,10 +69,11 @@ class Model:
         """
         examples, label = self._read(data, options, labelled=True), self._encoding.label
         assert examples.labels is not None
-        predictions = label.scored(self._run(examples))
+        predictions = label.scored(served := self._run(examples))
         if losses is not None:
             write_csv(loss_table(examples, predictions, self.info["objective"]["name"], label), Path(losses))
-        return score(label.metrics, examples.labels, predictions, examples.weights)
+        scores = label.score(label.usual_metrics, examples.labels, predictions, examples.weights)
+        return scores | label.score_intervals(examples.labels, served, examples.weights)
 
     @property
     def _has_keras_file(self) -> bool:

@@ -1,13 +1,14 @@
 """What an export is made from. No TensorFlow, so that the parent process can put it together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.examples import Examples
 from hpsearch.metrics import Array
 from hpsearch.spec.config import Config
+from hpsearch.tasks.base import HeldOut, OutputOptions
 from hpsearch.trial import Params
 
 
@@ -35,5 +36,6 @@ class ExportPlan:
     history: Mapping[str, Any]
     training_rows: Examples | None = None
     """Where there are no test rows, the columns are weighed on these."""
-    validation_predictions: Array | None = None
-    """The trials' own, for `dataset.validation_rows()`."""
+    held_out: HeldOut | None = None
+    """All that calibration, a threshold and intervals are fitted on. `Dataset.held_out` makes it."""
+    options: OutputOptions = field(default_factory=OutputOptions)

@@ -17,15 +17,17 @@ def score_test_rows(
     names: Sequence[str], test: Examples, predictions: Array, dataset: Dataset
 ) -> dict[str, Any]:
     assert test.labels is not None
+    label = dataset.encoding.label
+    names, choices = list(dict.fromkeys([*names, *label.decision_metrics])), label.choices(predictions)
     return {
-        "test": score(names, test.labels, predictions, test.weights),
-        "test_interval": bootstrap_intervals(names, test.labels, predictions, test.weights),
+        "test": score(names, test.labels, predictions, test.weights, choices),
+        "test_interval": bootstrap_intervals(names, test.labels, predictions, test.weights, choices),
         "test_constant": constant_scores(names, dataset, test.labels, test.weights),
     }
 
 
 def bootstrap_intervals(
-    names: Sequence[str], labels: Array, predictions: Array, weights: Array | None
+    names: Sequence[str], labels: Array, predictions: Array, weights: Array | None, choices: Array | None = None
 ) -> dict[str, list[float]]:
     """The middle 95% of the scores of resampled rows: from 1,000 resamples, down to 100 on many rows."""
     random, scores = np.random.default_rng(0), []
@@ -33,7 +35,7 @@ def bootstrap_intervals(
         counts = np.bincount(random.integers(len(labels), size=len(labels)), minlength=len(labels))
         resampled = counts if weights is None else counts * weights
         if resampled.any():
-            scores.append(score(names, labels, predictions, resampled))
+            scores.append(score(names, labels, predictions, resampled, choices))
     return {name: np.quantile([each[name] for each in scores], [0.025, 0.975]).tolist() for name in names}
 
 

@@ -13,7 +13,7 @@ from keras import ops
 from hpsearch.data.encoding import Encoding
 from hpsearch.export.encoding_layers import EncodedColumns
 from hpsearch.export.names import input_names
-from hpsearch.metrics import Array
+from hpsearch.metrics import Array, Tensor
 
 Columns = Mapping[str, Array]
 
@@ -41,10 +41,17 @@ def build_serving_model(networks: Sequence[Network], encoding: Encoding) -> kera
         ops.multiply(label.predictions(each.model(encoded.network_inputs(each.scaling))), each.share)
         for each in networks
     ]
-    outputs = label.serve(reduce(ops.add, parts))
+    features = as_features(encoded.network_inputs(networks[0].scaling)) if label.gives_intervals else None
+    outputs = label.serve(reduce(ops.add, parts), features)
     return keras.Model(
         {names[column]: tensor for column, tensor in columns.items()}, outputs, name="serving-model"
     )
+
+
+def as_features(inputs: Mapping[str, Tensor]) -> Tensor:
+    """A network's inputs side by side, as in `HeldOut.features`."""
+    matrices = [ops.cast(inputs[name], "float32") for name in ("numbers", "categories") if name in inputs]
+    return ops.concatenate(matrices, axis=1) if len(matrices) > 1 else matrices[0]
 
 
 def as_tensors(inputs: Columns) -> dict[str, Any]:

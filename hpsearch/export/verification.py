@@ -7,7 +7,7 @@ import numpy as np
 from hpsearch.data.encoding import Encoding
 from hpsearch.data.transform import encode_inputs
 from hpsearch.errors import RunError
-from hpsearch.export.serving import Columns, Network
+from hpsearch.export.serving import Columns, Network, as_features
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
 
@@ -24,23 +24,25 @@ def with_awkward_rows(inputs: Columns) -> dict[str, Array]:
     return awkward
 
 
-def training_path_predictions(networks: Sequence[Network], inputs: Columns, encoding: Encoding) -> Array:
-    """Predictions from the NumPy encoding that the networks were trained on. `inputs` is by column."""
-    parts = []
-    for network in networks:
-        encoded = zip(
-            ("numbers", "categories"), encode_inputs(inputs, encoding, network.scaling), strict=True
-        )
-        outputs = network.model({name: array for name, array in encoded if array.shape[1]})
-        parts.append(network.share * encoding.label.predictions(outputs).numpy())
-    return np.asarray(np.sum(parts, axis=0))
+def training_path_outputs(networks: Sequence[Network], inputs: Columns, encoding: Encoding) -> Columns:
+    """From the NumPy encoding that the networks were trained on. `inputs` is by column."""
+
+    def encoded(network: Network) -> dict[str, Array]:
+        arrays = zip(("numbers", "categories"), encode_inputs(inputs, encoding, network.scaling), strict=True)
+        return {name: array for name, array in arrays if array.shape[1]}
+
+    label = encoding.label
+    predictions = sum(each.share * label.predictions(each.model(encoded(each))) for each in networks)
+    served = label.serve(predictions, as_features(encoded(networks[0])) if label.gives_intervals else None)
+    return {name: np.asarray(each) for name, each in served.items()}
 
 
-def verify(name: str, outputs: Columns, expected: Array, label: Task) -> None:
-    got = label.scored(outputs)
-    if got.shape != expected.shape:
-        raise RunError(f"The {name} export gives predictions of shape {got.shape}, not {expected.shape}.")
-    compare(f"The {name} export's predictions", got, expected, label)
+def verify(name: str, outputs: Columns, expected: Columns, label: Task) -> None:
+    for key, wanted in expected.items():
+        if (shape := outputs[key].shape) != wanted.shape:
+            raise RunError(f"The {name} export gives {key} of shape {shape}, not {wanted.shape}.")
+        if wanted.dtype.kind == "f":  # A class may rightly differ where two are all but tied.
+            compare(f"The {name} export's predictions", outputs[key], wanted, label)
     if not label.is_consistent(outputs):
         raise RunError(f"The {name} export names other classes than its probabilities do.")
 

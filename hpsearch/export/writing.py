@@ -1,7 +1,7 @@
 """Writes and verifies a model folder."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from hpsearch.export.names import input_names
 from hpsearch.export.plan import ExportPlan
 from hpsearch.export.scoring import score_test_rows
 from hpsearch.export.serving import Columns, Network, as_numpy, as_tensors, build_serving_model, predict
-from hpsearch.export.verification import training_path_predictions, verify, with_awkward_rows
+from hpsearch.export.verification import training_path_outputs, verify, with_awkward_rows
 from hpsearch.metrics import Array
 
 
@@ -33,24 +33,32 @@ class Servable:
     """Raises unless these, from the format of this name, are the trained outputs for `sample`."""
     test_predictions: Array | None
     predict_columns: Predictor | None = None
+    interval_scores: Mapping[str, float] = field(default_factory=dict)
+    """On the test rows."""
 
 
 def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
     encoding = plan.dataset.encoding
     names, model = input_names(encoding), build_serving_model(networks, encoding)
     sample = with_awkward_rows(plan.sample.inputs)
-    expected = training_path_predictions(networks, sample, encoding)
+    expected = training_path_outputs(networks, sample, encoding)
 
     def check(name: str, outputs: Any) -> None:
         verify(name, {key: as_numpy(each.numpy()) for key, each in outputs.items()}, expected, encoding.label)
 
+    def serve(inputs: Columns) -> Columns:
+        return predict(model, {names[column]: values for column, values in inputs.items()})
+
     def predict_columns(inputs: Columns) -> Array:
-        served = predict(model, {names[column]: values for column, values in inputs.items()})
-        return encoding.label.scored(served)
+        return encoding.label.scored(serve(inputs))
 
     tensors = as_tensors({names[column]: values for column, values in sample.items()})
-    on_test = None if plan.test is None else predict_columns(plan.test.inputs)
-    return Servable(model, [each.model for each in networks], tensors, check, on_test, predict_columns)
+    on_test, coverage = None, {}
+    if (test := plan.test) is not None and test.labels is not None:
+        on_test = encoding.label.scored(served := serve(test.inputs))
+        coverage = encoding.label.score_intervals(test.labels, served, test.weights)
+    models = [each.model for each in networks]
+    return Servable(model, models, tensors, check, on_test, predict_columns, coverage)
 
 
 def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = "keras") -> dict[str, Any]:
@@ -64,6 +72,8 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     scores: dict[str, Any] = {"test": {}}
     if plan.test is not None and servable.test_predictions is not None:
         scores = score_test_rows(plan.metrics, plan.test, servable.test_predictions, plan.dataset)
+    if servable.interval_scores:
+        scores["intervals"] = {**plan.info["intervals"], "test": servable.interval_scores}
     write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, servable.predict_columns, servable.test_predictions))
     encoding, models = plan.dataset.encoding, servable.networks
     names = input_names(encoding)
@@ -74,6 +84,7 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
         "task": encoding.label.task,
         "label": encoding.label.column,
         "inputs": names,
+        "outputs": list(servable.model.output) if encoding.features else [],
         "classes": list(encoding.label.classes),
         "parameters": sum(model.count_params() for model in models),
         "formats": formats,

@@ -148,6 +148,9 @@ class DataSettings(ReadOptions):
     """The column to predict."""
     task: TaskName | None = None
     """Inferred from the label when left out."""
+    positive: Word | None = None
+    """Of two classes, the one that precision, recall and a threshold are about. Default: the true one, or
+    the last in order."""
     weight: Word | None = None
     """A column of sample weights."""
     class_weight: (

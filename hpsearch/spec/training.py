@@ -1,17 +1,46 @@
 """The `training` and `export` sections."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
-from hpsearch.errors import SettingError
+from hpsearch.errors import SettingError, did_you_mean
 from hpsearch.metrics import METRICS, canonical_name
 from hpsearch.spec.section import LocalPath, OneOrMany, Section, Whole
+from hpsearch.tasks.base import OutputOptions
+from hpsearch.tasks.thresholds import MAXIMISED, Threshold
 
 MetricName = Annotated[
     str, BeforeValidator(canonical_name), WithJsonSchema({"type": "string", "examples": list(METRICS)})
 ]
 FormatName = Literal["keras", "saved_model", "litert", "onnx"]
+
+_ALWAYS_IN_DIGEST = ("formats", "retrain_on", "ensemble")
+
+
+def _is_share(given: Any) -> bool:
+    return isinstance(given, int | float) and not isinstance(given, bool) and 0 < given <= 1
+
+
+def _threshold(given: Any) -> Threshold:
+    if _is_share(given) and given < 1:
+        return float(given)
+    if isinstance(given, str):
+        if (name := given.lower()) in ("precision", "recall"):
+            raise ValueError(f"give the least {name} to reach, such as {{{name}: 0.9}}.")
+        if name not in MAXIMISED:
+            raise ValueError(f'no threshold maximises "{given}". {did_you_mean(given, MAXIMISED)}')
+        return name
+    if isinstance(given, dict) and list(given) in (["precision"], ["recall"]):
+        [(goal, least)] = given.items()
+        if not _is_share(least):
+            raise SettingError((goal,), f"expected a share above 0 and up to 1, such as 0.9; got {least!r}.")
+        return {goal: float(least)}
+    raise ValueError(
+        f"expected a probability between 0 and 1, a metric such as f1, or one of {{recall: 0.9}} and "
+        f"{{precision: 0.9}}; got {given!r}."
+    )
 
 
 class TrainingSettings(Section):
@@ -48,6 +77,23 @@ class ExportSettings(Section):
     """`all` adds the validation rows. `train` reproduces the trial."""
     ensemble: Annotated[Whole, Field(ge=1, le=100)] = 1
     """Export a weighted average of up to this many trials. Default: 1, or 6 with a built-in space."""
+    threshold: Annotated[Threshold, PlainValidator(_threshold, json_schema_input_type=Threshold)] | None = None
+    """The probability from which the positive class is predicted: a number, a metric to maximise on held-out
+    rows, or the least {recall: ...} or {precision: ...} to reach there."""
+    calibrate: bool = True
+    """Rescale the probabilities of classes on held-out rows, where that clearly lowers their log loss."""
+    intervals: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Add `lower` and `upper`, between which this share of labels lies, such as 0.9."""
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        """The repr is in a folder's digest, which a key that is left at its default must not change."""
+        for name, value in super().__repr_args__():
+            if name in _ALWAYS_IN_DIGEST or value != type(self).model_fields[str(name)].default:
+                yield name, value
+
+    @property
+    def outputs(self) -> OutputOptions:
+        return OutputOptions(self.threshold, self.intervals, self.calibrate)
 
     @property
     def candidates(self) -> int:

@@ -2,11 +2,13 @@
 
 - An instance is a label fitted to its table: plain data, stored in encoding.json with every field it adds.
 - `labels` have one entry a row. `predictions` are what the metrics take, and an ensemble averages them.
+- `settled` gives the task of an export: its calibration, threshold or intervals, fitted on held-out rows.
 - The space file's names come from here, so Keras and Polars are imported only inside methods.
 """
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -14,12 +16,45 @@ from pydantic import BaseModel
 
 from hpsearch.columns.values import Cells, Content, Values
 from hpsearch.errors import SettingError, quoted
-from hpsearch.metrics import Array, Tensor
+from hpsearch.metrics import Array, Tensor, score
+from hpsearch.tasks.thresholds import Threshold
 
 LABEL_KEY = ("data", "label")
 
 ClassWeight = Literal["balanced"] | dict[str, float]
 LossFunction = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class OutputOptions:
+    """What `export` asks of the model's outputs."""
+
+    threshold: Threshold | None = None
+    intervals: float | None = None
+    calibrate: bool = True
+
+    @property
+    def need_held_out(self) -> bool:
+        return self.intervals is not None or not isinstance(self.threshold, float | None)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Rows with predictions from networks that did not train on them. Never test rows."""
+
+    rows: Array
+    """Their indices in the data set."""
+    labels: Array
+    predictions: Array
+    weights: Array | None = None
+    class_weights: Array | None = None
+    """Those that the networks were trained under."""
+    features: Array | None = None
+    """float32 [rows, any], where intervals are asked for."""
+
+    def take(self, chosen: Array) -> "HeldOut":
+        names = ("rows", "labels", "predictions", "weights", "features")
+        return replace(self, **{name: each[chosen] for name in names if (each := getattr(self, name)) is not None})
 
 
 class Task(BaseModel, frozen=True):
@@ -43,11 +78,20 @@ class Task(BaseModel, frozen=True):
     is_text: ClassVar[bool] = False
     """Whether the label's cells must stay as they were written."""
     smooths_labels: ClassVar[bool] = False
+    calibrates: ClassVar[bool] = False
 
     @classmethod
     def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> "Task | None":
         """None leaves a label whose task was not declared to the next task."""
         return cls(column=cells.name) if is_declared else None
+
+    def with_positive(self, name: str) -> Self:
+        raise SettingError(("data", "positive"), f"{quoted(self.column)} is read as a number, not as classes.")
+
+    @property
+    def parts(self) -> Sequence["Task"]:
+        """A task for each label."""
+        return (self,)
 
     @abstractmethod
     def read(self, cells: Cells) -> tuple[Array, Array]:
@@ -97,13 +141,66 @@ class Task(BaseModel, frozen=True):
     def predictions(self, outputs: Tensor) -> Tensor:
         """From a network's outputs, averaged over its heads."""
 
-    def serve(self, predictions: Tensor) -> dict[str, Tensor]:
-        """The exported model's outputs, by name."""
+    def check_options(self, options: OutputOptions, labels: Array) -> list[str]:
+        """Before the search: raises for what cannot be fitted on rows with these labels. Gives notes."""
+        if options.threshold is not None:
+            problem = f"a threshold parts two classes, and {quoted(self.column)} is a {self.task} label."
+            raise SettingError(("export", "threshold"), problem)
+        if options.intervals is not None:
+            problem = f"intervals are for numbers, and {quoted(self.column)} is a {self.task} label."
+            raise SettingError(("export", "intervals"), problem)
+        return []
+
+    def settled(self, options: OutputOptions, held_out: HeldOut | None) -> tuple["Task", dict[str, Any]]:
+        """With what it found, for info.json. There is `held_out` unless the options can do without."""
+        return self, {}
+
+    def calibrated(self, predictions: Tensor) -> Tensor:
+        """As `serve` gives them."""
+        return predictions
+
+    @property
+    def gives_intervals(self) -> bool:
+        """Then it serves `lower` and `upper`, from the features."""
+        return False
+
+    def serve(self, predictions: Tensor, features: Tensor | None = None) -> dict[str, Tensor]:
+        """The exported model's outputs, by name. `features` are as in `HeldOut`."""
         return {"prediction": predictions}
 
     def scored(self, served: Mapping[str, Array]) -> Array:
         """The predictions among those."""
         return served["prediction"]
+
+    def choices(self, predictions: Array) -> Array | None:
+        """As `metrics.score` takes them, for scored predictions."""
+        return None
+
+    def score(
+        self, names: Sequence[str], labels: Array, predictions: Array, weights: Array | None = None
+    ) -> dict[str, float]:
+        """Of scored predictions, with the classes that the exported model chooses."""
+        return score(names, labels, predictions, weights, self.choices(predictions))
+
+    @property
+    def decision_metrics(self) -> Sequence[str]:
+        """Those that show what its threshold does. They join the test scores."""
+        return ()
+
+    @property
+    def usual_metrics(self) -> Sequence[str]:
+        """What `evaluate` gives."""
+        return self.metrics
+
+    def score_intervals(
+        self, labels: Array, served: Mapping[str, Array], weights: Array | None
+    ) -> dict[str, float]:
+        """The share of the labels that lie within them, and their mean width."""
+        if not self.gives_intervals:
+            return {}
+        lower, upper = served["lower"].astype(np.float64), served["upper"]
+        by_row = {"coverage": (lower <= labels) & (labels <= upper), "width": upper - lower}
+        return {name: float(np.average(each, 0, weights).mean()) for name, each in by_row.items()}
 
     def is_consistent(self, served: Mapping[str, Array]) -> bool:
         """Whether the other outputs follow from the predictions."""
@@ -111,7 +208,8 @@ class Task(BaseModel, frozen=True):
 
     def output_columns(self, served: Mapping[str, Array] | None) -> dict[str, Any]:
         """What `predict` writes. None stands for no rows."""
-        return {"prediction": served["prediction"] if served else np.empty(0, np.float32)}
+        names = ("prediction", "lower", "upper") if self.gives_intervals else ("prediction",)
+        return {name: served[name] if served else np.empty(0, np.float32) for name in names}
 
     @abstractmethod
     def loss_columns(self, labels: Array, predictions: Array, objective: str) -> dict[str, Array]:

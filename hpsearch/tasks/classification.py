@@ -6,6 +6,7 @@ logits, and predictions are probabilities [rows, classes].
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,24 +20,41 @@ from hpsearch.columns.spellings import (
     unused_token,
 )
 from hpsearch.columns.values import Cells, Coded, Content, Values
-from hpsearch.errors import SettingError, counted, did_you_mean, listed, printable, quoted
-from hpsearch.metrics import Array, Tensor, row_log_losses
-from hpsearch.tasks.base import LABEL_KEY, ClassWeight, LossFunction, Task, mean_over_heads, nothing_to_learn
+from hpsearch.errors import KeyPath, SettingError, counted, did_you_mean, listed, printable, quoted
+from hpsearch.metrics import Array, Tensor, row_log_losses, score
+from hpsearch.tasks.base import (
+    LABEL_KEY,
+    ClassWeight,
+    HeldOut,
+    LossFunction,
+    OutputOptions,
+    Task,
+    mean_over_heads,
+    nothing_to_learn,
+)
+from hpsearch.tasks.calibration import Calibration, fit_calibration
+from hpsearch.tasks.curves import precision_against_recall, reliability
+from hpsearch.tasks.thresholds import choose_threshold
 
 MAX_CLASSES = 1000
 
 _SHOWN_CLASSES = 30
+_FEW_ROWS = 30
 _CLASS_TYPES = re.compile(r"Boolean|Float(32|64)|Date(time)?|U?Int(8|16|32|64)")
 
 
 class Multiclass(Task, frozen=True):
     task: str = "multiclass"
+    calibration: Calibration | None = None
 
-    metrics = ("accuracy", "log_loss", "auc", "f1")
+    metrics = (
+        *("accuracy", "log_loss", "auc", "f1"),
+        *("average_precision", "balanced_accuracy", "mcc", "brier", "precision", "recall"),
+    )
     objective = "log_loss"
     losses: ClassVar[tuple[str, ...]] = ("SparseCategoricalCrossentropy", "CategoricalCrossentropy")
     spaces: ClassVar = {name: {"label_smoothing": [0, 0.1]} for name in ("accuracy", "f1")}
-    is_text = smooths_labels = True
+    is_text = smooths_labels = calibrates = True
 
     @classmethod
     def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> Task:
@@ -46,6 +64,14 @@ class Multiclass(Task, frozen=True):
             raise SettingError(("data", "task"), f"binary needs two classes, and {found}.")
         task = cls if is_declared else Binary if len(classes) == 2 else Multiclass
         return task(column=cells.name, classes=tuple(classes))
+
+    def with_positive(self, name: str) -> Self:
+        """With that class second."""
+        key = ("data", "positive")
+        if len(self.classes) > 2:
+            raise SettingError(key, f"it is one of two classes, and {quoted(self.column)} has more.")
+        is_first = self._index_of(name, key) == 0
+        return self.model_copy(update={"classes": self.classes[::-1]}) if is_first else self
 
     def read(self, cells: Cells) -> tuple[Array, Array]:
         coded = cells.texts()
@@ -116,14 +142,16 @@ class Multiclass(Task, frozen=True):
             share = totals.sum() / np.count_nonzero(totals)
             return np.asarray(share / np.where(totals > 0, totals, share), np.float32)
         result = np.ones(len(self.classes), np.float32)
-        keys = [_class_key(name) for name in self.classes]
         for name, weight in setting.items():
-            if _class_key(name) not in keys:
-                hint = did_you_mean(name, map(printable, self.classes), otherwise="The classes are")
-                raise SettingError(("data", "class_weight", name), f"{quoted(name)} is not a class. {hint}")
-            index = self.classes.index(name) if name in self.classes else keys.index(_class_key(name))
-            result[index] = weight
+            result[self._index_of(name, ("data", "class_weight", name))] = weight
         return result
+
+    def _index_of(self, name: str, key: KeyPath) -> int:
+        keys = [_class_key(each) for each in self.classes]
+        if _class_key(name) not in keys:
+            hint = did_you_mean(name, map(printable, self.classes), otherwise="The classes are")
+            raise SettingError(key, f"{quoted(name)} is not a class. {hint}")
+        return self.classes.index(name) if name in self.classes else keys.index(_class_key(name))
 
     @property
     def unit_names(self) -> Sequence[Hashable]:
@@ -142,21 +170,51 @@ class Multiclass(Task, frozen=True):
 
         return mean_over_heads(ops.softmax(outputs))
 
-    def serve(self, predictions: Tensor) -> dict[str, Tensor]:
-        from keras import layers, ops
+    def settled(self, options: OutputOptions, held_out: HeldOut | None) -> tuple[Task, dict[str, Any]]:
+        if not (options.calibrate and held_out and (calibration := fit_calibration(held_out))):
+            return self, {}
+        before, after = (
+            score(["log_loss"], held_out.labels, np.asarray(each), held_out.weights)["log_loss"]
+            for each in (held_out.predictions, calibration.apply(held_out.predictions))
+        )
+        facts = {"temperature": calibration.temperature, "log_loss_before": before, "log_loss_after": after}
+        return self.model_copy(update={"calibration": calibration}), {"calibration": facts}
 
-        words, token = list(self.classes), unused_token(self.classes)
-        names = layers.StringLookup(vocabulary=words, invert=True, oov_token=token, name="class-names")
+    def calibrated(self, predictions: Tensor) -> Tensor:
+        return self.calibration.apply(predictions) if self.calibration else predictions
+
+    def serve(self, predictions: Tensor, features: Tensor | None = None) -> dict[str, Tensor]:
+        probabilities = self.calibrated(predictions)
+        names = class_names(self.classes, self.choice_layers(probabilities))
+        return {"prediction": names, "probabilities": probabilities}
+
+    def choice_layers(self, probabilities: Tensor) -> Tensor:
+        """`chosen`, in Keras layers."""
+        from keras import ops
+
+        leaning = self._leaning()
+        scores = probabilities if leaning is None else ops.multiply(probabilities, leaning)
         # Keras's argmax of floats looks at their bits, which neither LiteRT nor ONNX can do.
-        is_likeliest = ops.cast(ops.equal(predictions, ops.max(predictions, axis=1, keepdims=True)), "int32")
-        index = ops.cast(ops.add(ops.argmax(is_likeliest, axis=1), 1), "int64")
-        return {"prediction": names(index), "probabilities": predictions}
+        return ops.argmax(ops.cast(ops.equal(scores, ops.max(scores, axis=1, keepdims=True)), "int32"), axis=1)
+
+    def choices(self, predictions: Array) -> Array | None:
+        return None if (leaning := self._leaning()) is None else predictions * leaning
+
+    def chosen(self, predictions: Array) -> Array:
+        """The index of each row's class."""
+        choices = self.choices(predictions)
+        return np.asarray((predictions if choices is None else choices).argmax(axis=1))
+
+    def _leaning(self) -> Array | None:
+        """Calibration takes the class weights out of the probabilities. The choices keep them."""
+        offsets = self.calibration and self.calibration.offsets
+        return np.exp(min(offsets) - np.array(offsets)).astype(np.float32) if offsets else None
 
     def scored(self, served: Mapping[str, Array]) -> Array:
         return served["probabilities"]
 
     def is_consistent(self, served: Mapping[str, Array]) -> bool:
-        return list(served["prediction"]) == [self.classes[i] for i in self.scored(served).argmax(axis=1)]
+        return list(served["prediction"]) == [self.classes[i] for i in self.chosen(self.scored(served))]
 
     def output_columns(self, served: Mapping[str, Array] | None) -> dict[str, Any]:
         shares = self.scored(served) if served else np.empty((0, len(self.classes)), np.float32)
@@ -166,14 +224,14 @@ class Multiclass(Task, frozen=True):
     def loss_columns(self, labels: Array, predictions: Array, objective: str) -> dict[str, Array]:
         names = np.array([*self.classes, None], object)  # the last entry is for the label -1
         losses = np.abs(row_log_losses(labels, predictions.astype(np.float64))).astype(np.float32)
-        return {"label": names[labels], "prediction": names[predictions.argmax(axis=1)], "loss": losses}
+        return {"label": names[labels], "prediction": names[self.chosen(predictions)], "loss": losses}
 
     def constant(self, metric: str, labels: Array, weights: Array) -> Any:
         return np.bincount(labels, weights, len(self.classes)) / weights.sum()
 
     def describe_errors(self, labels: Array, predictions: Array) -> dict[str, Any]:
         """Rows are the true classes. The rarest of very many, and any that the model lacks, are `other`."""
-        classes, predicted = self.classes, predictions.argmax(axis=1)
+        classes, predicted = self.classes, self.chosen(predictions)
         frequency = np.bincount(labels[labels >= 0], minlength=len(classes))
         shown = np.sort(np.argsort(-frequency, kind="stable")[:_SHOWN_CLASSES])
         places = np.full(len(classes) + 1, len(shown))  # the last entry is for the label -1
@@ -186,6 +244,8 @@ class Multiclass(Task, frozen=True):
             "wrong": int(np.count_nonzero(labels != predicted)),
             "classes": [classes[index] for index in shown],
             "confusion": counts[:size, :size].tolist(),
+            "precision_recall": precision_against_recall(classes, labels, predictions, predicted),
+            "reliability": reliability(labels, predictions),
         }
 
 
@@ -193,6 +253,8 @@ class Binary(Multiclass, frozen=True):
     """The network has one logit, for the second class."""
 
     task: str = "binary"
+    threshold: float | None = None
+    """The second class is chosen from this probability up."""
 
     losses = ("BinaryCrossentropy", "CategoricalCrossentropy", "SparseCategoricalCrossentropy")
 
@@ -211,6 +273,71 @@ class Binary(Multiclass, frozen=True):
 
         both = ops.concatenate([ops.sigmoid(ops.negative(outputs)), ops.sigmoid(outputs)], axis=-1)
         return mean_over_heads(both)
+
+    def check_options(self, options: OutputOptions, labels: Array) -> list[str]:
+        super().check_options(replace(options, threshold=None), labels)
+        if options.threshold is None:
+            return []
+        name, counts, notes = quoted(self.column), np.bincount(labels, minlength=2), []
+        if counts[1] > counts[0]:
+            notes.append(
+                f"The threshold is for {quoted(self.classes[1])}, the commoner class of {name}. "
+                f"To have it for {quoted(self.classes[0])}, name that under data.positive."
+            )
+        if isinstance(options.threshold, float) or counts.min() >= _FEW_ROWS:
+            return notes
+        rarer = f"{counted(int(counts.min()), 'held-out row')} of {name}"
+        found = f"{quoted(self.classes[counts.argmin()])} is in {rarer}"
+        if not counts.min():
+            raise SettingError(("export", "threshold"), f"it cannot be chosen, since {found}.")
+        return [*notes, f"The threshold will be rough: {found}. data.folds holds out every row in turn."]
+
+    def settled(self, options: OutputOptions, held_out: HeldOut | None) -> tuple[Task, dict[str, Any]]:
+        """Without a threshold, one that keeps the choices which were made before calibration."""
+        task, facts = super().settled(options, held_out)
+        assert isinstance(task, Binary)
+        threshold, problem = options.threshold, None
+        if threshold is None and task.calibration and task.calibration.offsets:
+            threshold = float(task.calibration.apply(np.full((1, 2), 0.5, np.float32))[0, 1])
+        if threshold is None:
+            return task, facts
+        if not isinstance(threshold, float):
+            assert held_out is not None
+            positive = np.asarray(task.calibrated(held_out.predictions))[:, 1]
+            threshold, problem = choose_threshold(threshold, held_out.labels == 1, positive, held_out.weights)
+        task = task.model_copy(update={"threshold": threshold})
+        found: dict[str, Any] = {"value": threshold, "class": self.classes[1], "goal": options.threshold}
+        if held_out:
+            calibrated = np.asarray(task.calibrated(held_out.predictions))
+            found["held_out"] = task.score(task.decision_metrics, held_out.labels, calibrated, held_out.weights)
+        warnings = {"warnings": [f"{quoted(self.column)}: {problem}"]} if problem else {}
+        return task, facts | {"threshold": found} | warnings
+
+    @property
+    def decision_metrics(self) -> Sequence[str]:
+        return () if self.threshold is None else ("precision", "recall")
+
+    def choice_layers(self, probabilities: Tensor) -> Tensor:
+        from keras import ops
+
+        if self.threshold is None:
+            return super().choice_layers(probabilities)
+        return ops.cast(ops.greater_equal(probabilities[:, 1], self.threshold), "int32")
+
+    def choices(self, predictions: Array) -> Array | None:
+        if self.threshold is None:
+            return None
+        is_positive = predictions[:, 1] >= np.float32(self.threshold)
+        return np.stack([~is_positive, is_positive], axis=1)
+
+
+def class_names(words: Sequence[str], indices: Tensor) -> Tensor:
+    from keras import layers, ops
+
+    names = layers.StringLookup(
+        vocabulary=list(words), invert=True, oov_token=unused_token(words), name="class-names"
+    )
+    return names(ops.cast(ops.add(indices, 1), "int64"))
 
 
 def _find_classes(cells: Cells, content: Content) -> list[str]:

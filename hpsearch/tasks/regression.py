@@ -1,15 +1,17 @@
 """A label that is a quantity. Labels and predictions are float32 [rows], in its own units."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hpsearch.columns.scaling import fit_label
 from hpsearch.columns.values import Cells, Content
-from hpsearch.errors import quoted
-from hpsearch.metrics import EPSILON, Array, Tensor
-from hpsearch.tasks.base import LossFunction, Task, mean_over_heads, nothing_to_learn
+from hpsearch.errors import SettingError, quoted
+from hpsearch.metrics import EPSILON, METRICS, Array, Tensor
+from hpsearch.tasks.base import HeldOut, LossFunction, OutputOptions, Task, mean_over_heads, nothing_to_learn
+from hpsearch.tasks.intervals import Intervals, fit_intervals, rows_needed
 
 _FEW_VALUES = 20
 _PLOTTED_ROWS = 1500
@@ -18,8 +20,9 @@ _ABSOLUTE = ("mae", "mape")
 
 class Regression(Task, frozen=True):
     task: str = "regression"
+    intervals: Intervals | None = None
 
-    metrics = ("rmse", "mse", "mae", "mape", "r2")
+    metrics = ("rmse", "mse", "mae", "mape", "r2", "rmsle", "poisson")
     objective = "rmse"
     losses = ("MeanSquaredError", "MeanAbsoluteError", "MeanAbsolutePercentageError", "Huber")
     spaces: ClassVar = {name: {"loss": "MeanAbsoluteError"} for name in _ABSOLUTE}
@@ -43,7 +46,8 @@ class Regression(Task, frozen=True):
         return self.model_copy(update={"center": center, "spread": spread})
 
     def after(self, earlier: Task) -> Task:
-        return earlier if (earlier.task, earlier.column) == (self.task, self.column) else self
+        is_same = (earlier.task, earlier.column) == (self.task, self.column)
+        return earlier.model_copy(update={"intervals": None}) if is_same else self
 
     def output_layer(self, units: Tensor) -> Tensor:
         from keras import layers
@@ -67,6 +71,38 @@ class Regression(Task, frozen=True):
         from keras import ops
 
         return ops.squeeze(mean_over_heads(outputs), axis=1)
+
+    def check_options(self, options: OutputOptions, labels: Array) -> list[str]:
+        super().check_options(replace(options, intervals=None), labels)
+        if options.intervals is None:
+            return []
+        needed, advice = rows_needed(options.intervals), "data.folds holds out every row in turn."
+        if len(labels) < needed:
+            problem = f"these need {needed:,} held-out rows, and there are {len(labels):,}."
+            raise SettingError(("export", "intervals"), f"{problem} {advice}")
+        is_rough = len(labels) < 10 * needed
+        return [f"The intervals will be rough, from {len(labels):,} held-out rows. {advice}"] * is_rough
+
+    def settled(self, options: OutputOptions, held_out: HeldOut | None) -> tuple[Task, dict[str, Any]]:
+        if options.intervals is None:
+            return self, {}
+        assert held_out is not None
+        facts = {"intervals": {"level": options.intervals, "held_out_rows": len(held_out.labels)}}
+        return self.model_copy(update={"intervals": fit_intervals(options.intervals, held_out)}), facts
+
+    @property
+    def gives_intervals(self) -> bool:
+        return self.intervals is not None
+
+    def serve(self, predictions: Tensor, features: Tensor | None = None) -> dict[str, Tensor]:
+        if self.intervals is None:
+            return {"prediction": predictions}
+        lower, upper = self.intervals.bounds(predictions, features)
+        return {"prediction": predictions, "lower": lower, "upper": upper}
+
+    @property
+    def usual_metrics(self) -> Sequence[str]:
+        return [name for name in self.metrics if not METRICS[name].is_for_amounts]
 
     def loss_columns(self, labels: Array, predictions: Array, objective: str) -> dict[str, Array]:
         errors = np.abs(predictions.astype(np.float64) - labels)

@@ -9,15 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.errors import RunError
 from hpsearch.export.conversion import add_converted, converted
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.settling import settled
 from hpsearch.metrics import LOSS, Array, as_cost, direction_of, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import RayRows
+from hpsearch.tasks.base import HeldOut
 from hpsearch.trainables.base import Candidate, JobContext, Selection, Trainable
 from hpsearch.training.snapshot import Retrained, Snapshot
 
@@ -40,6 +44,10 @@ class Final(NamedTuple):
     history: Mapping[str, Any]
     provenance: dict[str, Any]
     """For info.json: the rows that it was retrained on, or why it is the trial's checkpoint."""
+
+    @property
+    def is_on_all_rows(self) -> bool:
+        return bool(self.provenance["retrained_on"] == "all")
 
 
 class KerasTrainable(Trainable):
@@ -64,6 +72,13 @@ class KerasTrainable(Trainable):
         from hpsearch.data.table import load_table  # and with it Polars, once the workers are starting
 
         return load_table(self.settings.data, on_ray=bool(self.settings.ray.address))
+
+    def notes(self) -> list[str]:
+        """For the plan. Raises if the held-out rows cannot give the outputs that are asked for."""
+        table, options = self.table, self.settings.export.outputs
+        if options.threshold or options.intervals:
+            table.notes.extend(table.label.check_options(options, table.validation_labels))
+        return table.notes
 
     def set_up(self, job: JobContext) -> None:
         self._encode(job.folder, [str(name) for name in self.settings.space.scaling.values])
@@ -120,11 +135,31 @@ class KerasTrainable(Trainable):
             | ({"leaks": table.leaks} if table.leaks else {}),
             history=_history(finals),
             training_rows=None if table.test else table.sample(_WEIGHED_ROWS),
-            validation_predictions=_validation_predictions(members),
+            held_out=self._held_out(job, finals),
+            options=settings.export.outputs,
         )
         with job.step("Exporting."):
-            [info] = job.map_here([lambda: trainer().write(plan, folder)])
+            [info] = job.map_here([lambda: trainer().write(settled(plan), folder)])
+            for warning in info.get("warnings", ()):
+                job.notice(f"Warning: {warning}")
             return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
+
+    def _held_out(self, job: JobContext, finals: Sequence[Final]) -> HeldOut | None:
+        """A trial whose predictions are not on this machine is trained again, if anything is fitted on them."""
+        options, label = self.settings.export.outputs, self.table.label
+        found = [each.member.snapshot if each.is_on_all_rows else each.snapshot for each in finals]
+        missing = [index for index, snapshot in enumerate(found) if snapshot is None]
+        is_wanted = options.need_held_out or (options.calibrate and label.calibrates and self.table.features)
+        if missing and is_wanted:
+            deadline = math.inf if options.need_held_out else job.deadline - self.export_seconds(len(finals))
+            with job.step("Training again without the validation rows, to predict those."):
+                runs = job.map([self._job(finals[index].member, False, deadline) for index in missing])
+            for index, run in zip(missing, runs, strict=True):
+                found[index] = run.snapshot
+                if run.problem and options.need_held_out:
+                    raise RunError(f"There are no held-out predictions: {run.problem}. Try `export --trial`.")
+        parts = [of.member.share * own.predictions for of, own in zip(finals, found, strict=True) if own]
+        return self.dataset.held_out(np.sum(parts, axis=0)) if len(parts) == len(finals) else None
 
     def _retrain(self, job: JobContext, members: Sequence[Candidate]) -> list[Final]:
         """A trial's own checkpoint is kept where that is clearly better."""
@@ -180,11 +215,6 @@ class KerasTrainable(Trainable):
             raise RunError(
                 f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
             ) from error
-
-
-def _validation_predictions(members: Sequence[Candidate]) -> Any:
-    parts = [member.share * member.snapshot.predictions for member in members if member.snapshot]
-    return sum(parts) if len(parts) == len(members) else None
 
 
 def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ hpsearch.load(settings.output).predict(settings.data.train[0]).write_csv(setting
 def output(tmp_path_factory, pytestconfig):
     folder = tmp_path_factory.mktemp("toys")
     toys = {
-        "data": {"task": "amount", "features": {"numeric": ["size"], "bearing": ["age"]}},
+        "data": {"task": "margin", "features": {"numeric": ["size"], "bearing": ["age"]}},
         "space": {"learning_rate": {"min": 0.02, "max": 0.05}, "loss": "LogCosh"},
         "study": {"trials": 2, "workers": 1},
         "export": {"formats": ["keras"]},
@@ -51,7 +51,7 @@ def read(path):
 
 def test_a_new_task_is_searched_exported_and_loaded(output):
     info, label = read(output / "best/info.json"), read(output / "best/assets/encoding.json")["label"]
-    assert (info["task"], info["objective"]["name"]) == ("amount", "mae")
+    assert (info["task"], info["objective"]["name"]) == ("margin", "mae")
     rows, predicted = pl.read_csv(output.parent / "table.csv"), pl.read_csv(output / "predictions.csv")
     assert (predicted["prediction"] - rows["price"]).abs().mean() < rows["price"].std() / 2
     assert label["floor"] > 0

@@ -4,8 +4,8 @@ from hpsearch.tasks.registry import TASKS
 from hpsearch.tasks.regression import Regression
 
 
-class Amount(Regression, frozen=True):
-    task: str = "amount"
+class Margin(Regression, frozen=True):
+    task: str = "margin"
     floor: float = 0.0
 
     metrics = ("mae", "rmse")
@@ -20,7 +20,7 @@ class Amount(Regression, frozen=True):
 
         return lambda labels, outputs: losses.log_cosh(labels[:, None], outputs), self.spread
 
-    def serve(self, predictions):
+    def serve(self, predictions, features=None):
         return {"prediction": predictions, "margin": predictions - self.floor}
 
     def output_columns(self, served):
@@ -28,4 +28,4 @@ class Amount(Regression, frozen=True):
 
 
 def register():
-    TASKS["amount"] = Amount
+    TASKS["margin"] = Margin

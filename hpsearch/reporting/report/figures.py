@@ -16,6 +16,7 @@ from hpsearch.spec.dimensions import Dimension, Range
 Figure = dict[str, Any]
 
 _BLUE, _PALE_BLUE, _ORANGE, _GREY, _GRID = "#2563b0", "#9dbbe0", "#d9640f", "#b4bac4", "#e9ecf1"
+_CLASS_COLORS = (_BLUE, _ORANGE, "#2f855a", "#805ad5", "#b83280", "#4b5563")
 _MOST_CURVES, _MOST_POINTS = 60, 2000
 
 
@@ -129,6 +130,33 @@ def residuals(errors: Mapping[str, Any]) -> Figure:
         "hovertemplate": "%{y} rows near %{x:.3g}<extra></extra>",
     }
     return _figure([bars], _axis("predicted \N{MINUS SIGN} actual"), _axis("rows"), legend=False)
+
+
+def precision_against_recall(curves: Sequence[Mapping[str, Any]]) -> Figure:
+    """A dot marks where the model's own choices lie."""
+    traces = []
+    for curve, color in zip(curves, _CLASS_COLORS, strict=False):
+        name, chosen = escape(curve["class"]), curve["chosen"]
+        shared = {"name": name, "legendgroup": name, "hovertemplate": "recall %{x:.3f}, precision %{y:.3f}"}
+        line = {"x": curve["recall"], "y": curve["precision"], "mode": "lines", "line": {"color": color}}
+        dot = {"x": [chosen["recall"]], "y": [chosen["precision"]], "marker": {"color": color, "size": 10}}
+        traces += [shared | line, shared | dot | {"mode": "markers", "showlegend": False}]
+    whole = {"range": [0, 1.03]}
+    return _figure(traces, _axis("recall") | whole, _axis("precision") | whole)
+
+
+def reliability(bins: Mapping[str, Any]) -> Figure:
+    diagonal = {"x": [0, 1], "y": [0, 1], "mode": "lines", "line": {"color": _GREY, "width": 1}}
+    points = {
+        "x": bins["predicted"],
+        "y": bins["observed"],
+        "customdata": bins["rows"],
+        "mode": "lines+markers",
+        "line": {"color": _BLUE},
+        "hovertemplate": "%{customdata} rows: predicted %{x:.3f}, observed %{y:.3f}<extra></extra>",
+    }
+    traces = [diagonal | {"hoverinfo": "skip"}, points]
+    return _figure(traces, _axis("predicted probability"), _axis("observed share"), legend=False)
 
 
 def _is_complete(trial: TrialRecord) -> bool:

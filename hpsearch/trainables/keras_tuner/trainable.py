@@ -46,7 +46,7 @@ class KerasTunerModel(KerasTrainable):
         self.table = cast("Table", self._load(job)) if self.settings.data.loader else self.read_table()
         self.settings = complete(self.settings, self.table.label.task)
         fingerprint = self.table.fingerprint | {"model": str(self._code)}
-        return Plan(self.settings, fingerprint, self.table.notes, self._code.digest(("model",)))
+        return Plan(self.settings, fingerprint, self.notes(), self._code.digest(("model",)))
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
@@ -99,6 +99,9 @@ def _refuse_what_cannot_work(settings: Settings) -> None:
         raise SettingError(
             ("export", "formats"), f"{edge[0]} is written only for tables, and not with data.loader."
         )
+    for key in ("threshold", "intervals"):
+        if loader and getattr(settings.export, key):
+            raise SettingError(("export", key), "with data.loader the model is exported as it is, without this.")
     for path, (is_used, advice) in _unsupported(settings).items():
         if is_used:
             raise SettingError(path, f"this does not work with a model of your own. {advice}")

@@ -116,7 +116,7 @@ def _as_it_is(plan: ExportPlan, built: Built, labels: Array, predicted: Array) -
     model, splits, label, on_test = built.model, built.splits, plan.dataset.encoding.label, None
     places = np.argsort(plan.dataset.labels()[plan.dataset.validation_rows()]).argsort()
     unseen = None if plan.info.get("retrained_on") == "all" else predicted[labels.argsort()][places]
-    plan = replace(plan, validation_predictions=unseen)
+    plan = replace(plan, held_out=None if unseen is None else plan.dataset.held_out(unseen))
     if splits.test is not None:
         labels, outputs = run_on(model, splits.test)
         plan = replace(plan, test=Examples({}, labels := as_scored(labels, label)))
