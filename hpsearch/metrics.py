@@ -51,7 +51,7 @@ def _r2(labels: Array, predicted: Array, weights: Array | None) -> float:
 
 
 def squared_log_errors(labels: Array, predicted: Array) -> Array:
-    return np.square(np.log1p(np.maximum(predicted, 0)) - np.log1p(np.maximum(labels, 0)))
+    return np.asarray(np.square(np.log1p(np.maximum(predicted, 0)) - np.log1p(np.maximum(labels, 0))))
 
 
 def poisson_deviances(labels: Array, predicted: Array) -> Array:
@@ -146,7 +146,7 @@ def _average_precision(labels: Array, probabilities: Array, weights: Array | Non
 
 
 def _tallies(labels: Array, probabilities: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-    """The weight of each class's rows: rightly chosen, actual and chosen. A last entry is for the label -1."""
+    """The weight of each class's rows: rightly chosen, actual and chosen. The last is for the label -1."""
     weights, size = np.ones(len(labels)) if weights is None else weights, probabilities.shape[1] + 1
     actual, chosen = np.where(labels < 0, size - 1, labels).astype(int), probabilities.argmax(axis=1)
     right = np.bincount(actual, weights * (actual == chosen), size)

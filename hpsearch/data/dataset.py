@@ -65,7 +65,11 @@ class Dataset:
         """Predictions from networks that did not train on these rows: by default the validation rows."""
         rows, weights = self.validation_rows() if rows is None else rows, self.weights()
         return HeldOut(
-            rows, self.labels()[rows], predictions, None if weights is None else weights[rows], self.class_weights()
+            rows,
+            self.labels()[rows],
+            predictions,
+            None if weights is None else weights[rows],
+            self.class_weights(),
         )
 
     def fitted_rows(self) -> Array:

@@ -10,8 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hpsearch.data.examples import Examples
 from hpsearch.errors import RunError, SettingError, missing_extra
 from hpsearch.export.folder import INFO_FILE, read_folder, write_json

@@ -27,7 +27,11 @@ def score_test_rows(
 
 
 def bootstrap_intervals(
-    names: Sequence[str], labels: Array, predictions: Array, weights: Array | None, choices: Array | None = None
+    names: Sequence[str],
+    labels: Array,
+    predictions: Array,
+    weights: Array | None,
+    choices: Array | None = None,
 ) -> dict[str, list[float]]:
     """The middle 95% of the scores of resampled rows: from 1,000 resamples, down to 100 on many rows."""
     random, scores = np.random.default_rng(0), []

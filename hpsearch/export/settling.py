@@ -21,11 +21,14 @@ def settled(plan: ExportPlan) -> ExportPlan:
         count = min(_MOST_ROWS, _MOST_CELLS // (encoding.number_count + encoding.index_count))
         some = held_out.take(np.sort(np.random.default_rng(0).permutation(len(held_out.rows))[:count]))
         matrices = dataset.numbers(plan.networks[0].config.scaling), dataset.categories()
-        fitted_on = replace(some, features=np.hstack([each[some.rows] for each in matrices], dtype=np.float32))
+        fitted_on = replace(
+            some, features=np.hstack([each[some.rows] for each in matrices], dtype=np.float32)
+        )
     label, facts = encoding.label.settled(plan.options, fitted_on)
     return replace(
         plan,
         dataset=replace(dataset, encoding=encoding.model_copy(update={"label": label})),
-        held_out=held_out and replace(held_out, predictions=np.asarray(label.calibrated(held_out.predictions))),
+        held_out=held_out
+        and replace(held_out, predictions=np.asarray(label.calibrated(held_out.predictions))),
         info={**plan.info, **facts},
     )

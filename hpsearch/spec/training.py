@@ -77,7 +77,9 @@ class ExportSettings(Section):
     """`all` adds the validation rows. `train` reproduces the trial."""
     ensemble: Annotated[Whole, Field(ge=1, le=100)] = 1
     """Export a weighted average of up to this many trials. Default: 1, or 6 with a built-in space."""
-    threshold: Annotated[Threshold, PlainValidator(_threshold, json_schema_input_type=Threshold)] | None = None
+    threshold: Annotated[Threshold, PlainValidator(_threshold, json_schema_input_type=Threshold)] | None = (
+        None
+    )
     """The probability from which the positive class is predicted: a number, a metric to maximise on held-out
     rows, or the least {recall: ...} or {precision: ...} to reach there."""
     calibrate: bool = True

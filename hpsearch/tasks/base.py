@@ -54,7 +54,9 @@ class HeldOut:
 
     def take(self, chosen: Array) -> "HeldOut":
         names = ("rows", "labels", "predictions", "weights", "features")
-        return replace(self, **{name: each[chosen] for name in names if (each := getattr(self, name)) is not None})
+        return replace(
+            self, **{name: each[chosen] for name in names if (each := getattr(self, name)) is not None}
+        )
 
 
 class Task(BaseModel, frozen=True):
@@ -86,7 +88,9 @@ class Task(BaseModel, frozen=True):
         return cls(column=cells.name) if is_declared else None
 
     def with_positive(self, name: str) -> Self:
-        raise SettingError(("data", "positive"), f"{quoted(self.column)} is read as a number, not as classes.")
+        raise SettingError(
+            ("data", "positive"), f"{quoted(self.column)} is read as a number, not as classes."
+        )
 
     @property
     def parts(self) -> Sequence["Task"]:
@@ -199,7 +203,7 @@ class Task(BaseModel, frozen=True):
         if not self.gives_intervals:
             return {}
         lower, upper = served["lower"].astype(np.float64), served["upper"]
-        by_row = {"coverage": (lower <= labels) & (labels <= upper), "width": upper - lower}
+        by_row: dict[str, Array] = {"coverage": (lower <= labels) & (labels <= upper), "width": upper - lower}
         return {name: float(np.average(each, 0, weights).mean()) for name, each in by_row.items()}
 
     def is_consistent(self, served: Mapping[str, Array]) -> bool:

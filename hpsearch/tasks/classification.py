@@ -195,7 +195,9 @@ class Multiclass(Task, frozen=True):
         leaning = self._leaning()
         scores = probabilities if leaning is None else ops.multiply(probabilities, leaning)
         # Keras's argmax of floats looks at their bits, which neither LiteRT nor ONNX can do.
-        return ops.argmax(ops.cast(ops.equal(scores, ops.max(scores, axis=1, keepdims=True)), "int32"), axis=1)
+        return ops.argmax(
+            ops.cast(ops.equal(scores, ops.max(scores, axis=1, keepdims=True)), "int32"), axis=1
+        )
 
     def choices(self, predictions: Array) -> Array | None:
         return None if (leaning := self._leaning()) is None else predictions * leaning
@@ -309,7 +311,9 @@ class Binary(Multiclass, frozen=True):
         found: dict[str, Any] = {"value": threshold, "class": self.classes[1], "goal": options.threshold}
         if held_out:
             calibrated = np.asarray(task.calibrated(held_out.predictions))
-            found["held_out"] = task.score(task.decision_metrics, held_out.labels, calibrated, held_out.weights)
+            found["held_out"] = task.score(
+                task.decision_metrics, held_out.labels, calibrated, held_out.weights
+            )
         warnings = {"warnings": [f"{quoted(self.column)}: {problem}"]} if problem else {}
         return task, facts | {"threshold": found} | warnings
 

@@ -34,7 +34,7 @@ def precision_against_recall(
 
 
 def reliability(labels: Array, probabilities: Array) -> dict[str, list[float]]:
-    """How often a class is right against its probability: the positive one's, or of several the likeliest's."""
+    """How often a class is right against its probability: the positive one, or else the likeliest."""
     judged = np.ones(len(labels), int) if probabilities.shape[1] == 2 else probabilities.argmax(axis=1)
     claimed = probabilities[np.arange(len(labels)), judged].astype(np.float64)
     # By quantile, since nearly all of a rare class's probabilities are close to 0.

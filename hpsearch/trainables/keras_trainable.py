@@ -145,7 +145,7 @@ class KerasTrainable(Trainable):
             return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
 
     def _held_out(self, job: JobContext, finals: Sequence[Final]) -> HeldOut | None:
-        """A trial whose predictions are not on this machine is trained again, if anything is fitted on them."""
+        """A trial whose predictions are not on this machine is trained again, if they are needed."""
         options, label = self.settings.export.outputs, self.table.label
         found = [each.member.snapshot if each.is_on_all_rows else each.snapshot for each in finals]
         missing = [index for index, snapshot in enumerate(found) if snapshot is None]

@@ -101,7 +101,9 @@ def _refuse_what_cannot_work(settings: Settings) -> None:
         )
     for key in ("threshold", "intervals"):
         if loader and getattr(settings.export, key):
-            raise SettingError(("export", key), "with data.loader the model is exported as it is, without this.")
+            raise SettingError(
+                ("export", key), "with data.loader the model is exported as it is, without this."
+            )
     for path, (is_used, advice) in _unsupported(settings).items():
         if is_used:
             raise SettingError(path, f"this does not work with a model of your own. {advice}")

@@ -54,9 +54,7 @@ class Mlp(KerasTrainable):
         fingerprint = dict(self.table.fingerprint)
         if self.earlier:
             fingerprint["training.init_from"] = hashlib.sha256(self._earlier_model).hexdigest()[:12]
-        return Plan(
-            self.settings, fingerprint, self.notes(), sized=sized if written.space.preset else None
-        )
+        return Plan(self.settings, fingerprint, self.notes(), sized=sized if written.space.preset else None)
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
