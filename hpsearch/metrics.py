@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -237,12 +237,23 @@ class Objective(str):
     """The name of a metric of the user's own, with its direction."""
 
     direction: Direction
+    function: Any
+    """The `Code` that computes it from predictions, unless the trial reports it."""
+    compute: Compute | None
+    """That code made callable, once a trainable has taken it up."""
 
     @classmethod
-    def of(cls, name: str, direction: Direction) -> "Objective":
+    def of(
+        cls, name: str, direction: Direction, function: Any = None, compute: Compute | None = None
+    ) -> "Objective":
         objective = cls(name)
-        objective.direction = direction
+        objective.direction, objective.function, objective.compute = direction, function, compute
         return objective
+
+
+def is_own(name: str) -> TypeGuard[Objective]:
+    """Whether the user's function computes it."""
+    return isinstance(name, Objective) and name.compute is not None
 
 
 def direction_of(name: str) -> Direction:
@@ -273,11 +284,14 @@ def score(
     weights = None if weights is None else weights.astype(np.float64)
     labels = labels.astype(np.float64) if predictions.ndim == labels.ndim else labels
 
-    def compute(metric: Metric) -> float:
+    def compute(name: str) -> float:
+        if isinstance(name, Objective) and name.compute:
+            return name.compute(labels, predictions, weights)
+        metric = METRICS[name]
         judged = choices if metric.judges_choices and choices is not None else predictions
         if labels.ndim == 1:
             return metric.compute(labels, judged, weights)
         pairs = zip(labels.T, judged.swapaxes(0, 1), strict=True)
         return float(np.mean([metric.compute(*pair, weights) for pair in pairs]))
 
-    return {name: compute(METRICS[name]) for name in names}
+    return {name: compute(name) for name in names}

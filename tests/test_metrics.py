@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics as reference
 
 from hpsearch.export.scoring import bootstrap_intervals
-from hpsearch.metrics import canonical_name, score
+from hpsearch.metrics import Objective, canonical_name, score
 from hpsearch.tasks.registry import TASKS
 
 RANDOM = np.random.default_rng(0)
@@ -20,6 +20,8 @@ def test_regression_matches_scikit_learn(weights):
             "mse": reference.mean_squared_error(*arguments, **options),
             "mae": reference.mean_absolute_error(*arguments, **options),
             "mape": 100 * reference.mean_absolute_percentage_error(*arguments, **options),
+            "rmsle": reference.root_mean_squared_log_error(*arguments, **options),
+            "poisson": reference.mean_poisson_deviance(*arguments, **options),
             "r2": reference.r2_score(*arguments, **options),
         }
     )
@@ -38,8 +40,43 @@ def test_classes_match_scikit_learn_ties_included(classes):
             "log_loss": reference.log_loss(labels, shares, **options),
             "auc": reference.roc_auc_score(labels, ranked, multi_class="ovr", **options),
             "f1": reference.f1_score(labels, chosen, average=average, **options),
+            "precision": reference.precision_score(labels, chosen, average=average, **options),
+            "recall": reference.recall_score(labels, chosen, average=average, **options),
+            "balanced_accuracy": reference.balanced_accuracy_score(labels, chosen, **options),
+            "mcc": reference.matthews_corrcoef(labels, chosen, **options),
+            "average_precision": reference.average_precision_score(labels, ranked, **options),
+            "brier": reference.brier_score_loss(labels, ranked, **options),
         }
     )
+
+
+def test_a_count_of_zero_has_a_deviance():
+    labels, predicted = np.array([0.0, 0, 3]), np.array([0.5, 2, 1])
+    expected = reference.mean_poisson_deviance(labels, predicted)
+    assert score(["poisson"], labels, predicted) == pytest.approx({"poisson": expected})
+
+
+def test_several_labels_are_averaged_as_in_scikit_learn():
+    random = np.random.default_rng(4)
+    labels, shares = random.integers(2, size=(500, 3)), random.random((500, 3))
+    both, options = np.stack([1 - shares, shares], axis=2), {"sample_weight": WEIGHTS}
+    assert score(["f1", "average_precision"], labels, both, WEIGHTS) == pytest.approx(
+        {
+            "f1": reference.f1_score(labels, shares > 0.5, average="macro", **options),
+            "average_precision": reference.average_precision_score(labels, shares, **options),
+        }
+    )
+    expected = reference.root_mean_squared_error(labels, shares, **options)
+    assert score(["rmse"], labels, shares, WEIGHTS) == pytest.approx({"rmse": expected})
+
+
+def test_the_interval_of_an_own_metric_does_not_rely_on_its_weights():
+    errors = np.random.default_rng(3).uniform(0, 1, 400)
+    own = Objective.of(
+        "own", "minimize", compute=lambda labels, predicted, _: np.abs(predicted - labels).mean()
+    )
+    intervals = bootstrap_intervals(["mae", own], np.zeros(400), errors, None)
+    assert intervals["own"] == pytest.approx(intervals["mae"], rel=0.03)
 
 
 def test_an_unknown_class_is_a_miss():

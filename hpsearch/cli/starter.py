@@ -22,7 +22,12 @@ def starter_text(settings: Settings, table: Table, folder: Path) -> str:
     given = settings.data.model_dump(mode="json", exclude_unset=True)
     for key in given.keys() & {"train", "validation", "test"}:
         given[key] = _source(given[key], folder)
-    data = {"train": given.pop("train")} | given | {"label": table.label.column, "task": table.task}
+    labels = [each.column for each in table.label.parts]
+    data = (
+        {"train": given.pop("train")}
+        | given
+        | {"label": labels if labels[1:] else labels[0], "task": table.task}
+    )
     suggestions = {
         "test": "0.1  # a fraction or a file that the search never sees, for an honest final score",
         "split": "{time: COLUMN}  # or {group: COLUMN}; without it, the validation rows are drawn at random",
@@ -38,7 +43,7 @@ def starter_text(settings: Settings, table: Table, folder: Path) -> str:
         *(f"  # {line}" for question in table.leaks for line in textwrap.wrap(question, 100)),
         *([] if "features" in data else _inferred_kinds(table)),
         "",
-        f"objective: {table.label.objective}  # the validation metric that ranks the trials",
+        f"objective: {table.label.parts[0].objective}  # the validation metric that ranks the trials",
         "",
         "# With no `space`, a built-in one is searched. To write your own, start from this:",
         "# space:",

@@ -47,7 +47,7 @@ def _facts(finished: Summary) -> dict[str, Any]:
 
 
 def _decisions(found: dict[str, Any], whose: str) -> list[tuple[str, str]]:
-    rows = []
+    rows = [("Test", f"{whose}{pairs(found['test'])}")] if whose and found.get("test") else []
     if threshold := found.get("threshold"):
         held_out = f" (held-out rows: {pairs(threshold['held_out'])})" if "held_out" in threshold else ""
         cut = f"{printable(threshold['class'])} from a probability of {number(threshold['value'])}"
@@ -87,7 +87,7 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         context = f"95%: {low} to {high}; a constant gets {number(info['test_constant'][name])}"
         rows.append(("" if index else "Test", f"{name} {number(value)} ({context})"))
     for name, found in info.get("by_label", {"": info}).items():
-        rows += _decisions(found, name and f"{name}: ")
+        rows += _decisions(found, name and f"{printable(name)}: ")
     rows.append(
         ("Model" if info.get("formats") else "Files", facts["model"]) if info else ("Output", facts["output"])
     )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def init(
     data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Files or globs, or a database URL.")],
-    label: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    label: Annotated[list[str], typer.Option(metavar="COLUMN", help="The column to predict. Repeatable.")],
     query: Annotated[
         str | None, typer.Option(metavar="SQL", help="The SELECT to run on the database.")
     ] = None,

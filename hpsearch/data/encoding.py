@@ -18,8 +18,7 @@ from hpsearch.columns.base import ColumnKind
 from hpsearch.columns.registry import KINDS
 from hpsearch.columns.scaling import AffineScaling, QuantileScaling
 from hpsearch.spec.data import ReadOptions
-from hpsearch.tasks.base import Task
-from hpsearch.tasks.registry import TASKS
+from hpsearch.tasks.several import StoredTask
 
 CLIP = 5.0
 """Scaled measures are squeezed into +-CLIP by z / sqrt(1 + (z / CLIP)^2), so that no outlier dominates."""
@@ -43,7 +42,7 @@ class Encoding(BaseModel, frozen=True):
     features: tuple[Annotated[SerializeAsAny[ColumnKind], _restored(KINDS, "kind")], ...]
     scalings: dict[str, AffineScaling | QuantileScaling]
     """By name: `standard`, `robust` or `quantile`."""
-    label: Annotated[SerializeAsAny[Task], _restored(TASKS, "task")]
+    label: StoredTask
     reading: TrainingFiles = TrainingFiles()
 
     @property

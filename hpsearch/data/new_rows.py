@@ -34,13 +34,13 @@ def read_examples(
 
 
 def request_for(encoding: Encoding, *, labelled: bool, options: ReadOptions | None = None) -> ReadRequest:
-    label = encoding.label
+    labels = encoding.label.parts
     texts = [feature.column for feature in encoding.features if feature.is_text]
     return ReadRequest(
         options or ReadOptions(),
         encoding.reading.options,
-        names=[feature.column for feature in encoding.features] + [label.column] * labelled,
-        texts=texts + [label.column] * label.is_text,
+        names=[feature.column for feature in encoding.features] + [each.column for each in labels] * labelled,
+        texts=texts + [each.column for each in labels if each.is_text],
         is_to_predict=not labelled,
         categories={text for feature in encoding.features for text in feature.vocabulary},
     )
@@ -57,7 +57,9 @@ def as_examples(parts: list[TablePart], encoding: Encoding, request: ReadRequest
 
     labels = weights = positions = None
     if labelled:
-        labels, is_labelled = label.read(Column(label.column, parts, request, "label"))
+        labels, is_labelled = label.read(
+            *[Column(each.column, parts, request, "label") for each in label.parts]
+        )
         if not is_labelled.any():
             raise InputError(f"{parts[0].name}: the label {quoted(label.column)} is empty in every row.")
         positions = np.flatnonzero(is_labelled)
@@ -88,12 +90,13 @@ def _named_by_position(part: TablePart, encoding: Encoding) -> TablePart:
     every = encoding.reading.columns
     if part.has_header or not every:
         return part
-    for names in (every, tuple(name for name in every if name != encoding.label.column)):
+    labels = [each.column for each in encoding.label.parts]
+    for names in (every, tuple(name for name in every if name not in labels)):
         if part.filled_width() <= len(names) <= len(part.columns):
             return replace(
                 part, columns=dict(zip(names, part.columns.values(), strict=False)), has_header=True
             )
     raise InputError(
         f"{part.name}: has no header and {counted(len(part.columns), 'column')}. "
-        f"The training files had {len(every)}, or {len(every) - 1} without the label."
+        f"The training files had {len(every)}, or {len(every) - len(labels)} without the label."
     )

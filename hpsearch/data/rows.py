@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -15,12 +16,13 @@ from hpsearch.data.readers.joining import keeping, place
 from hpsearch.data.readers.part import ReadRequest, TablePart, clean_name
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
-from hpsearch.errors import InputError, KeyPath, SettingError, counted, quoted
+from hpsearch.errors import InputError, KeyPath, SettingError, counted, listed, quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings, Features, ReadOptions
 from hpsearch.spec.sources import Frame, RayRows, Rows
 from hpsearch.tasks.base import LABEL_KEY, Task
 from hpsearch.tasks.registry import TASKS
+from hpsearch.tasks.several import Several
 
 MIN_ROWS = 10
 ROLES = {"train": TRAIN, "validation": VALIDATION, "test": TEST}
@@ -39,7 +41,7 @@ class LabelledRows:
     roles: Array
     folds: Array
     """For the rows that are not test rows only."""
-    label_column: Column
+    label_columns: list[Column]
     notes: list[str]
     kept: Array
     """For every row of the sources, whether it is among these."""
@@ -62,11 +64,14 @@ def read_rows(
     notes = [note for part in parts for note in part.notes]
     before_test = len(parts) - part_roles.count(TEST)
 
-    column = Column(named(parts[0], settings.label, ("data", "label")), parts, request, "label", before_test)
-    label = _infer_label(column, settings.task)
+    names = [named(parts[0], name, LABEL_KEY) for name in settings.labels]
+    if len(set(names)) < len(names):
+        raise SettingError(LABEL_KEY, f"{quoted(max(names, key=names.count))} is listed twice.")
+    columns = [Column(name, parts, request, "label", before_test) for name in names]
+    label = Several.of([_infer_label(column, settings.task) for column in columns])
     label = label if settings.positive is None else label.with_positive(settings.positive)
-    labels, kept = label.read(column)
-    notes += column.notes
+    labels, kept = label.read(*columns)
+    notes += [note for column in columns for note in column.notes]
     parts, labels = keep_rows(parts, labels, kept, "no label", notes)
 
     times = groups = None
@@ -80,7 +85,7 @@ def read_rows(
         groups = _read_groups(parts[:before_test], settings.split.group, request)
 
     roles = np.repeat(np.array(part_roles, np.int8), [len(part) for part in parts])
-    strata = label.strata(labels)
+    strata = label.strata(labels[: np.count_nonzero(roles != TEST)])  # A test file must not sway the split.
     _hold_out(roles, settings, strata, times, groups)
     weights = None
     if settings.weight is not None:
@@ -91,13 +96,13 @@ def read_rows(
     pool = roles != TEST
     if settings.folds:
         groups = None if groups is None else groups[pool[: len(groups)]]
-        folds = splitting.deal_folds(strata[pool], groups, settings.folds, settings.seed)
+        folds = splitting.deal_folds(strata[pool[: len(strata)]], groups, settings.folds, settings.seed)
     else:
         folds = roles[pool] - np.int8(VALIDATION)
     fit_on = labels[may_fit(roles, settings)]
-    label = label.fitted(fit_on, _frame_type(settings.train, label.column) if label.is_text else None)
+    label = label.fitted_columns(fit_on, partial(_frame_type, settings.train))
     return LabelledRows(
-        parts, before_test, request, label, labels, weights, roles, folds, column, notes, kept
+        parts, before_test, request, label, labels, weights, roles, folds, columns, notes, kept
     )
 
 
@@ -129,10 +134,10 @@ def _request(settings: DataSettings) -> ReadRequest:
     declared = (settings.features or Features()).kinds
     texts = [name for name, kind in declared if KINDS[kind].is_text]
     others = [name for name, kind in declared if not KINDS[kind].is_text]
-    texts += [settings.label] if settings.task and TASKS[settings.task].is_text else []
+    texts += settings.labels if settings.task and TASKS[settings.task].is_text else []
     texts += filter(None, (settings.split.group, settings.split.time))
     options = ReadOptions(**{key: getattr(settings, key) for key in ReadOptions.model_fields})
-    return ReadRequest(options, names=[settings.label, *others, *texts], texts=texts)
+    return ReadRequest(options, names=[*settings.labels, *others, *texts], texts=texts)
 
 
 def _infer_label(column: Column, name: str | None) -> Task:
@@ -219,7 +224,7 @@ def _check_rare_classes(settings: DataSettings, strata: Array, shares: splitting
     if VALIDATION in shares and strata.any() and np.count_nonzero(np.bincount(strata) > 1) == 0:
         raise SettingError(
             ("data", "label"),
-            f"every class of {quoted(settings.label)} has one row, too rare to split. Is it the label?",
+            f"every class of {listed(list(settings.labels))} has one row, too rare to split. Is it the label?",
         )
 
 

@@ -68,7 +68,7 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
             if extra := [name for name in part.columns if first.find(name) is None]:
                 notes.append(f"{part.name}: left out {listed(extra)}, which {first.name} does not have.")
 
-    marks = [column.decimal for column in (*(column for column, _ in results), rows.label_column)]
+    marks = [column.decimal for column in (*(column for column, _ in results), *rows.label_columns)]
     has_floats = first.separator and any(cells.dtype.is_float() for cells in first.columns.values())
     found = {"decimal": settings.decimal or next(filter(None, marks), "." if has_floats else None)}
     reading = TrainingFiles(
@@ -104,7 +104,7 @@ def _fit(column: Column, kind: str | None, rows: Array) -> Fitted | LeftOut:
 def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, str | None], dict[str, str]]:
     """The columns to read, with their declared kinds; and the others, with the reason."""
     features = settings.features or Features.model_validate({"rest": "infer"})
-    uses = {named(part, settings.label, ("data", "label")): "data.label"}
+    uses = {named(part, name, ("data", "label")): "data.label" for name in settings.labels}
 
     def claim(name: str, *key: str) -> str:
         own, setting = named(part, name, ("data", *key)), ".".join(("data", *key))

@@ -46,16 +46,13 @@ class Stream:
 
     def __init__(self, settings: DataSettings, *, on_ray: bool) -> None:
         self.seed, self._settings, self._on_ray, self._count = settings.seed, settings, on_ray, 0
-        self._deciding = {
-            key: name
-            for key, name in {
-                ("data", "label"): settings.label,
-                ("data", "weight"): settings.weight,
-                ("data", "split", "time"): settings.split.time,
-                ("data", "split", "group"): settings.split.group,
-            }.items()
-            if name is not None
-        }
+        deciding: list[tuple[KeyPath, str | None]] = [
+            *((("data", "label"), name) for name in settings.labels),
+            (("data", "weight"), settings.weight),
+            (("data", "split", "time"), settings.split.time),
+            (("data", "split", "group"), settings.split.group),
+        ]
+        self._deciding = {name: key for key, name in deciding if name is not None}
         self._sources: list[_Surveyed] = []
 
     def survey(self) -> tuple[LabelledRows, LabelledRows]:
@@ -113,7 +110,7 @@ class Stream:
         self._sources.append(source)
         for block in self._blocks(source):
             if not self._count and len(block):
-                for setting, name in self._deciding.items():
+                for name, setting in self._deciding.items():
                     named(block, name, setting)
             narrow.append(self._narrowed(block))
             source.checksums.append(_checksum(narrow[-1]))
@@ -123,8 +120,9 @@ class Stream:
         parts = [replace(part, notes=_first_notes(part)) for part in joined(narrow)]
         for part, sample in zip(parts, source.sample.parts, strict=True):
             if len(part):  # here, where the error can list all of the file's columns
-                require(sample, self._deciding["data", "label"], "label")
-                if weight := self._deciding.get(("data", "weight")):
+                for name in self._settings.labels:
+                    require(sample, name, "label")
+                if weight := self._settings.weight:
                     require(sample, weight, "weight")
         return parts or [TablePart(".".join(map(str, key)), {}, range(0))]
 
@@ -145,7 +143,7 @@ class Stream:
         return read_blocks(source.rows, source.request, source.key, on_ray=self._on_ray)
 
     def _narrowed(self, block: TablePart) -> TablePart:
-        return with_columns(block, filter(None, map(block.find, self._deciding.values())))
+        return with_columns(block, filter(None, map(block.find, self._deciding)))
 
 
 def _settled(request: ReadRequest, feature: ColumnKind, sample: TablePart, notes: list[str]) -> ReadRequest:

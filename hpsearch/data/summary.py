@@ -23,8 +23,11 @@ class ColumnSummary:
 
 def summarize(table: Table) -> list[ColumnSummary]:
     """The label, the features and then the other columns, as they are in the training rows."""
-    label, labels = table.label, table.label.shown(table.labels[table.fit_rows])
-    summaries = [ColumnSummary(label.column, "label", 0, examples_of(labels), len(label.classes) or None)]
+    by_label = table.labels[table.fit_rows].reshape(len(table.fit_rows), -1).T
+    summaries = [
+        ColumnSummary(label.column, "label", 0, examples_of(label.shown(own)), len(label.classes) or None)
+        for label, own in zip(table.label.parts, by_label, strict=True)
+    ]
     features = {feature.column: feature for feature in table.features}
     summaries += [
         _of_feature(features[name], values[table.fit_rows]) for name, values in table.columns.items()

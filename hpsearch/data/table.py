@@ -208,7 +208,10 @@ def _fit_table(
     if settings.class_weight is not None:
         weights = None if every.weights is None else every.weights[is_fitted]
         balance = every.label.class_weights(settings.class_weight, every.labels[is_fitted], weights)
-    leaks = find_leaks(selection.columns, rows.labels, fit_rows)
+    by_label = rows.labels.reshape(len(rows.labels), -1).T
+    leaks = list(
+        dict.fromkeys(note for each in by_label for note in find_leaks(selection.columns, each, fit_rows))
+    )
     return Table(
         label=every.label,
         features=selection.features,

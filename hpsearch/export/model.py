@@ -72,8 +72,7 @@ class Model:
         predictions = label.scored(served := self._run(examples))
         if losses is not None:
             write_csv(loss_table(examples, predictions, self.info["objective"]["name"], label), Path(losses))
-        scores = label.score(label.usual_metrics, examples.labels, predictions, examples.weights)
-        return scores | label.score_intervals(examples.labels, served, examples.weights)
+        return label.evaluated(label.usual_metrics, examples.labels, served, examples.weights)
 
     @property
     def _has_keras_file(self) -> bool:

@@ -1,5 +1,6 @@
 """Test scores, with what is needed to judge them: an interval, and a constant predictor's score."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.examples import Examples
-from hpsearch.metrics import Array, score
+from hpsearch.metrics import Array, is_own, score
 from hpsearch.tasks.base import Task
 
 _RESAMPLED_ROWS = 3_000_000
+_LEAST_OWN_RESAMPLES, _OWN_SECONDS = 40, 2.0
+"""A metric of the user's own may be slow."""
 
 
 def score_test_rows(
@@ -34,13 +37,21 @@ def bootstrap_intervals(
     choices: Array | None = None,
 ) -> dict[str, list[float]]:
     """The middle 95% of the scores of resampled rows: from 1,000 resamples, down to 100 on many rows."""
-    random, scores = np.random.default_rng(0), []
+    random, scores, deadline = np.random.default_rng(0), [], time.monotonic() + _OWN_SECONDS
+    own, known = list(filter(is_own, names)), [name for name in names if not is_own(name)]
     for _ in range(int(np.clip(_RESAMPLED_ROWS // len(labels), 100, 1000))):
         counts = np.bincount(random.integers(len(labels), size=len(labels)), minlength=len(labels))
         resampled = counts if weights is None else counts * weights
-        if resampled.any():
-            scores.append(score(names, labels, predictions, resampled, choices))
-    return {name: np.quantile([each[name] for each in scores], [0.025, 0.975]).tolist() for name in names}
+        if not resampled.any():
+            continue
+        scores.append(score(known, labels, predictions, resampled, choices))
+        if own and (len(scores) <= _LEAST_OWN_RESAMPLES or time.monotonic() < deadline):
+            rows = np.repeat(np.arange(len(labels)), counts)  # The user's function may ignore weights.
+            scores[-1] |= score(
+                own, labels[rows], predictions[rows], None if weights is None else weights[rows]
+            )
+    values = {name: [each[name] for each in scores if name in each] for name in names}
+    return {name: np.nanquantile(each, [0.025, 0.975]).tolist() for name, each in values.items()}
 
 
 def constant_scores(

@@ -75,4 +75,5 @@ def as_numpy(output: Array) -> Array:
     """Runtimes give class names as bytes."""
     if output.dtype.kind == "f":
         return output
-    return np.array([name.decode() if isinstance(name, bytes) else str(name) for name in output], object)
+    names = [name.decode() if isinstance(name, bytes) else str(name) for name in output.ravel()]
+    return np.array(names, object).reshape(output.shape)

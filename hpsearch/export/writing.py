@@ -33,8 +33,8 @@ class Servable:
     """Raises unless these, from the format of this name, are the trained outputs for `sample`."""
     test_predictions: Array | None
     predict_columns: Predictor | None = None
-    interval_scores: Mapping[str, float] = field(default_factory=dict)
-    """On the test rows."""
+    test_facts: Mapping[str, Any] = field(default_factory=dict)
+    """More for info.json."""
 
 
 def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
@@ -53,12 +53,12 @@ def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
         return encoding.label.scored(serve(inputs))
 
     tensors = as_tensors({names[column]: values for column, values in sample.items()})
-    on_test, coverage = None, {}
+    on_test, facts = None, {}
     if (test := plan.test) is not None and test.labels is not None:
         on_test = encoding.label.scored(served := serve(test.inputs))
-        coverage = encoding.label.score_intervals(test.labels, served, test.weights)
+        facts = encoding.label.describe_test(plan.metrics, test.labels, served, test.weights)
     models = [each.model for each in networks]
-    return Servable(model, models, tensors, check, on_test, predict_columns, coverage)
+    return Servable(model, models, tensors, check, on_test, predict_columns, facts)
 
 
 def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = "keras") -> dict[str, Any]:
@@ -72,14 +72,12 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     scores: dict[str, Any] = {"test": {}}
     if plan.test is not None and servable.test_predictions is not None:
         scores = score_test_rows(plan.metrics, plan.test, servable.test_predictions, plan.dataset)
-    if servable.interval_scores:
-        scores["intervals"] = {**plan.info["intervals"], "test": servable.interval_scores}
     write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, servable.predict_columns, servable.test_predictions))
     encoding, models = plan.dataset.encoding, servable.networks
     names = input_names(encoding)
     info = {
         "format_version": FORMAT_VERSION,
-        **plan.info,
+        **_merged(plan.info, servable.test_facts),
         **scores,
         "task": encoding.label.task,
         "label": encoding.label.column,
@@ -95,6 +93,10 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     (folder / "weights.txt").write_text(_describe_weights(models), "utf-8")
     _write_assets(folder, encoding, models[0], names)
     return info
+
+
+def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    return {**old, **{key: _merged(old[key], each) if key in old else each for key, each in new.items()}}
 
 
 def _describe_weights(models: list[keras.Model]) -> str:

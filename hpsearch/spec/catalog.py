@@ -37,7 +37,12 @@ OPTIMIZER = Name(
 LOSS = Name(
     "a loss",
     {name: {} for task in TASKS.values() for name in task.losses} | {"Huber": {"delta": POSITIVE}},
-    aliases={"mse": "MeanSquaredError", "mae": "MeanAbsoluteError", "mape": "MeanAbsolutePercentageError"},
+    aliases={
+        "mse": "MeanSquaredError",
+        "mae": "MeanAbsoluteError",
+        "mape": "MeanAbsolutePercentageError",
+        "msle": "MeanSquaredLogarithmicError",
+    },
 )
 
 _ACTIVATIONS = "relu elu selu gelu silu mish leaky_relu tanh sigmoid softplus softsign linear"

@@ -65,6 +65,13 @@ def _class_weight(given: Any) -> ClassWeight:
     return {str(_as_text(name)): float(weight) for name, weight in given.items()}
 
 
+def _label(given: Any) -> str | tuple[str, ...]:
+    names = [_as_text(each) for each in (given if isinstance(given, list | tuple) else [given])]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"expected a column's name, or a list of them; got {given!r}.")
+    return str(names[0]) if len(names) == 1 else tuple(map(str, names))
+
+
 Word = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
 Words = Annotated[tuple[Word, ...], OneOrMany]
 
@@ -144,8 +151,8 @@ class DataSettings(ReadOptions):
     """The rows that rank the trials: a source like `train`, or a fraction of it."""
     test: ShareOrSource | None = None
     """Rows that the search never sees: a source like `train`, or a fraction of it."""
-    label: Word
-    """The column to predict."""
+    label: Annotated[str | tuple[str, ...], PlainValidator(_label, json_schema_input_type=Word | list[Word])]
+    """The column to predict, or several: all numbers, or all yes/no."""
     task: TaskName | None = None
     """Inferred from the label when left out."""
     positive: Word | None = None
@@ -186,6 +193,10 @@ class DataSettings(ReadOptions):
                 others = ", ".join(_LOADER_KEYS[1:])
                 raise SettingError((key,), f"it describes a table. Beside loader, data takes only {others}.")
         return {"train": Frame(None), "label": "label", **given}
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label
 
     @property
     def sources(self) -> dict[KeyPath, Rows]:

@@ -90,7 +90,7 @@ def _merge(old: Any, new: Any, key: KeyPath, origins: Origins, path: KeyPath = (
     return new
 
 
-_NAMED = (("study", "sampler"), ("study", "pruner"))
+_NAMED = (("study", "sampler"), ("study", "pruner"), ("objective",))
 
 
 def _spelt_out(preset: str) -> dict[str, str]:
@@ -113,7 +113,7 @@ def _same_form(old: dict[str, Any], new: dict[str, Any], key: KeyPath) -> bool:
         return any({*old, *new} <= set(form) for form in (RANGE_KEYS, SHAPE_RULES))
     if key in _NAMED:
         return bool(new.get("name", old.get("name")) == old.get("name"))
-    return key != ("data", "split")
+    return key not in (("data", "split"), ("export", "threshold"))
 
 
 def _explain(details: ErrorDetails, tree: Any) -> SettingError:

@@ -12,7 +12,9 @@ from pydantic import (
     model_validator,
 )
 
-from hpsearch.metrics import COSTS, METRICS, Direction, Objective, canonical_name, direction_of
+from hpsearch.errors import SettingError
+from hpsearch.metrics import COSTS, LOSS, METRICS, Direction, Objective, canonical_name, direction_of
+from hpsearch.spec.code import CodeName
 from hpsearch.spec.rules import inside, wrong
 from hpsearch.spec.section import OneOrMany, Section
 
@@ -25,6 +27,8 @@ OWN_METRICS = "own_metrics"
 class _Named(Section):
     name: str
     direction: Direction
+    function: CodeName | None = None
+    """file.py:name of a function(labels, predictions, weights) that computes it for a model. It is run."""
 
 
 def _measurable(given: Any) -> str:
@@ -36,7 +40,11 @@ def _objective(given: Any, info: ValidationInfo) -> str:
         return given
     if isinstance(given, dict):
         named = _Named.model_validate(given)
-        return Objective.of(named.name, named.direction)
+        if named.function and info.context == OWN_METRICS:
+            raise SettingError(("function",), "your code reports its own metrics, so this would be ignored.")
+        if named.function and named.name in (*METRICS, *COSTS, LOSS, "epoch", "training_loss", AUTOMATIC):
+            raise SettingError(("name",), f'"{named.name}" is taken. Give your metric another name.')
+        return Objective.of(named.name, named.direction, named.function)
     if info.context != OWN_METRICS:
         return _measurable(given)
     try:

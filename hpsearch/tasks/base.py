@@ -81,6 +81,8 @@ class Task(BaseModel, frozen=True):
     """Whether the label's cells must stay as they were written."""
     smooths_labels: ClassVar[bool] = False
     calibrates: ClassVar[bool] = False
+    is_chosen_by_objective: ClassVar[bool] = False
+    """Whether naming its objective is enough to ask for it. Then only the built-in network can train it."""
 
     @classmethod
     def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> "Task | None":
@@ -99,7 +101,7 @@ class Task(BaseModel, frozen=True):
 
     @abstractmethod
     def read(self, cells: Cells) -> tuple[Array, Array]:
-        """The labels, and whether each row has one at all."""
+        """The labels, and whether each row has one at all. It is given a column for each of `parts`."""
 
     def shown(self, labels: Array) -> Values:
         return labels
@@ -115,6 +117,12 @@ class Task(BaseModel, frozen=True):
     def check_new(self, labels: Array) -> list[str]:
         """Notes on the labels that a trained model is evaluated on."""
         return []
+
+    def check_metrics(self, names: Sequence[str], labels: Array) -> None:
+        """Raises for one that has no meaning for these labels."""
+
+    def fitted_columns(self, labels: Array, frame_type: Callable[[str], Any]) -> Self:
+        return self.fitted(labels, frame_type(self.column) if self.is_text else None)
 
     def fitted(self, labels: Array, frame_type: Any = None) -> Self:
         """To the training labels, and to their Polars type if they came in a frame."""
@@ -132,6 +140,11 @@ class Task(BaseModel, frozen=True):
     def unit_names(self) -> Sequence[Hashable]:
         """What each unit of the output layer means, in terms that hold across tables."""
         return [(self.column, self.classes)]
+
+    @property
+    def output_scale(self) -> tuple[float, float]:
+        """The factor and the offset of `output_layer`."""
+        return self.spread, self.center
 
     def output_layer(self, units: Tensor) -> Tensor:
         """A network's outputs, from its last dense layer's [rows, units] or [rows, heads, units]."""
@@ -196,7 +209,20 @@ class Task(BaseModel, frozen=True):
         """What `evaluate` gives."""
         return self.metrics
 
-    def score_intervals(
+    def evaluated(
+        self, names: Sequence[str], labels: Array, served: Mapping[str, Array], weights: Array | None
+    ) -> dict[str, float]:
+        scores = self.score(names, labels, self.scored(served), weights)
+        return scores | self._score_intervals(labels, served, weights)
+
+    def describe_test(
+        self, names: Sequence[str], labels: Array, served: Mapping[str, Array], weights: Array | None
+    ) -> dict[str, Any]:
+        """What the test rows add to the facts from `settled`."""
+        scores = self._score_intervals(labels, served, weights)
+        return {"intervals": {"test": scores}} if scores else {}
+
+    def _score_intervals(
         self, labels: Array, served: Mapping[str, Array], weights: Array | None
     ) -> dict[str, float]:
         """The share of the labels that lie within them, and their mean width."""
@@ -222,6 +248,10 @@ class Task(BaseModel, frozen=True):
     @abstractmethod
     def constant(self, metric: str, labels: Array, weights: Array) -> Any:
         """The best prediction that ignores the features."""
+
+    def guesses(self, labels: Array, random: np.random.Generator) -> Array:
+        """Predictions by chance."""
+        return random.permutation(labels)
 
     @abstractmethod
     def describe_errors(self, labels: Array, predictions: Array) -> dict[str, Any]:

@@ -231,6 +231,9 @@ class Multiclass(Task, frozen=True):
     def constant(self, metric: str, labels: Array, weights: Array) -> Any:
         return np.bincount(labels, weights, len(self.classes)) / weights.sum()
 
+    def guesses(self, labels: Array, random: np.random.Generator) -> Array:
+        return random.dirichlet(np.ones(len(self.classes)), len(labels))
+
     def describe_errors(self, labels: Array, predictions: Array) -> dict[str, Any]:
         """Rows are the true classes. The rarest of very many, and any that the model lacks, are `other`."""
         classes, predicted = self.classes, self.chosen(predictions)

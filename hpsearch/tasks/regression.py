@@ -8,14 +8,23 @@ import numpy as np
 
 from hpsearch.columns.scaling import fit_label
 from hpsearch.columns.values import Cells, Content
-from hpsearch.errors import SettingError, quoted
-from hpsearch.metrics import EPSILON, METRICS, Array, Tensor
-from hpsearch.tasks.base import HeldOut, LossFunction, OutputOptions, Task, mean_over_heads, nothing_to_learn
+from hpsearch.errors import SettingError, counted, quoted
+from hpsearch.metrics import EPSILON, METRICS, Array, Tensor, poisson_deviances, squared_log_errors
+from hpsearch.tasks.base import (
+    LABEL_KEY,
+    HeldOut,
+    LossFunction,
+    OutputOptions,
+    Task,
+    mean_over_heads,
+    nothing_to_learn,
+)
 from hpsearch.tasks.intervals import Intervals, fit_intervals, rows_needed
 
 _FEW_VALUES = 20
 _PLOTTED_ROWS = 1500
 _ABSOLUTE = ("mae", "mape")
+_ROW_LOSSES = {"rmsle": squared_log_errors, "poisson": poisson_deviances}
 
 
 class Regression(Task, frozen=True):
@@ -24,7 +33,12 @@ class Regression(Task, frozen=True):
 
     metrics = ("rmse", "mse", "mae", "mape", "r2", "rmsle", "poisson")
     objective = "rmse"
-    losses = ("MeanSquaredError", "MeanAbsoluteError", "MeanAbsolutePercentageError", "Huber")
+    losses: ClassVar[tuple[str, ...]] = (
+        "MeanSquaredError",
+        "MeanAbsoluteError",
+        "MeanAbsolutePercentageError",
+        "Huber",
+    )
     spaces: ClassVar = {name: {"loss": "MeanAbsoluteError"} for name in _ABSOLUTE}
 
     @classmethod
@@ -41,6 +55,11 @@ class Regression(Task, frozen=True):
             raise nothing_to_learn(self, f"value only, {train[0]:g}")
         return []
 
+    def check_metrics(self, names: Sequence[str], labels: Array) -> None:
+        for name in names:
+            if name in METRICS and METRICS[name].is_for_amounts:
+                refuse_negative(self.column, labels, name)
+
     def fitted(self, labels: Array, frame_type: Any = None) -> Self:
         center, spread = fit_label(labels)
         return self.model_copy(update={"center": center, "spread": spread})
@@ -52,7 +71,7 @@ class Regression(Task, frozen=True):
     def output_layer(self, units: Tensor) -> Tensor:
         from keras import layers
 
-        return layers.Rescaling(self.spread, self.center, name="label_units", dtype="float32")(units)
+        return layers.Rescaling(*self.output_scale, name="label_units", dtype="float32")(units)
 
     def loss(self, name: str, settings: Mapping[str, Any], smoothing: float) -> tuple[LossFunction, float]:
         from keras import losses, ops
@@ -109,11 +128,15 @@ class Regression(Task, frozen=True):
         if objective == "mape":
             errors = 100 * errors / np.maximum(np.abs(labels), EPSILON)
         losses = errors if objective in _ABSOLUTE else np.square(errors)
+        if objective in _ROW_LOSSES:
+            losses = _ROW_LOSSES[objective](labels.astype(np.float64), predictions.astype(np.float64))
         return {"label": labels, "prediction": predictions, "loss": losses.astype(np.float32)}
 
     def constant(self, metric: str, labels: Array, weights: Array) -> Any:
         if metric in _ABSOLUTE:
             return np.quantile(labels, 0.5, weights=weights, method="inverted_cdf")
+        if metric == "rmsle":
+            return np.expm1(np.average(np.log1p(labels), weights=weights))
         return np.average(labels, weights=weights)
 
     def describe_errors(self, labels: Array, predictions: Array) -> dict[str, Any]:
@@ -130,6 +153,12 @@ class Regression(Task, frozen=True):
             "actual": _short(labels[shown]),
             "predicted": _short(predictions[shown]),
         }
+
+
+def refuse_negative(column: str, labels: Array, what: str) -> None:
+    if count := int(np.count_nonzero(labels < 0)):
+        found = f"{quoted(column)} is negative in {counted(count, 'row')}, down to {labels.min():g}"
+        raise SettingError(LABEL_KEY, f"{what} needs labels of 0 or more, and {found}.")
 
 
 def _short(values: Array) -> list[float]:

@@ -1,7 +1,7 @@
 """The defaults and checks that have to wait until the data is known."""
 
 from hpsearch.errors import SettingError
-from hpsearch.metrics import LOSS
+from hpsearch.metrics import LOSS, METRICS, Objective, is_own
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.objectives import AUTOMATIC
 from hpsearch.spec.settings import Settings
@@ -27,7 +27,9 @@ def with_epochs_and_checked(settings: Settings, space: Space, task: str) -> Sett
 def _check_metrics(settings: Settings, task: str) -> None:
     fitting = TASKS[task].metrics
     for name in settings.recorded_metrics:
-        if name not in (*fitting, LOSS):
+        if isinstance(name, Objective) and name.function is None and name not in METRICS and name != LOSS:
+            raise SettingError(("objective",), f'say what computes "{name}": add function: file.py:name.')
+        if name not in (*fitting, LOSS) and not is_own(name):
             section = (
                 ("training", "metrics") if name in settings.training.metrics else ("study", "constraints")
             )

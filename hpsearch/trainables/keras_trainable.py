@@ -17,12 +17,13 @@ from hpsearch.errors import RunError
 from hpsearch.export.conversion import add_converted, converted
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.export.settling import settled
-from hpsearch.metrics import LOSS, Array, as_cost, direction_of, score
+from hpsearch.metrics import LOSS, Array, as_cost, direction_of, is_own, score
 from hpsearch.spec.config import Config
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import RayRows
 from hpsearch.tasks.base import HeldOut
 from hpsearch.trainables.base import Candidate, JobContext, Selection, Trainable
+from hpsearch.trainables.own_metric import probe
 from hpsearch.training.snapshot import Retrained, Snapshot
 
 if TYPE_CHECKING:
@@ -68,17 +69,27 @@ class KerasTrainable(Trainable):
     def build_trainer(settings: Settings, dataset: Dataset) -> "KerasTrainer":
         """Runs in a worker, so this is where TensorFlow is imported."""
 
-    def read_table(self) -> "Table":
+    def read_table(self, task: str | None = None) -> "Table":
+        """`task` takes the place of regression."""
         from hpsearch.data.table import load_table  # and with it Polars, once the workers are starting
 
-        return load_table(self.settings.data, on_ray=bool(self.settings.ray.address))
+        data = self.settings.data
+        if task and data.task in (None, "regression"):
+            data = data.model_copy(update={"task": task})
+        return load_table(data, on_ray=bool(self.settings.ray.address))
 
-    def notes(self) -> list[str]:
-        """For the plan. Raises if the held-out rows cannot give the outputs that are asked for."""
-        table, options = self.table, self.settings.export.outputs
-        if options.threshold or options.intervals:
-            table.notes.extend(table.label.check_options(options, table.validation_labels))
-        return table.notes
+    def checked_fingerprint(self) -> dict[str, str]:
+        """Raises if the held-out rows cannot give the metrics and outputs that are asked for. Adds notes."""
+        table, settings, labels = self.table, self.settings, self.table.validation_labels
+        table.label.check_metrics(settings.recorded_metrics, labels)
+        if notes := table.label.check_options(settings.export.outputs, labels):
+            table.notes.extend(notes)
+        own = {
+            f"the function of {name}": probe(name, table.label, labels)
+            for name in settings.objectives
+            if is_own(name)
+        }
+        return table.fingerprint | own
 
     def set_up(self, job: JobContext) -> None:
         self._encode(job.folder, [str(name) for name in self.settings.space.scaling.values])
@@ -109,7 +120,7 @@ class KerasTrainable(Trainable):
 
     def export_digest(self, *facts: object) -> str:
         digest, test = hashlib.sha256(repr((*facts, self.table.fingerprint)).encode()), self.table.test
-        digest.update((self.table.label.class_type or "").encode())
+        digest.update("".join(each.class_type or "" for each in self.table.label.parts).encode())
         for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
             if array is not None:
                 digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
@@ -128,7 +139,8 @@ class KerasTrainable(Trainable):
             networks=networks,
             dataset=self.dataset,
             formats=settings.export.formats,
-            metrics=[name for name in settings.recorded_metrics if name != LOSS] or [table.label.objective],
+            metrics=[name for name in settings.recorded_metrics if name != LOSS]
+            or [table.label.parts[0].objective],
             sample=table.sample(_VERIFIED_ROWS),
             test=table.test,
             info=_describe(selection, settings.objective, finals)
@@ -149,7 +161,9 @@ class KerasTrainable(Trainable):
         options, label = self.settings.export.outputs, self.table.label
         found = [each.member.snapshot if each.is_on_all_rows else each.snapshot for each in finals]
         missing = [index for index, snapshot in enumerate(found) if snapshot is None]
-        is_wanted = options.need_held_out or (options.calibrate and label.calibrates and self.table.features)
+        is_wanted = options.need_held_out or (
+            options.calibrate and label.parts[0].calibrates and self.table.features
+        )
         if missing and is_wanted:
             deadline = math.inf if options.need_held_out else job.deadline - self.export_seconds(len(finals))
             with job.step("Training again without the validation rows, to predict those."):

@@ -14,6 +14,8 @@ LABELS = {
     "regression": np.linspace(5, 90, 60).round(1),
     "binary": ["no", "yes", "no"] * 20,
     "multiclass": ["low", "médium", "top"] * 20,
+    "amount": np.geomspace(1, 900, 60).round(1),
+    "count": [0, 0, 1, 4, 0, 2] * 10,
 }
 
 
@@ -60,7 +62,10 @@ def test_every_loss_has_one_value_a_row(table):
 def test_heads_are_averaged(table):
     outputs = outputs_of(table.label, 5, 3)
     each = [table.label.predictions(outputs[:, head]) for head in range(3)]
-    np.testing.assert_allclose(table.label.predictions(outputs), np.mean(each, axis=0), rtol=1e-5)
+    together = np.asarray(table.label.predictions(outputs))
+    assert (np.min(each, axis=0) <= together).all() and (together <= np.max(each, axis=0)).all()
+    if not table.label.is_chosen_by_objective:  # Those average logarithms.
+        np.testing.assert_allclose(together, np.mean(each, axis=0), rtol=1e-5)
 
 
 def test_what_it_serves_is_scored_and_written(table):
@@ -74,6 +79,20 @@ def test_what_it_serves_is_scored_and_written(table):
     assert list(task.output_columns(None)) == list(task.output_columns(served))
     for columns in task.output_columns(served), task.loss_columns(labels, scored, task.objective):
         assert {len(values) for values in columns.values()} == {len(labels)}
+
+
+def test_its_default_loss_is_its_objective(table):
+    task, labels = table.label, table.labels
+    outputs = outputs_of(task, len(labels)) + 3
+    losses = task.loss(task.losses[0], {}, 0)[0](keras.ops.convert_to_tensor(labels), outputs)
+    value = score([task.objective], labels, np.asarray(task.predictions(outputs)))[task.objective]
+    assert np.mean(losses) == pytest.approx(value**2 if task.objective.startswith("r") else value, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["amount", "count"])
+def test_an_amount_is_never_negative_or_infinite(table):
+    predictions = np.asarray(table.label.predictions(np.array([[-1e9], [-3], [1e9]], np.float32)))
+    assert (predictions >= 0).all() and np.isfinite(predictions).all()
 
 
 def test_its_constant_beats_noise(table):

@@ -33,6 +33,10 @@ class Loaded:
     features: tuple[()] = ()
 
     @property
+    def validation_labels(self) -> Array:
+        return self.labels["validation"]
+
+    @property
     def fingerprint(self) -> dict[str, str]:
         return {"data": self.digests["train"], "split": self.digests["validation"], "label": self.label.task}
 

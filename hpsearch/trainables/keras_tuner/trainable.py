@@ -8,10 +8,12 @@ from hpsearch.errors import KeyPath, SettingError
 from hpsearch.spec.data import DataSettings
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import Settings
+from hpsearch.tasks.registry import TASKS
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.defaults import with_epochs_and_checked, with_objective
 from hpsearch.trainables.keras_trainable import KerasTrainable
 from hpsearch.trainables.keras_tuner.loaded import KERAS_BATCH_SIZE, Loaded
+from hpsearch.trainables.own_metric import with_own_metrics
 
 if TYPE_CHECKING:
     from hpsearch.data.table import Table
@@ -43,10 +45,11 @@ class KerasTunerModel(KerasTrainable):
         return UserTrainer(settings, dataset)
 
     def plan(self, job: JobContext) -> Plan:
+        self.settings = with_own_metrics(self.settings, job)
         self.table = cast("Table", self._load(job)) if self.settings.data.loader else self.read_table()
         self.settings = complete(self.settings, self.table.label.task)
-        fingerprint = self.table.fingerprint | {"model": str(self._code)}
-        return Plan(self.settings, fingerprint, self.notes(), self._code.digest(("model",)))
+        fingerprint = self.checked_fingerprint() | {"model": str(self._code)}
+        return Plan(self.settings, fingerprint, self.table.notes, self._code.digest(("model",)))
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
@@ -114,6 +117,11 @@ def _unsupported(settings: Settings) -> dict[KeyPath, tuple[object, str]]:
     one_device, enqueue = "Each trial trains on one device.", "Optuna's enqueue_trial can queue a trial."
     no_latency = "Of the costs, only parameters is measured."
     return {
+        ("data", "label"): (len(settings.data.labels) > 1, "It predicts one label."),
+        ("data", "task"): (
+            settings.data.task and TASKS[settings.data.task].is_chosen_by_objective,
+            "Use regression, with an output layer that is never negative.",
+        ),
         ("data", "folds"): (settings.data.folds, "Hold rows out with data.validation."),
         ("training", "distribute_strategy"): (training.distribute_strategy != "single", one_device),
         ("ray", "ranks"): (settings.ray.ranks > 1, one_device),

@@ -75,7 +75,7 @@ def build_loss(config: Config, label: Task) -> RowLoss:
     def mean_over_heads(labels: Tensor, outputs: Tensor) -> Tensor:
         # Each head is fitted on its own: fitting their average would make one network, not an ensemble.
         losses = of_head.compute(
-            tf.repeat(labels, config.heads), tf.reshape(outputs, (-1, outputs.shape[-1]))
+            tf.repeat(labels, config.heads, axis=0), tf.reshape(outputs, (-1, outputs.shape[-1]))
         )
         return tf.reduce_mean(tf.reshape(losses, (-1, config.heads)), axis=1)
 

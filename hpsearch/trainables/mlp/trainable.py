@@ -10,11 +10,12 @@ from hpsearch.export.folder import read_folder
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
-from hpsearch.tasks.registry import TASKS
+from hpsearch.tasks.registry import TASKS, task_for
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.defaults import with_epochs_and_checked, with_objective
 from hpsearch.trainables.keras_trainable import KerasTrainable
 from hpsearch.trainables.mlp.builtin import with_builtin
+from hpsearch.trainables.own_metric import with_own_metrics
 
 if TYPE_CHECKING:
     from hpsearch.data.table import Table
@@ -45,16 +46,19 @@ class Mlp(KerasTrainable):
         return MlpTrainer(settings, dataset)
 
     def plan(self, job: JobContext) -> Plan:
+        self.settings = with_own_metrics(self.settings, job)
         written = self._starting_from_earlier() if self.settings.training.init_from else self.settings
-        self.table = self.read_table()
+        self.table = self.read_table(task := task_for(written.objective))
         sized = partial(complete, written, self.table.task, self.table.row_counts["train"])
         self.settings = sized(written.study.timeout)
         if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
-            self.table = self.read_table()
-        fingerprint = dict(self.table.fingerprint)
+            self.table = self.read_table(task)
+        fingerprint = self.checked_fingerprint()
         if self.earlier:
             fingerprint["training.init_from"] = hashlib.sha256(self._earlier_model).hexdigest()[:12]
-        return Plan(self.settings, fingerprint, self.notes(), sized=sized if written.space.preset else None)
+        return Plan(
+            self.settings, fingerprint, self.table.notes, sized=sized if written.space.preset else None
+        )
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
