@@ -16,7 +16,7 @@ from hpsearch.data.readers.joining import keeping, place
 from hpsearch.data.readers.part import ReadRequest, TablePart, clean_name
 from hpsearch.data.readers.sources import read_source
 from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
-from hpsearch.errors import InputError, KeyPath, SettingError, counted, listed, quoted
+from hpsearch.errors import InputError, KeyPath, SettingError, counted, quoted
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings, Features, ReadOptions
 from hpsearch.spec.sources import Frame, RayRows, Rows
@@ -224,7 +224,7 @@ def _check_rare_classes(settings: DataSettings, strata: Array, shares: splitting
     if VALIDATION in shares and strata.any() and np.count_nonzero(np.bincount(strata) > 1) == 0:
         raise SettingError(
             ("data", "label"),
-            f"every class of {listed(list(settings.labels))} has one row, too rare to split. Is it the label?",
+            f"every class of {quoted(settings.labels[0])} has one row, too rare to split. Is it the label?",
         )
 
 

@@ -191,13 +191,13 @@ class Several(Task, frozen=True):
         return {name: _stacked([each[name] for each in served]) for name in served[0]}
 
     def _serve_classes(self, probabilities: Tensor) -> dict[str, Tensor]:
-        """By one lookup for all, since LiteRT cannot stack text."""
+        """By one lookup for all, since LiteRT cannot stack text. Nor can it add a row of integers."""
         from keras import ops
 
         words = list(dict.fromkeys(name for each in self.members for name in each.classes))
-        no, yes = np.array([list(map(words.index, each.classes)) for each in self.members], np.int32).T
+        no, yes = np.array([list(map(words.index, each.classes)) for each in self.members], np.float32).T
         chosen = _stacked([member.choice_layers(own) for member, own in self._each(probabilities)])
-        indices = ops.add(ops.multiply(ops.cast(chosen, "int32"), yes - no), no)
+        indices = ops.add(ops.multiply(ops.cast(chosen, "float32"), yes - no), no)
         return {"prediction": class_names(words, indices), "probabilities": probabilities}
 
     def scored(self, served: Mapping[str, Array]) -> Array:

@@ -10,11 +10,11 @@ from sklearn import metrics as reference
 import hpsearch
 from hpsearch.cli.summary import print_summary
 from hpsearch.errors import InputError
-from hpsearch.run import Summary
+from hpsearch.run import Summary, run_search
 from hpsearch.spec.loading import load_settings
 from hpsearch.trainables.base import Selection
 from hpsearch.trainables.keras_trainable import KerasTrainable
-from tests.export.exports import exported
+from tests.export.exports import exported, jobs_in_process
 from tests.small_tables import prepared, set_up, space_file, table
 
 PROFIT = """
@@ -124,6 +124,15 @@ def test_several_flags_each_have_a_threshold(tmp_path, capsys):
     assert said_of(model, capsys)[1].count("observed share") == 2
 
 
+def test_the_example_finds_cancelled_flights(tmp_path, pytestconfig):
+    quick = {"study": {"trials": 2, "workers": 1}, "training": {"epochs": 6}, "export": {"formats": "keras"}}
+    example = pytestconfig.rootpath / "search_spaces/rare-classes.yaml"
+    with jobs_in_process():
+        info = run_search(load_settings([example, quick, {"output": str(tmp_path)}])[0], [], export=True).info
+    assert info["threshold"]["class"] == "cancelled" and 0.5 < info["test"]["recall"] < 0.9
+    assert info["test"]["average_precision"] > 3 * info["test_constant"]["average_precision"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_format_gives_the_same_outputs(tmp_path, kind):
@@ -164,7 +173,7 @@ def test_a_trial_without_its_predictions_is_trained_again_for_them(tmp_path, mon
         ({"data": {"label": ["price", "size"]}}, "is also in data.label"),
         ({"data": {"label": []}}, "expected a column's name"),
         ({"data": {"label": ["sold", "order"], "class_weight": "balanced"}}, "it is for one label"),
-        ({"data": {"label": ["price", "rent"]}, "model": "model.py:build"}, "It predicts one label"),
+        ({"data": {"label": ["price", "rent"]}, "model": "a.py:b", "space": "auto"}, "It predicts one label"),
         ({"objective": {"name": "profit", "direction": "maximize"}}, 'say what computes "profit"'),
         ({"objective": {"name": "f1", "direction": "maximize", "function": "a.py:b"}}, '"f1" is taken'),
     ],
