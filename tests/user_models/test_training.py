@@ -39,7 +39,9 @@ def test_a_table_is_served_from_raw_columns_whatever_the_last_layer(tmp_path, ta
     layer = {"data": {"validation": str(tmp_path / "held.csv")}, "training": {"epochs": 4}}
     finished, _ = run(settings_with(tmp_path, code, layer, REPRODUCE, task=task))
     scores = hpsearch.load(tmp_path / "out").evaluate(tmp_path / "held.csv")
-    assert scores["log_loss"] == pytest.approx(finished.best.value, rel=1e-4)
+    calibrated = finished.info.get("calibration", {})
+    assert calibrated.get("log_loss_before", scores["log_loss"]) == pytest.approx(finished.best.value, 1e-4)
+    assert scores["log_loss"] == pytest.approx(calibrated.get("log_loss_after", finished.best.value), 1e-4)
     assert scores["accuracy"] > 0.75
 
 
