@@ -15,7 +15,7 @@ _SAFE = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
 def input_names(encoding: Encoding) -> dict[str, str]:
     """Column -> input name. A column keeps its own name where that is safe and unique in any letter case."""
     columns = [feature.column for feature in encoding.features]
-    taken = set(_RESERVED)
+    taken = _RESERVED | ({"lower", "upper"} if encoding.label.gives_intervals else set())
     names, suffixes = {}, dict[str, Iterator[int]]()
     for column in sorted(columns, key=lambda column: not _SAFE.fullmatch(column)):
         name = stem = column if _SAFE.fullmatch(column) else _simplified(column)

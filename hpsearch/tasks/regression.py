@@ -65,8 +65,8 @@ class Regression(Task, frozen=True):
         return self.model_copy(update={"center": center, "spread": spread})
 
     def after(self, earlier: Task) -> Task:
-        is_same = (earlier.task, earlier.column) == (self.task, self.column)
-        return earlier.model_copy(update={"intervals": None}) if is_same else self
+        same = (each for each in earlier.parts if (each.task, each.column) == (self.task, self.column))
+        return next(same, self).model_copy(update={"intervals": None})
 
     def output_layer(self, units: Tensor) -> Tensor:
         from keras import layers

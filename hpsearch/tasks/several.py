@@ -120,8 +120,7 @@ class Several(Task, frozen=True):
         return self._with(member.fitted_columns(own, frame_type) for member, own in self._each(labels))
 
     def after(self, earlier: Task) -> Task:
-        before = {each.column: each for each in earlier.parts}
-        return self._with(each.after(before.get(each.column, each)) for each in self.members)
+        return self._with(each.after(earlier) for each in self.members)
 
     def class_weights(self, setting: ClassWeight, labels: Array, weights: Array | None) -> Array:
         problem = (

@@ -33,7 +33,11 @@ KINDS = {
         "data": {"label": "order", "positive": "fraud", "class_weight": "balanced"},
         "export": {"threshold": {"recall": 0.9}},
     },
-    "counts": {"data": {"label": "visits"}, "objective": "poisson", "export": {"intervals": 0.9}},
+    "counts": {
+        "data": {"label": "visits", "features": {"numeric": ["size", "upper"]}},
+        "objective": "poisson",
+        "export": {"intervals": 0.9},
+    },
     "numbers": {"data": {"label": ["price", "rent"]}, "space": {"heads": 2}, "export": {"intervals": 0.8}},
     "flags": {"data": {"label": ["sold", "order"], "stream": True}, "export": {"threshold": "f1"}},
 }
@@ -47,6 +51,7 @@ def rows(count=1000, seed=0):
         visits=random.poisson(np.exp(signal - 1)),
         rent=signal / 100 + random.normal(0, 0.002, count),
         change=signal,
+        upper=frame["age"],  # Named like an output.
     )
 
 
