@@ -91,7 +91,7 @@ def check(
     settings, origins = options.settings_from(spaces, sets, trials=trials, **flags)
     with origins.locating():
         plan, table = check_job(settings)
-        check_study(settings := plan.settings)
+        check_study(settings := plan.settings, plan.code is not None)
     if isinstance(table, dict):  # A function or a command has no table, and describes itself.
         facts = table | {
             "objective": ", ".join(f"{each} ({direction_of(each)})" for each in settings.objectives)

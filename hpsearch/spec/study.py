@@ -80,8 +80,7 @@ SAMPLERS = Methods(
     {
         "tpe": "hpsearch.study.samplers.tpe:Tpe",
         "random": "hpsearch.study.samplers.base:Sampler",
-        # Drawing at random without repeats, until none is left, is a shuffled grid.
-        "grid": "hpsearch.study.samplers.base:Sampler",
+        "grid": "hpsearch.study.samplers.grid:Grid",
         "qmc": "hpsearch.study.samplers.qmc:Qmc",
     },
 )

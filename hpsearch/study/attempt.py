@@ -36,6 +36,7 @@ class Attempt:
     epoch_seconds: float = 0.0
     """How long its last epoch took."""
     unsaved: dict[int, float] = field(default_factory=dict)
+    unsaved_params: bool = False
     last_epoch: int = 0
     best: EpochReport | None = None
     scheduler: Scheduler | None = None

@@ -8,29 +8,33 @@ from hpsearch.spec.dimensions import Choice, is_same
 from hpsearch.spec.rules import inside
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings
+from hpsearch.spec.study import PRUNERS, SAMPLERS
 from hpsearch.study.url import parse_url
-from hpsearch.trial import Params
+from hpsearch.trial import Params, Scalar
 
 
-def check_study(settings: Settings) -> None:
+def check_study(settings: Settings, defined_by_run: bool = False) -> None:
     parse_url(settings.storage_url)
-    endless = [name for name, each in settings.space.dimensions().items() if each.size is None]
-    if settings.study.sampler.name == "grid" and endless:
-        problem = f"a grid needs a list of values, or a range with a step, for {', '.join(endless)}."
-        raise SettingError(("study", "sampler"), problem)
-    start_with(settings)
+    SAMPLERS.method(settings.study.sampler.name).check(settings)
+    PRUNERS.method(settings.study.pruner.name).check(settings)
+    start_with(settings, defined_by_run)
 
 
-def start_with(settings: Settings) -> list[Params]:
+def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
     """The entries as parameters of the space. One that it cannot hold is refused."""
-    entries = []
+    entries, known = [], settings.space.dimensions()
     for index, written in enumerate(settings.study.start_with):
         with inside("study"), inside("start_with"), inside(index):
-            entries.append(_as_params(written, settings.space))
-    return entries
+            later = {name: value for name, value in written.items() if defined_by_run and name not in known}
+            for name, value in later.items():
+                if not isinstance(value, Scalar):
+                    raise SettingError((name,), f"expected a number, a word or true or false, got {value!r}.")
+            now = {name: value for name, value in written.items() if name not in later}
+            entries.append(later | _as_params(now, settings.space))
+    return list(entries)
 
 
-def _as_params(written: Mapping[str, Any], space: SearchSpace) -> Params:
+def _as_params(written: Mapping[str, Any], space: SearchSpace) -> dict[str, Scalar]:
     dimensions, given = space.dimensions(), space.with_implied(written)
     params = {}
     for name in dimensions.keys() & given.keys():

@@ -107,7 +107,7 @@ def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: M
         raise InputError(
             f'The study "{identity.name}" cannot go on, because its trials would not be comparable: '
             f"{'; '.join(changes)}.\n"
-            f"Undo that, or {_WAY_FORWARD}.{'' if 'model' in fingerprint else advice}"
+            f"Undo that, or {_WAY_FORWARD}.{advice}"
         )
 
 

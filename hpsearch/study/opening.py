@@ -44,9 +44,9 @@ def open_study(
     `sized` gives the settings with a built-in space that is sized for a timeout: the study's first one.
     Only a command that `searches` changes the study's stored settings.
     """
-    check_study(settings)
+    check_study(settings, code is not None)
     address, name = parse_url(settings.storage_url), settings.study.name
-    warm_start = _warm_start(settings, address)
+    warm_start = _warm_start(settings, address, code is not None)
 
     def join(connection: Connection) -> tuple[identity.Identity, Spaces, Settings]:
         with database.alone(connection):
@@ -66,7 +66,7 @@ def open_study(
 
     with _closed_on_error(Database(address, notice=notice)) as database:
         found, spaces, own = database.write(join)
-        first = [*start_with(own), *(warm_start or found.warm_start)]
+        first = [*start_with(own, code is not None), *(warm_start or found.warm_start)]
         return SharedStudy(database, found, spaces, own, first)
 
 
@@ -107,7 +107,7 @@ def _read(address: StorageUrl, name: str | None, space: SearchSpace) -> StudyVie
         return StudyView(database, found, Spaces(found.id, space))
 
 
-def _warm_start(settings: Settings, own: StorageUrl) -> list[Params]:
+def _warm_start(settings: Settings, own: StorageUrl, defined_by_run: bool) -> list[Params]:
     """The earlier study's best configurations. Its values are not carried over: the data may differ."""
     if (source := settings.study.warm_start_from) is None:
         return []
@@ -120,15 +120,16 @@ def _warm_start(settings: Settings, own: StorageUrl) -> list[Params]:
             earlier.done()
             if not (best := earlier.history.ranked()[: source.trials]):
                 raise InputError(f'the study "{earlier.name}" has no complete trial.')
-            spelt = [earlier.space(trial.number).spell_out(trial.params) for trial in best]
+            spelt = [earlier.space(trial.number).spell_out(trial.params) | trial.params for trial in best]
     except InputError as error:
         problem = error.problem if isinstance(error, SettingError) else str(error)
         raise SettingError(("study", "warm_start_from"), problem) from None
     # Numbers are moved into range, and unknown choices left open.
-    dimensions = settings.space.dimensions().items()
+    known = settings.space.dimensions()
     return [
-        {name: v for name, each in dimensions if (v := each.fit(values.get(name))) is not None}
-        for values in spelt
+        {name: value for name, value in trial.params.items() if defined_by_run and name not in known}
+        | {name: fit for name, each in known.items() if (fit := each.fit(values.get(name))) is not None}
+        for trial, values in zip(best, spelt, strict=True)
     ]
 
 

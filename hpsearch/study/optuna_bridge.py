@@ -47,7 +47,7 @@ def suggester(
 
     def suggest(name: str, dimension: Dimension) -> Scalar:
         value: Any = together.get(name)
-        if value is None:
+        if name not in together:
             value = sampler.sample_independent(study, asking, name, distribution_of(dimension))
         return dimension.nearest(value) if isinstance(dimension, Range) else value
 

@@ -4,6 +4,8 @@ It keeps the sampler and the scheduler told of the study, and writes nothing.
 """
 
 import math
+import zlib
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import StrEnum
@@ -13,7 +15,7 @@ import numpy as np
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
-from hpsearch.spec.dimensions import Ask
+from hpsearch.spec.dimensions import Ask, is_same
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import PRUNERS, SAMPLERS
 from hpsearch.study.front import is_no_dearer
@@ -27,6 +29,11 @@ from hpsearch.trial import Outcome, Params, Scalar
 
 _GIVEN = "fixed_params"
 """Optuna's attribute for the values that a trial was queued with."""
+_MOST_RIVALS = 500
+
+
+class DrawFirst(Exception):
+    """The next trial needs a slow draw, which must not be made under the study's lock."""
 
 
 class StopReason(StrEnum):
@@ -55,7 +62,9 @@ class Planner:
         self._running: dict[int, Observation] = {}
         self._owed: dict[int, Observation] = {}
         """The attempts that await their retry."""
-        self._valued: list[Observation] = []
+        self._valued: deque[Observation] = deque(maxlen=_MOST_RIVALS)
+        self._drawn: tuple[Params | None, str | None] | None = None
+        """What `draw_ahead` found, with the request that it meets."""
 
     def catch_up(self, connection: Connection) -> None:
         """Take in what the history has gained."""
@@ -77,7 +86,7 @@ class Planner:
 
     def stop_reason(self) -> StopReason | None:
         """Why no trial is left, as of the last contact with the database. A lost one can change that."""
-        running = list(self._running.values())
+        running = self._in_progress()
         if self._retry() or self.scheduler.resume(running, False) or (running and self.scheduler.paused):
             return None
         if not self._has_budget():
@@ -95,22 +104,46 @@ class Planner:
             trial, id=waiting.id, user=trial.user | waiting.user, system=waiting.system | trial.system
         )
 
+    def draw_ahead(self, is_contested: bool) -> None:
+        """Ask a sampler that learns, which is slow, for the trial that will probably be wanted."""
+        self._drawn = None
+        is_wanted = not self.next_queued() and not self._retry() and self._can_start()
+        if is_wanted and self._is_slow() and not self.scheduler.resume(self._in_progress(), True):
+            # Processes that draw for one number at one time would draw the same.
+            own = zlib.crc32(self._owner["token"].encode()) << 32 if is_contested else 0
+            self._drawn = self._draw(own + len(self._history.trials))
+
     def next_trial(self) -> StoredTrial | None:
-        number, running = len(self._history.trials), list(self._running.values())
+        """Hold the study's lock. Raises `DrawFirst`."""
+        number, can_start = len(self._history.trials), self._can_start()
         if earlier := self._retry():
             return self._retried(number, earlier)
-        can_start = self._has_budget() and self.scheduler.admits(running)
-        resume = self.scheduler.resume(running, can_start)
+        resume = self.scheduler.resume(self._in_progress(), can_start)
         if can_start and not resume:
-            if trial := self._fresh(number):
+            params, request = self._still_good() or self._draw(number)
+            if params is not None:
+                trial = self._new(number, params, requested=request)
+                if request and self._spaces.is_defined_by_run:
+                    trial.system[_GIVEN] = self._first[request]
                 return trial
-            self._is_exhausted, resume = True, self.scheduler.resume(running, False)
+            self._is_exhausted, resume = True, self.scheduler.resume(self._in_progress(), False)
         return self._resumed(number, resume) if resume else None
 
     def suggest(self, trial: StoredTrial, ask: Ask) -> Scalar:
-        return self.sampler.suggest(
-            trial.number, trial.params, ask.name, ask.dimension, trial.system.get(_GIVEN)
+        given = trial.system.get(_GIVEN, {})
+        if ask.name in given and (lease := lease_of(trial)) and lease.requested:
+            # Only now is it known whether the value fits.
+            given = {ask.name: ask.dimension.fit(given[ask.name])}
+        return self.sampler.suggest(trial.number, trial.params, ask.name, ask.dimension, given)
+
+    def unmet(self, trial: StoredTrial) -> list[str]:
+        """The names in a define-by-run trial's `start_with` entry that it lacked, or had other values for."""
+        given = trial.system.get(_GIVEN, {})
+        is_written = any(
+            entry.keys() <= given.keys() and entry.items() <= given.items()
+            for entry in self._settings.study.start_with
         )
+        return [name for name in given if is_written and not is_same(given[name], trial.params.get(name))]
 
     def scheduler_for(self, metrics: Mapping[str, float]) -> Scheduler:
         """With several objectives, a trial is hopeless only beside those that are no larger or slower."""
@@ -141,13 +174,34 @@ class Planner:
             (t for t in self._owed.values() if t.resumed_from is not None or self._has_budget()), None
         )
 
-    def _fresh(self, number: int) -> StoredTrial | None:
+    def _in_progress(self) -> list[Observation]:
+        return list(self._running.values())
+
+    def _can_start(self) -> bool:
+        return self._has_budget() and self.scheduler.admits(self._in_progress())
+
+    def _is_slow(self) -> bool:
+        return self.sampler.learns and self.sampler.is_ready() and bool(self._spaces.distributions)
+
+    def _still_good(self) -> tuple[Params, str | None] | None:
+        """What was drawn ahead, unless another process has taken it since. None to draw here and now."""
+        if self._drawn:
+            params, request = self._drawn
+            if params is None:  # That none is left must be known for sure.
+                return None
+            is_free = self.sampler.is_untried(params) or (request and self._spaces.is_defined_by_run)
+            if is_free and request not in self._history.requested:
+                return params, request
+        if self._is_slow():
+            raise DrawFirst
+        return None
+
+    def _draw(self, number: int) -> tuple[Params | None, str | None]:
         for key, given in list(self._first.items()):
             if key not in self._history.requested and (params := self.sampler.ask(number, given)) is not None:
-                return self._new(number, params, requested=key)
+                return params, key
             del self._first[key]
-        params = self.sampler.ask(number)
-        return None if params is None else self._new(number, params)
+        return self.sampler.ask(number), None
 
     def _new(self, number: int, params: Params, origin: int | None = None, **lease: Any) -> StoredTrial:
         seed = (

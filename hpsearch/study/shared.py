@@ -3,14 +3,18 @@
 These invariants hold because every change is one transaction under the study's lock:
 - Results plus running trials never exceed the budget. A lost, interrupted or resumed attempt is neither.
 - A trial appears together with its parameters, owner and heartbeat, and ends together with its results.
-  Only define-by-run parameters come later, each before the trial learns its value.
+  Only define-by-run parameters come later: at once where another trial might take the same, and otherwise
+  with the trial's next report, sync or result.
 - Only a RUNNING trial can end, so each result is recorded once, whoever tries and however often.
+
+A sampler's model is fitted outside the lock. Under it, the draw is only checked against those of others.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import count
 
 from optuna.trial import TrialState
 from sqlalchemy import Connection
@@ -20,12 +24,12 @@ from hpsearch.spec.settings import Settings
 from hpsearch.study import liveness, tables
 from hpsearch.study.attempt import Attempt
 from hpsearch.study.checkpoints import Checkpoints
-from hpsearch.study.database import Database
+from hpsearch.study.database import Database, T
 from hpsearch.study.export_lock import ExportLock
 from hpsearch.study.history import AGAIN, MAX_RETRIES, OWN_ATTRIBUTES, Lease, lease_of
 from hpsearch.study.identity import Identity
 from hpsearch.study.optuna_bridge import distribution_of
-from hpsearch.study.planner import Planner
+from hpsearch.study.planner import DrawFirst, Planner
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
 from hpsearch.study.view import StudyView
@@ -75,9 +79,15 @@ class SharedStudy(StudyView):
 
     def ask(self) -> Attempt | None:
         """The next trial, if there is one now."""
-        if (stored := self.database.write(self._start)) is None:
+        for tries in count():
+            with self.database.clock_stopped():
+                self.planner.draw_ahead(is_contested=tries > 1 or bool(self.run_by_others()))
+            with suppress(DrawFirst):
+                stored = self.database.write(self._start)
+                break
+        if stored is None:
             return None
-        self.history.add([stored])
+        self._learn(stored)
         lease, space, trials = lease_of(stored), self.spaces.current, self.history.trials
         assert lease is not None
         checkpoint, config = self._checkpoints.prepare(stored, self.history), space.configure(stored.params)
@@ -97,25 +107,38 @@ class SharedStudy(StudyView):
         return self.attempts[trial.number]
 
     def suggest(self, attempt: Attempt, ask: Ask) -> Scalar:
-        """Draw and store a parameter that the trial has just defined."""
+        """Draw a parameter that the trial has just defined."""
+        trial = self.history.trials[attempt.trial.number]
+        if ask.name in trial.params:
+            return trial.params[ask.name]
+        if self.was_given_away(attempt):  # It is about to be killed.
+            return ask.dimension.at_quantile(0.5)
+        with self.database.clock_stopped():
+            params = trial.params | {ask.name: self.planner.suggest(trial, ask)}
+        grown = replace(trial, params=params, dimensions=trial.dimensions | {ask.name: ask.dimension})
 
-        def store(connection: Connection) -> Scalar:
+        def store(connection: Connection) -> None:
             self._lock(connection)
-            trial = self.history.trials[attempt.trial.number]
-            if trial.state.is_finished():  # It was given away, and is about to be killed.
-                return ask.dimension.at_quantile(0.5)
-            if ask.name in trial.params:  # An earlier commit took effect, but its answer was lost.
-                return trial.params[ask.name]
-            value, distribution = self.planner.suggest(trial, ask), distribution_of(ask.dimension)
-            tables.insert_params(connection, trial.id, {ask.name: value}, {ask.name: distribution})
-            return value
+            stored = tables.param_names(connection, trial.id)
+            # It is stored if an earlier commit took effect, but its answer was lost.
+            if ask.name not in stored and not self.was_given_away(attempt):
+                if not self.planner.sampler.is_untried(params):
+                    params[ask.name] = self.planner.suggest(trial, ask)
+                self._insert_params(connection, grown, stored)
 
-        value = self.database.write(store)
-        attempt.trial = replace(attempt.trial, params={**attempt.trial.params, ask.name: value})
-        return value
+        is_urgent = self.planner.sampler.could_collide(params, self.spaces.dimensions | grown.dimensions)
+        if is_urgent:
+            self.database.write(store)
+        if not self.was_given_away(attempt):
+            self._learn(grown)
+        attempt.trial, attempt.unsaved_params = replace(attempt.trial, params=params), not is_urgent
+        return params[ask.name]
 
     def report(self, attempt: Attempt, report: EpochReport) -> None:
         """Note an epoch, to be stored by `sync` or `tell`, and let the scheduler decide on it."""
+        # It may save a checkpoint next, which only these parameters can go on from.
+        if attempt.unsaved_params:
+            self._save_all(self._save)
         attempt.note(report, self.database.clock())
         if report.prunable and math.isfinite(report.value) and report.epoch > attempt.resumed_at:
             attempt.decide(report, attempt.scheduler or self.planner.scheduler_for(report.metrics))
@@ -127,13 +150,19 @@ class SharedStudy(StudyView):
         def record(connection: Connection) -> None:
             tables.lock_study(connection, self.history.study_id)
             if self._end(connection, attempt.id, attempt.lease, result, seconds):
-                tables.add_to_curve(connection, attempt.id, attempt.unsaved)
+                self._save_one(connection, attempt)
 
         self.database.write(record)
         self.database.read(self._refresh)
-        del self.attempts[attempt.trial.number]
+        stored = self.history.trials[attempt.trial.number]
+        del self.attempts[stored.number]
+        if result.outcome.is_complete and (names := self.planner.unmet(stored)):
+            self.database.notice(
+                f"Warning: trial {stored.number} could not take {', '.join(names)} from study.start_with. "
+                "It has no such parameter, or the value is outside its range."
+            )
         # Only the owner stores a duration.
-        return "seconds" in self.history.trials[attempt.trial.number].user
+        return "seconds" in stored.user
 
     def clean_up(self, attempt: Attempt, outcome: Outcome) -> None:
         """After `tell`, remove the folders that no trial will go on from."""
@@ -149,9 +178,7 @@ class SharedStudy(StudyView):
         """
         if self.run_by_others():  # Then there is much to learn, and most of it needs no lock.
             self.database.read(self._refresh)
-        released = self.database.write(self._sync)
-        for attempt in self.attempts.values():
-            attempt.unsaved = {}
+        released = self._save_all(self._sync)
         if released:
             self.database.read(self._refresh)
         return released
@@ -166,9 +193,13 @@ class SharedStudy(StudyView):
 
     def _refresh(self, connection: Connection) -> None:
         # A define-by-run trial gains parameters while its state stays the same.
-        running = self.history.in_state(TrialState.RUNNING) if self.spaces.is_defined_by_run else []
-        self.history.refresh(connection, [trial.id for trial in running])
+        self.history.refresh(connection, self.run_by_others() if self.is_defined_by_run else ())
         self.planner.catch_up(connection)
+
+    def _learn(self, own: StoredTrial) -> None:
+        """Of a trial of ours, without reading it back."""
+        self.history.add([own])
+        self.database.read(self.planner.catch_up)
 
     def _lock(self, connection: Connection) -> None:
         tables.lock_study(connection, self.history.study_id)
@@ -189,18 +220,38 @@ class SharedStudy(StudyView):
         else:
             return None
         queued = self.history.trials.get(trial.number, StoredTrial(0, 0, TrialState.WAITING))
-        distributions = {name: distribution_of(each) for name, each in trial.dimensions.items()}
-        tables.insert_params(connection, trial.id, trial.params, distributions | self.spaces.distributions)
+        self._insert_params(connection, trial)
         tables.insert_attributes(connection, TRIAL_USER, trial.id, _without(trial.user, queued.user))
         tables.insert_attributes(connection, TRIAL_SYSTEM, trial.id, _without(trial.system, queued.system))
         tables.start_heartbeat(connection, trial.id, now)
         return trial
 
-    def _sync(self, connection: Connection) -> list[str]:
+    def _insert_params(self, connection: Connection, trial: StoredTrial, stored: Container[str] = ()) -> None:
+        params, known = _without(trial.params, stored), self.spaces.distributions
+        distributions = {name: known.get(name) or distribution_of(trial.dimensions[name]) for name in params}
+        tables.insert_params(connection, trial.id, params, distributions)
+
+    def _save_all(self, work: Callable[[Connection], T]) -> T:
+        """Run a transaction that calls `_save`."""
+        result = self.database.write(work)
+        for attempt in self.attempts.values():
+            attempt.unsaved, attempt.unsaved_params = {}, False
+        return result
+
+    def _save(self, connection: Connection) -> None:
         self._lock(connection)
         for attempt in self.attempts.values():
             if not self.was_given_away(attempt):
-                tables.add_to_curve(connection, attempt.id, attempt.unsaved)
+                self._save_one(connection, attempt)
+
+    def _save_one(self, connection: Connection, attempt: Attempt) -> None:
+        tables.add_to_curve(connection, attempt.id, attempt.unsaved)
+        if attempt.unsaved_params:
+            trial = self.history.trials[attempt.trial.number]
+            self._insert_params(connection, trial, tables.param_names(connection, trial.id))
+
+    def _sync(self, connection: Connection) -> list[str]:
+        self._save(connection)
         self.suspects_a_death = False
         if not (others := self.run_by_others()):
             return []
@@ -249,5 +300,5 @@ class SharedStudy(StudyView):
         return True
 
 
-def _without(attributes: Mapping[str, object], stored: Mapping[str, object]) -> dict[str, object]:
+def _without(attributes: Mapping[str, object], stored: Container[str]) -> dict[str, object]:
     return {key: value for key, value in attributes.items() if key not in stored}

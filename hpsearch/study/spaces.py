@@ -35,13 +35,13 @@ class Spaces:
         """`code` is a digest of the user's code, which defines the rest of the space as it runs."""
         self.current, self.is_defined_by_run = current, code is not None
         self.digest = digest(current.model_dump(mode="json") | ({"code": code} if code else {}))
-        self._study_id, self._dimensions = study_id, current.dimensions()
+        self._study_id, self.dimensions = study_id, current.dimensions()
         self._known = {self.digest: current}
 
     @cached_property
     def distributions(self) -> dict[str, BaseDistribution]:
         """As they are stored. After `register`, choices also list those of earlier spaces."""
-        return {name: distribution_of(each) for name, each in self._dimensions.items()}
+        return {name: distribution_of(each) for name, each in self.dimensions.items()}
 
     def register(self, connection: Connection) -> None:
         """Store the current space. Hold the study's lock."""
@@ -62,7 +62,7 @@ class Spaces:
 
     def planned_trials(self, budget: int | None) -> int | None:
         """The budget, or the size of the space if that is known to be smaller."""
-        if self.is_defined_by_run or any(each.size is None for each in self._dimensions.values()):
+        if self.is_defined_by_run or any(each.size is None for each in self.dimensions.values()):
             return budget
         limit = min(budget or _MOST_COUNTED, _MOST_COUNTED)
         size = sum(1 for _ in islice(self.current.every_configuration(), limit + 1))
@@ -99,7 +99,7 @@ class Spaces:
             costs=list(map(as_cost, objectives, trial.values)),
             curve={epoch: as_cost(objectives[0], value) for epoch, value in trial.curve.items()},
             resumed_from=trial.user.get("resumed_from"),
-            dimensions=(trial.dimensions | (self._dimensions if is_own else {}))
+            dimensions=(trial.dimensions | (self.dimensions if is_own else {}))
             if self.is_defined_by_run
             else {},
             is_exact=is_own,

@@ -51,7 +51,11 @@ _MOVE = TRIALS.update().where(TRIALS.c.trial_id == bindparam("id"), TRIALS.c.sta
 _BEAT = HEARTBEATS.update().where(HEARTBEATS.c.trial_id.in_(_IDS))
 _PART = 30_000
 """MySQL's texts stop at 64 KB, and quoting a part can double it."""
-_distribution = lru_cache(maxsize=1024)(json_to_distribution)
+
+
+@lru_cache(maxsize=1024)
+def _decoded(written: str) -> tuple[BaseDistribution, Dimension]:
+    return (distribution := json_to_distribution(written)), dimension_of(distribution)
 
 
 @dataclass
@@ -196,9 +200,9 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
 
     trials = {row.trial_id: StoredTrial(row.trial_id, row.number, row.state) for row in rows(TRIALS)}
     for row in rows(PARAMS):
-        trial, distribution = trials[row.trial_id], _distribution(row.distribution_json)
+        trial, (distribution, dimension) = trials[row.trial_id], _decoded(row.distribution_json)
         trial.params[row.param_name] = distribution.to_external_repr(row.param_value)
-        trial.dimensions[row.param_name] = dimension_of(distribution)
+        trial.dimensions[row.param_name] = dimension
     for row in rows(TRIAL_USER):
         trials[row.trial_id].user[row.key] = json.loads(row.value_json)
     for row in rows(TRIAL_SYSTEM):
@@ -240,6 +244,10 @@ def insert_params(
         for name, value in params.items()
     ]
     _insert_all(connection, PARAMS, trial, rows)
+
+
+def param_names(connection: Connection, trial: int) -> set[str]:
+    return {row.param_name for row in connection.execute(_BY_TRIAL[PARAMS], {"ids": [trial]})}
 
 
 def replace_distribution(

@@ -1,5 +1,7 @@
 import math
+import sqlite3
 from collections import Counter
+from contextlib import closing
 
 import numpy as np
 import optuna
@@ -11,12 +13,14 @@ from optuna.trial import TrialState, create_trial
 
 from hpsearch.errors import InputError
 from hpsearch.spec.dimensions import Range
+from hpsearch.study import open_study
 from hpsearch.study.checking import check_study
 from hpsearch.study.optuna_bridge import distribution_of
 from hpsearch.study.planner import StopReason
 from hpsearch.study.samplers import base as sampling
+from hpsearch.study.samplers.tpe import Tpe
 from tests.study.fakes import FakeTrainer
-from tests.study.searching import RATES, Recorder, outcomes, run, settings_for
+from tests.study.searching import FINGERPRINT, RATES, Recorder, outcomes, run, settings_for, trials_of
 
 ONE_EPOCH = FakeTrainer(epochs=1)
 RATE_DISTRIBUTIONS = {"learning_rate": FloatDistribution(1e-4, 1, log=True)}
@@ -134,3 +138,20 @@ def test_every_drawn_value_is_in_range_and_survives_storage(low, span, scale, ki
     assert isinstance(value, int) == dimension.is_integer
     assert dimension.member(value) == value
     assert distribution.to_external_repr(distribution.to_internal_repr(value)) == value
+
+
+def test_no_model_is_fitted_under_the_lock_and_two_commands_never_draw_alike(tmp_path, monkeypatch):
+    settings = settings_for(tmp_path, FINITE, sampler={"name": "tpe", "n_startup_trials": 2}, trials=20)
+    run(settings_for(tmp_path, FINITE, trials=2), ONE_EPOCH)
+    propose, fits = Tpe.propose, []
+
+    def unlocked(*arguments):
+        with closing(sqlite3.connect(tmp_path / "study.db", timeout=0)) as connection:
+            fits.append(connection.execute("BEGIN IMMEDIATE"))
+        return propose(*arguments)
+
+    monkeypatch.setattr(Tpe, "propose", unlocked)
+    with open_study(settings, FINGERPRINT) as one, open_study(settings, FINGERPRINT) as other:
+        attempts = [study.ask() for study in (one, other) * 10]
+    assert attempts[18:] == [None, None] and len(fits) >= 18
+    assert len({frozenset(trial.params.items()) for trial in trials_of(settings)}) == 20

@@ -1,17 +1,20 @@
 """Parameters that a trial declares as it runs, with arithmetic in place of Keras."""
 
 import statistics
+from unittest.mock import patch
 
 import pytest
 
+from hpsearch.errors import InputError
 from hpsearch.reporting.tracking.session import Tracking
 from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
 from hpsearch.spec.dimensions import Ask, Choice, Range
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import read_study
+from hpsearch.study.database import Database
 from hpsearch.study.planner import StopReason
 from hpsearch.trainables.keras_tuner.trainable import complete
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.trial import EpochReport, Outcome, TrialResult
 from hpsearch.workers.local import local_pool
 from tests.study.searching import Recorder, opened, run
 
@@ -138,3 +141,62 @@ def test_a_queued_trial_gets_its_values(tmp_path):
     with opened(settings := settings_for(tmp_path, trials=2)) as study:
         study.optuna.enqueue_trial({"x": 7.0, "kind": "deep", "depth": 3})
     assert run(settings, trainer_of(bowl))[1][1].value == 0
+
+
+def test_a_grid_tries_each_configuration_and_refuses_a_continuous_range(tmp_path):
+    summary, trials = run(settings_for(tmp_path, sampler="grid", trials=None), trainer_of(four_points))
+    assert (summary.reason, sorted(trial.value for trial in trials)) == ("space_exhausted", [0, 1, 2, 3])
+    with pytest.raises(InputError, match=r"study\.sampler: a grid needs .* for x"):
+        run(settings_for(tmp_path / "endless", sampler="grid"), trainer_of(bowl))
+
+
+def test_qmc_spreads_each_of_them_evenly_though_resumed(tmp_path):
+    square = trainer_of(lambda ask: sum(ask(Ask(name, Range(0.0, 16.0))) for name in "xy"))
+    run(settings_for(tmp_path, sampler="qmc", trials=5), square)
+    _, trials = run(settings_for(tmp_path, sampler="qmc", trials=16), square)
+    for name in "xy":
+        assert sorted(int(trial.params[name]) for trial in trials) == [*range(16)]
+
+
+def test_start_with_gives_them_and_says_what_did_not_fit(tmp_path):
+    entries, recorder = [{"x": 7, "kind": "deep", "depth": 3}, {"x": 12, "dept": 2}], Recorder()
+    run(settings_for(tmp_path, trials=1, start_with=entries), trainer_of(bowl))
+    _, trials = run(
+        settings_for(tmp_path, trials=3, start_with=entries), trainer_of(bowl), listeners=[recorder]
+    )
+    assert (trials[0].value, trials[1].params["x"]) == (0, 10) and 0 < trials[2].params["x"] < 10
+    [notice] = recorder.notices
+    assert "trial 1 could not take x, dept from study.start_with" in notice
+
+
+def test_a_warm_start_gives_them(tmp_path):
+    _, old = run(settings_for(tmp_path / "old", {"batch_size": [16, 64]}), trainer_of(bowl))
+    new = settings_for(
+        tmp_path / "new", {"batch_size": [16, 64]}, seed=1, warm_start_from=str(tmp_path / "old")
+    )
+    best = [trial.params for trial in sorted(old, key=lambda trial: trial.value)]
+    assert [trial.params for trial in run(new, trainer_of(bowl))[1][:5]] == best[:5]
+
+
+def test_parameters_that_no_other_trial_could_share_cost_no_transaction(tmp_path):
+    with opened(settings_for(tmp_path)) as study:
+        with patch.object(Database, "write", autospec=True, side_effect=Database.write) as write:
+            attempt = study.ask()
+            value = bowl(lambda ask: study.suggest(attempt, ask))
+            study.tell(attempt, TrialResult(Outcome.COMPLETED, value))
+        assert write.call_count == 2
+        assert study.optuna.trials[0].params == attempt.trial.params != {}
+
+
+def test_they_are_stored_before_a_checkpoint_can_be(tmp_path):
+    with opened(settings_for(tmp_path)) as study:
+        attempt = study.ask()
+        study.report(attempt, EpochReport(1, bowl(lambda ask: study.suggest(attempt, ask))))
+        assert study.optuna.trials[0].params == attempt.trial.params != {}
+
+
+def test_two_commands_that_cannot_see_each_other_take_different_values(tmp_path):
+    settings, ask = settings_for(tmp_path), Ask("depth", Range(1, 8))
+    with opened(settings) as one, opened(settings) as other:
+        attempts = [(study, study.ask()) for study in (one, other) * 4]
+        assert sorted(study.suggest(attempt, ask) for study, attempt in attempts) == [*range(1, 9)]

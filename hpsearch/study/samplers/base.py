@@ -12,11 +12,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hpsearch.spec.dimensions import Dimension, Suggest
+from hpsearch.spec.dimensions import Dimension, Range, Suggest
 from hpsearch.spec.search_space import SearchSpace
+from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import Method
 from hpsearch.study.observation import Observation
-from hpsearch.study.samplers.tree import Tree
+from hpsearch.study.samplers.tree import ENDLESS, Tree
 from hpsearch.trial import UNSPENT, Outcome, Params, Scalar
 
 BEST_MODELLED, RECENT_MODELLED = 25, 475
@@ -39,7 +40,7 @@ class Sampler:
         self.dimensions = space.dimensions()
         """Each parameter's first, in the order that they came to be known."""
         self.results = 0
-        self._unsteady: set[str] = set()
+        self.unsteady: set[str] = set()
         """The names that have had another dimension too: in another scope, or before an edit."""
         self._running: dict[int, Observation] = {}
         self._recent: dict[int, Observation] = {}
@@ -49,6 +50,10 @@ class Sampler:
         self._tree = Tree()
         self._tried: set[frozenset[tuple[str, Scalar]]] = set()
         self._untried = self._each_untried()
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        """Refuse what the method cannot do, before a study exists."""
 
     def is_ready(self) -> bool:
         """Whether to ask `propose`, and not chance."""
@@ -68,7 +73,7 @@ class Sampler:
             return
         for name, dimension in trial.dimensions.items():
             if self.dimensions.setdefault(name, dimension).signature != dimension.signature:
-                self._unsteady.add(name)
+                self.unsteady.add(name)
         self._map(trial, 1)
         if trial.outcome is None:
             self._running[trial.number] = trial
@@ -97,6 +102,7 @@ class Sampler:
             if given is None and not self._tree.has_room():
                 return None
             drawn: dict[str, Scalar] = {}
+            self._proposals = {key: each for key, each in self._proposals.items() if key in self._running}
             return self.space.sample(
                 lambda name, each: drawn.setdefault(name, self.suggest(number, drawn, name, each, given))
             )
@@ -110,7 +116,7 @@ class Sampler:
             else:
                 suggest = lambda _, dimension: dimension.at_quantile(random.random())  # noqa: E731
             params = self.space.fill(given or {}, suggest)
-            if repeat or frozenset(params.items()) not in self._tried:
+            if repeat or self.is_untried(params):
                 return params
         return next(self._untried, None) if given is None else None
 
@@ -126,9 +132,26 @@ class Sampler:
         if (wanted := dimension.member((given or {}).get(name))) is not None:
             return wanted
         for value in self._candidates(number, name, dimension):
-            if self._tree.room_after({**drawn, name: value}):
+            if self.is_untried({**drawn, name: value}):
                 return value
         return next(self._candidates(number, name, dimension))
+
+    def is_untried(self, params: Params) -> bool:
+        """In a define-by-run space: whether a configuration that starts with these is."""
+        if not self.defined_by_run:
+            return frozenset(params.items()) not in self._tried
+        return self._tree.room_after(params) > 0 if params else self._tree.has_room()
+
+    def could_collide(self, params: Params, dimensions: Mapping[str, Dimension]) -> bool:
+        """Whether a define-by-run trial that starts so might, unseen, take another's configuration."""
+
+        def is_its_own(value: Any, dimension: Dimension) -> bool:  # Models do agree on the end of a range.
+            return (
+                isinstance(dimension, Range) and not dimension.size and dimension.min < value < dimension.max
+            )
+
+        is_apart = any(is_its_own(value, dimensions[name]) for name, value in params.items())
+        return not is_apart and self._tree.room_after(params) < ENDLESS // 2
 
     def _candidates(self, number: int, name: str, dimension: Dimension) -> Iterator[Scalar]:
         """The method's favourite, then some by chance, then all."""
@@ -140,13 +163,13 @@ class Sampler:
         yield from map(dimension.nth, range(dimension.size or 0))
 
     def _proposal(self, number: int, seed: int, name: str, dimension: Dimension) -> Suggest:
-        if name in self._unsteady or self.dimensions.get(name, dimension).signature != dimension.signature:
+        if name in self.unsteady or self.dimensions.get(name, dimension).signature != dimension.signature:
             # Of the values that the name had in its other dimensions, those inside this one count.
             values = [(each, dimension.member(each.params.get(name))) for each in self._modelled(number)]
             trials = [replace(each, params={} if value is None else {name: value}) for each, value in values]
             return self.propose(number, seed, trials, {name: dimension})
         if number not in self._proposals:
-            steady = {key: each for key, each in self.dimensions.items() if key not in self._unsteady}
+            steady = {key: each for key, each in self.dimensions.items() if key not in self.unsteady}
             self._proposals[number] = self.propose(number, seed, self._modelled(number), steady)
         return self._proposals[number]
 
@@ -168,5 +191,5 @@ class Sampler:
     def _each_untried(self) -> Iterator[Params]:
         for params in self.space.every_configuration():
             # It stays on offer until it is stored, since its transaction may fail.
-            while frozenset(params.items()) not in self._tried:
+            while self.is_untried(params):
                 yield params

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hpsearch.spec.search_space import SearchSpace
+from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import Method
 from hpsearch.study.observation import Observation
 from hpsearch.trial import Decision, Outcome, Params
@@ -47,6 +48,10 @@ class Scheduler:
         self.options, self.space, self.epochs, self.seed = options, space, epochs, seed
         self.paused: dict[int, Observation] = {}
         """By number, the trials that wait and could go on."""
+
+    @classmethod
+    def check(cls, settings: Settings) -> None:
+        """Refuse what the method cannot do, before a study exists."""
 
     def tell(self, trial: Observation) -> None:
         """Take in a trial of any worker, when it starts and when it ends."""
