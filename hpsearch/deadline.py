@@ -31,7 +31,7 @@ class SearchDeadline(Listener):
         return self._job.deadline - time.time() - kept
 
     def trial_started(self, trial: Trial) -> None:
-        self._started[trial.number] = time.monotonic()
+        self._started[trial.number] = time.monotonic() - trial.seconds_before
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
         seconds = time.monotonic() - self._started.pop(trial.number)

@@ -27,6 +27,8 @@ class TrialRecord:
     """The lost or interrupted trial that this one repeats."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """Those that the trial's own code set."""
+    resumed_from: int | None = None
+    """The paused trial whose place it took."""
 
 
 class Listener:

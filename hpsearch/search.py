@@ -42,7 +42,7 @@ def search(
     seconds_left: Callable[[], float] | None = None,
     wait_for_others: bool,
 ) -> SearchSummary:
-    """Run trials until the budget, the space or the time is used up.
+    """Run trials until the budget, the space, the patience or the time is used up.
 
     Once `seconds_left()` reaches 0 no trial starts, and running ones end with their best epoch so far.
     With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
@@ -85,14 +85,16 @@ class _SearchLoop:
     _interruption: Interruption = field(default_factory=Interruption)
     _failures: list[str] = field(default_factory=list)
     _out_of_time: bool = False
+    _ran_over: bool = False
     _was_refused: bool = False
     """Whether the study had no trial for us, and nothing has happened since."""
     _shown: tuple[int, object] | None = None
     _sync_at: float = 0.0
 
     def ask(self) -> Attempt | None:
-        if self._out_of_time or self._was_refused:
+        if self._was_refused or (self._out_of_time and not self._needs_a_result()):
             return None
+        self._ran_over = self._out_of_time
         attempt = self.study.ask()
         self._was_refused = attempt is None
         if attempt:
@@ -110,6 +112,8 @@ class _SearchLoop:
     def tell(self, attempt: Attempt, returned: TrialResult | None) -> None:
         trial, result = attempt.trial, attempt.result(returned, self.study.settings.study)
         counted, self._was_refused = self.study.tell(attempt, result), False
+        if attempt.resumed_at or result.outcome == Outcome.PAUSED:
+            self._shown = None  # The count may stay as it is, and a display waits for it to print a result.
         if not counted:
             result = replace(result, outcome=Outcome.LOST, reason="It was given to another worker.")
             self._notice(f"Trial {trial.number} was given to another worker while this one was silent.")
@@ -160,6 +164,11 @@ class _SearchLoop:
         reason = reason or (StopReason.OUT_OF_TIME if self._out_of_time else None)
         if reason and self._failures and study.history.best is None:
             raise RunError(f"No trial has completed. The last one to fail was {self._failures[-1]}")
+        if reason is StopReason.NO_GAIN:
+            patience = study.settings.study.patience
+            self._notice(
+                f"The search ends, since the last {patience} results brought no gain (study.patience)."
+            )
         return reason
 
     @contextmanager
@@ -184,6 +193,13 @@ class _SearchLoop:
         if interruption.requested:
             raise KeyboardInterrupt
 
+    def _needs_a_result(self) -> bool:
+        """With every trial paused there would be nothing to export, so one goes on for an epoch."""
+        study = self.study
+        return bool(study.planner.scheduler.paused) and not (
+            study.history.best or study.attempts or self._ran_over
+        )
+
     def _sync(self) -> None:
         for text in self.study.sync():
             self._notice(text)
@@ -207,7 +223,8 @@ class _SearchLoop:
                 listener.trial_ended(attempt.trial, result)
 
     def _show_progress(self) -> None:
-        done, best, total = self.study.history.spent, self.study.history.best, self.study.total
+        best, total = self.study.history.best, self.study.total
+        done = self.study.history.spent - self.study.planner.unfinished()
         if (done, best and best.number) != self._shown:
             self._shown = done, best and best.number
             for listener in self.listeners:

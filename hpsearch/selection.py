@@ -65,7 +65,8 @@ def require_result(study: "SharedStudy") -> TrialRecord:
 
 def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
     kept = BestSnapshots(study.settings)
-    return Candidate(record, study.config(record.number), kept.load(record), kept.folder(record))
+    config, lineage = study.config(record.number), study.lineage(record.number)
+    return Candidate(record, config, kept.load(record), kept.folder(record), lineage=lineage)
 
 
 def _none_within_constraints(settings: Settings) -> RunError:

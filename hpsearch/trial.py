@@ -46,6 +46,17 @@ UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED)
 
 
 @dataclass(frozen=True)
+class Stage:
+    """A stretch of training with one configuration, which later trials went on from with others."""
+
+    number: int
+    """Of the trial that ran its end."""
+    params: Params
+    config: Any
+    last_epoch: int
+
+
+@dataclass(frozen=True)
 class Trial:
     number: int
     params: Params
@@ -56,6 +67,10 @@ class Trial:
     config: Any = None
     """What `Space.configure` gives for the parameters, in the space that they were drawn from."""
     objective: str = "value"
+    lineage: tuple[Stage, ...] = ()
+    """What must be trained first, in order, since the checkpoint that it left is not at hand."""
+    seconds_before: float = 0.0
+    """How long it trained before it was paused."""
 
 
 class Decision(IntEnum):

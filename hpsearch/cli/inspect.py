@@ -24,6 +24,7 @@ from hpsearch.reporting.columns import (
     outcome_words,
     trial_columns,
     trial_row,
+    without_resumed,
 )
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def status(
     from hpsearch.study.front import pareto_front
 
     with _reading(spaces, sets, storage, output) as study:
-        records = study.trials()
+        records = without_resumed(study.trials())
         front = [front_row(trial, study.objectives) for trial in pareto_front(records, study.objectives)]
         done, running, best = study.done(), study.workers(), study.best()
     direction = direction_of(study.objective)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hpsearch.errors import printable
 from hpsearch.listener import TrialRecord
-from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time
+from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time, without_resumed
 from hpsearch.reporting.terminal import number, pairs
 from hpsearch.run import Summary
 from hpsearch.study.front import pareto_front
@@ -24,7 +24,8 @@ def print_summary(finished: Summary, as_json: bool) -> None:
 
 
 def _results(finished: Summary) -> list[TrialRecord]:
-    return [each for each in finished.trials if each.outcome not in (None, Outcome.LOST, Outcome.INTERRUPTED)]
+    latest = without_resumed(finished.trials)
+    return [each for each in latest if each.outcome not in (None, Outcome.LOST, Outcome.INTERRUPTED)]
 
 
 def _facts(finished: Summary) -> dict[str, Any]:

@@ -26,6 +26,12 @@ def at_epoch(epoch: int | None) -> str:
     return "" if epoch is None else f" at epoch {epoch}"
 
 
+def without_resumed(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
+    """A trial that was paused and went on counts once, as its latest part."""
+    resumed = {trial.resumed_from for trial in trials}
+    return [trial for trial in trials if trial.number not in resumed]
+
+
 def count_outcomes(trials: Iterable[TrialRecord]) -> str:
     return ", ".join(
         f"{count:,} {words}" for words, count in Counter(map(outcome_words, trials)).most_common()

@@ -16,6 +16,7 @@ class Range:
     max: float
     log: bool = False
     step: float | None = None
+    is_ordered = True
 
     @property
     def is_integer(self) -> bool:
@@ -55,6 +56,14 @@ class Range:
             return self.nth(min(int(quantile * size), size - 1))
         return self.nearest(self.min + quantile * (self.max - self.min))
 
+    def quantile_of(self, value: Any) -> float:
+        """The inverse of `at_quantile`."""
+        if self.size == 1:
+            return 0.5
+        margin = (self.step or self.is_integer) / 2
+        low, high = self.min - margin, self.last + margin
+        return float(math.log(value / low, high / low) if self.log else (value - low) / (high - low))
+
     def nearest(self, value: float) -> float:
         value = min(max(value, self.min), self.max)
         if (size := self.size) is None:
@@ -91,6 +100,15 @@ class Choice:
     @property
     def signature(self) -> Hashable:
         return self.values
+
+    @property
+    def is_ordered(self) -> bool:
+        """Whether neighbours are alike: they are numbers, in order."""
+        numbers = [each for each in self.values if not isinstance(each, str | bool)]
+        return tuple(sorted(numbers)) == self.values
+
+    def quantile_of(self, value: Any) -> float:
+        return (self.values.index(value) + 0.5) / self.size
 
     def nth(self, index: int) -> Scalar:
         return self.values[index]

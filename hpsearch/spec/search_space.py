@@ -36,6 +36,10 @@ class SearchSpace(Section):
         """The most that the trial may run, where that is known. `default` is `training.epochs`."""
         return None
 
+    def can_change(self, name: str) -> bool:
+        """Whether a trial can go on from its checkpoint with another value of this parameter."""
+        return True
+
     def fill(self, given: Mapping[str, Any], suggest: Suggest) -> Params:
         """Like `sample`, but it keeps the values of `given` that lie in the space."""
 

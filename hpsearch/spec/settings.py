@@ -20,6 +20,7 @@ from hpsearch.spec.space import Space
 from hpsearch.spec.study import StudySettings
 from hpsearch.spec.tracking import TrackingSettings
 from hpsearch.spec.training import ExportSettings, TrainingSettings
+from hpsearch.trial import Params
 
 
 class Settings(Section):
@@ -62,6 +63,11 @@ class Settings(Section):
     def objective(self) -> str:
         """The first, which names the best trial."""
         return self.objectives[0]
+
+    def last_epoch(self, params: Params) -> int | None:
+        """Of a trial with these parameters, where that is known."""
+        written = self.training.epochs if "epochs" in self.training.model_fields_set else None
+        return self.space.epochs_of(params, self.training.epochs) or written
 
     @property
     def recorded_metrics(self) -> list[str]:

@@ -137,6 +137,12 @@ class Space(SearchSpace):
     def epochs_of(self, params: Params, default: int) -> int:
         return self.configure(params).epochs or default
 
+    def can_change(self, name: str) -> bool:
+        if name.partition(".")[0] in ("optimizer", "loss", "schedule"):
+            return "." in name
+        rates = ("learning_rate", "warmup", "batch_size", "gradient_clip")
+        return name in (*rates, "dropout", "l1", "l2", "weight_decay", "label_smoothing")
+
     def without_searched(self) -> tuple["Space", list[str]]:
         """The space with every searched setting back at its plain default, and those settings' names."""
         written = self.model_dump(mode="json", exclude_unset=True, exclude={"preset"})

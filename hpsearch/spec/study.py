@@ -82,6 +82,8 @@ SAMPLERS = Methods(
         "random": "hpsearch.study.samplers.base:Sampler",
         "grid": "hpsearch.study.samplers.grid:Grid",
         "qmc": "hpsearch.study.samplers.qmc:Qmc",
+        "cmaes": "hpsearch.study.samplers.cmaes:Cmaes",
+        "nsga2": "hpsearch.study.samplers.nsga2:Nsga2",
     },
 )
 PRUNERS = Methods(
@@ -91,6 +93,7 @@ PRUNERS = Methods(
         "median": "hpsearch.study.schedulers.median:Median",
         "asha": "hpsearch.study.schedulers.asha:Asha",
         "hyperband": "hpsearch.study.schedulers.hyperband:Hyperband",
+        "pbt": "hpsearch.study.schedulers.pbt:Pbt",
         "none": "hpsearch.study.schedulers.base:NoPruning",
     },
 )
@@ -142,16 +145,18 @@ class StudySettings(Section):
     storage: Location | None = Field(default=None, repr=False)
     """A database URL, or the path of a SQLite file. Default: HPSEARCH_STORAGE, or else <output>/study.db."""
     trials: Positive | None = None
-    """The total over all workers and restarts. Default: 50, or no limit with a timeout or a grid."""
+    """The total over all workers and restarts. Default: 50; no limit with a timeout, patience or a grid."""
     timeout: Duration | None = None
     """The wall clock of one command, retraining and export included."""
     trial_timeout: Duration | None = None
     """The wall clock of one trial."""
+    patience: Positive | None = None
+    """No new trial starts after this many results in a row with no gain."""
     seed: Count = 0
     sampler: Annotated[Method, SAMPLERS] = Field(default_factory=lambda: SAMPLERS.parse(None))
-    """tpe, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
+    """tpe, cmaes, nsga2, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
     pruner: Annotated[Method, PRUNERS] = Field(default_factory=lambda: PRUNERS.parse(None))
-    """median, asha, hyperband or none, or {name: ..., OPTION: VALUE}."""
+    """median, asha, hyperband, pbt or none, or {name: ..., OPTION: VALUE}."""
     workers: Positive | Literal["auto"] = "auto"
     """Trials at a time on this machine."""
     start_with: tuple[dict[str, Any], ...] = ()
@@ -178,7 +183,7 @@ class StudySettings(Section):
 
     @property
     def budget(self) -> int | None:
-        """The number of trials to run, or None when only the time or the grid's size limits it."""
-        if self.trials is None and self.timeout is None and self.sampler.name != "grid":
-            return DEFAULT_TRIALS
+        """The number of trials to run, or None when only time, patience or the grid's size limits it."""
+        if not (self.trials or self.timeout or self.patience or self.sampler.name == "grid"):
+            return getattr(self.pruner, "population", DEFAULT_TRIALS)
         return self.trials

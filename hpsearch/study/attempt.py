@@ -38,6 +38,8 @@ class Attempt:
     unsaved: dict[int, float] = field(default_factory=dict)
     unsaved_params: bool = False
     last_epoch: int = 0
+    previous_epoch: int = 0
+    """That of the report before the last."""
     best: EpochReport | None = None
     scheduler: Scheduler | None = None
     """The one that it answers to, from its first report that can be compared."""
@@ -50,20 +52,27 @@ class Attempt:
         # A trial that goes on from a checkpoint takes over the curve up to there.
         earlier = [] if self.last_epoch else sorted(self.earlier_curve.items())
         for each in (*(EpochReport(*point) for point in earlier if point[0] < report.epoch), report):
-            self.unsaved[each.epoch], self.last_epoch = each.value, each.epoch
+            self.unsaved[each.epoch] = each.value
+            self.previous_epoch, self.last_epoch = self.last_epoch, each.epoch
             if math.isfinite(each.value) and (not self.best or self._cost(each) < self._cost(self.best)):
                 self.best = each
 
     def decide(self, report: EpochReport, scheduler: Scheduler) -> None:
-        self.scheduler, decision = scheduler, scheduler.decide(self._standing(report))
-        if decision != Decision.CONTINUE and report.epoch != self.epochs:
-            self.stop = self.stop or (Stop.PAUSED if decision == Decision.PAUSE else Stop.PRUNED)
+        # A lost attempt may have been about to pause, and then its retry must.
+        since = self.resumed_at if scheduler.pauses and not self.scheduler else self.previous_epoch
+        self.scheduler, decision = scheduler, scheduler.decide(replace(self._standing(report), since=since))
+        if decision == Decision.STOP and report.epoch != self.epochs:
+            self.stop = self.stop or Stop.PRUNED
+        # Code that counts its steps from 0 ends one before `epochs`.
+        elif decision == Decision.PAUSE and report.epoch + 1 < (self.epochs or math.inf):
+            self.stop = self.stop or Stop.PAUSED
 
     def answer(self) -> int:
         """A `Decision`, or else how many more epochs it runs, as things stand, before it could be stopped."""
         if self.stop:
             return Decision.PAUSE if self.stop is Stop.PAUSED else Decision.STOP
-        if self.scheduler is None or self.best is None:
+        is_sparse = self.last_epoch != self.previous_epoch + 1
+        if self.scheduler is None or self.best is None or is_sparse:
             return Decision.CONTINUE
         best = self._standing(self.best)
         for ahead in range(1, _FURTHEST_AHEAD):
@@ -106,7 +115,8 @@ class Attempt:
         return result
 
     def _standing(self, report: EpochReport) -> Standing:
-        return Standing(self.lease.origin, report.epoch, self._cost(report), self._cost(self.best or report))
+        costs = self._cost(report), self._cost(self.best or report)
+        return Standing(self.lease.origin, report.epoch, *costs, self.epochs)
 
     def _cost(self, report: EpochReport) -> float:
         return as_cost(self.trial.objective, report.value)

@@ -9,6 +9,13 @@ from hpsearch.spec.settings import Settings
 from hpsearch.study.history import History, origin_of
 from hpsearch.study.spaces import digest
 from hpsearch.study.tables import StoredTrial
+from hpsearch.trial import LOG_FILE
+
+
+def has_progress(checkpoint: Path) -> bool:
+    """A function or a command names its files itself."""
+    own = (path for path in checkpoint.parent.glob("*") if path.suffix != checkpoint.suffix)
+    return checkpoint.exists() or any(path.name != LOG_FILE for path in own)
 
 
 class Checkpoints:
@@ -24,7 +31,8 @@ class Checkpoints:
         with suppress(OSError):  # A trial can run without a checkpoint.
             if parent and not folder.exists():
                 partial = folder.with_suffix(".partial")
-                shutil.copytree(self._folder(origin_of(parent)), partial, dirs_exist_ok=True).rename(folder)
+                shutil.rmtree(partial, ignore_errors=True)
+                shutil.copytree(self._folder(origin_of(parent)), partial, symlinks=True).rename(folder)
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
         return folder / f"{self._training}.checkpoint"

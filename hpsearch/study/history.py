@@ -83,6 +83,7 @@ def record_of(trial: StoredTrial) -> TrialRecord:
         seconds=trial.user.get("seconds"),
         epochs=max(trial.curve, default=0),
         retry_of=trial.user.get("retry_of"),
+        resumed_from=trial.user.get("resumed_from"),
         attributes={key: value for key, value in trial.user.items() if key not in OWN_ATTRIBUTES},
     )
 
@@ -121,6 +122,13 @@ class History:
         while earlier := self.trials.get(user.get("retry_of", user.get("parent", -1))):
             curve, user = earlier.curve | curve, earlier.user
         return curve
+
+    def ancestors(self, trial: StoredTrial) -> list[StoredTrial]:
+        """The paused trials that trained its weights before it, from the first."""
+        found = [trial]
+        while "parent" in found[-1].user:
+            found.append(self.trials[found[-1].user["parent"]])
+        return found[:0:-1]
 
     def refresh(self, connection: Connection, reread: Collection[int] = ()) -> None:
         """Call it before a transaction's own writes, which might be rolled back."""

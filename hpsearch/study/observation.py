@@ -1,5 +1,6 @@
 """A trial as samplers and schedulers see it. They work in memory, and know nothing of the database."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -37,3 +38,8 @@ class Observation:
     @property
     def last_epoch(self) -> int:
         return max(self.curve, default=0)
+
+    @property
+    def last_cost(self) -> float:
+        cost = self.curve.get(self.last_epoch, math.inf)
+        return cost if math.isfinite(cost) else math.inf

@@ -15,14 +15,16 @@ import numpy as np
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
+from hpsearch.metrics import COSTS, Objective
 from hpsearch.spec.dimensions import Ask, is_same
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import PRUNERS, SAMPLERS
 from hpsearch.study.front import is_no_dearer
 from hpsearch.study.history import AGAIN, History, Lease, lease_of
 from hpsearch.study.observation import Observation
+from hpsearch.study.patience import Patience
 from hpsearch.study.samplers.base import Sampler
-from hpsearch.study.schedulers.base import Resume, Scheduler
+from hpsearch.study.schedulers.base import NoPruning, Resume, Scheduler
 from hpsearch.study.spaces import Spaces, digest
 from hpsearch.study.tables import StoredTrial
 from hpsearch.trial import Outcome, Params, Scalar
@@ -39,6 +41,7 @@ class DrawFirst(Exception):
 class StopReason(StrEnum):
     BUDGET_SPENT = "budget_spent"
     SPACE_EXHAUSTED = "space_exhausted"
+    NO_GAIN = "no_gain"
     OUT_OF_TIME = "out_of_time"
 
 
@@ -58,6 +61,7 @@ class Planner:
             study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run
         )
         self.scheduler = self._new_scheduler()
+        self._patience = Patience(objectives)
         self._is_exhausted = False
         self._running: dict[int, Observation] = {}
         self._owed: dict[int, Observation] = {}
@@ -74,6 +78,8 @@ class Planner:
             news.popleft()
             self.sampler.tell(trial)
             self.scheduler.tell(trial)
+            if stored.ended and self._settings.study.patience:
+                self._patience.tell(trial, stored.ended)
             self._owed.pop(stored.user.get("retry_of", -1), None)
             self._running.pop(trial.number, None)
             if trial.outcome is None and lease_of(stored):
@@ -91,6 +97,8 @@ class Planner:
             return None
         if not self._has_budget():
             return StopReason.BUDGET_SPENT
+        if not self._has_patience() and not self.next_queued():
+            return StopReason.NO_GAIN
         return StopReason.SPACE_EXHAUSTED if self._is_exhausted else None
 
     def next_queued(self) -> StoredTrial | None:
@@ -146,15 +154,29 @@ class Planner:
         return [name for name in given if is_written and not is_same(given[name], trial.params.get(name))]
 
     def scheduler_for(self, metrics: Mapping[str, float]) -> Scheduler:
-        """With several objectives, a trial is hopeless only beside those that are no larger or slower."""
-        costs = [metrics.get(name, math.inf) for name in self._settings.objectives[1:]]
-        if not costs or self.scheduler.pauses:
+        """With several objectives, a trial is hopeless only beside those that are no larger or slower.
+
+        Any other objective is known only at the end, so then no trial is, unless the user named a pruner.
+        """
+        study, others = self._settings.study, self._settings.objectives[1:]
+        if not all(name in COSTS and not isinstance(name, Objective) for name in others):
+            is_named = "pruner" in study.model_fields_set
+            return (
+                self.scheduler if is_named else NoPruning(study.pruner, self._spaces.current, 0, study.seed)
+            )
+        if not others or self.scheduler.pauses:
             return self.scheduler
+        costs = [metrics.get(name, math.inf) for name in others]
         scheduler = self._new_scheduler()
         for trial in self._valued:
             if is_no_dearer(trial.costs[1:], costs):
                 scheduler.tell(trial)
         return scheduler
+
+    def unfinished(self) -> int:
+        """How many trials have spent their budget, and are yet to be trained on."""
+        resumed = [*self._running.values(), *self._owed.values()]
+        return self.scheduler.unfinished() + sum(trial.resumed_from is not None for trial in resumed)
 
     def checkpoints(self) -> list[int]:
         """The trials whose checkpoints may yet be needed."""
@@ -178,7 +200,14 @@ class Planner:
         return list(self._running.values())
 
     def _can_start(self) -> bool:
-        return self._has_budget() and self.scheduler.admits(self._in_progress())
+        return self._has_budget() and self._has_patience() and self.scheduler.admits(self._in_progress())
+
+    def _has_patience(self) -> bool:
+        """It holds back neither a requested trial nor the rest of a population, which has no results yet."""
+        if self._patience.results_without_gain() < (self._settings.study.patience or math.inf):
+            return True
+        is_requested = not self._history.requested.issuperset(self._first)
+        return is_requested or (self._history.best is None and self.scheduler.unfinished() > 0)
 
     def _is_slow(self) -> bool:
         return self.sampler.learns and self.sampler.is_ready() and bool(self._spaces.distributions)

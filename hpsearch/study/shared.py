@@ -19,11 +19,12 @@ from itertools import count
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
+from hpsearch.metrics import as_cost
 from hpsearch.spec.dimensions import Ask
 from hpsearch.spec.settings import Settings
 from hpsearch.study import liveness, tables
 from hpsearch.study.attempt import Attempt
-from hpsearch.study.checkpoints import Checkpoints
+from hpsearch.study.checkpoints import Checkpoints, has_progress
 from hpsearch.study.database import Database, T
 from hpsearch.study.export_lock import ExportLock
 from hpsearch.study.history import AGAIN, MAX_RETRIES, OWN_ATTRIBUTES, Lease, lease_of
@@ -94,14 +95,16 @@ class SharedStudy(StudyView):
         trial = Trial(
             stored.number, stored.params, stored.user["seed"], checkpoint, config, self.settings.objective
         )
-        paused = trials[stored.user["resumed_from"]].curve if "resumed_from" in stored.user else ()
+        if parent := trials.get(stored.user.get("parent", -1)):
+            lineage = () if has_progress(checkpoint) else self.lineage(trial.number)
+            trial = replace(trial, lineage=lineage, seconds_before=parent.user.get("seconds", 0))
         self.attempts[trial.number] = Attempt(
             trial,
             stored.id,
             lease,
-            epochs=space.epochs_of(stored.params, self.settings.training.epochs),
+            epochs=self.settings.last_epoch(stored.params),
             earlier_curve=self.history.curve_before(stored),
-            resumed_at=max(paused, default=0),
+            resumed_at=max(parent.curve, default=0) if parent else 0,
             started=self.database.clock(),
         )
         return self.attempts[trial.number]
@@ -145,7 +148,7 @@ class SharedStudy(StudyView):
 
     def tell(self, attempt: Attempt, result: TrialResult) -> bool:
         """False when the trial had been given away, and so the result does not count."""
-        seconds = round(self.database.clock() - attempt.started, 3)
+        seconds = round(attempt.trial.seconds_before + self.database.clock() - attempt.started, 3)
 
         def record(connection: Connection) -> None:
             tables.lock_study(connection, self.history.study_id)
@@ -277,7 +280,7 @@ class SharedStudy(StudyView):
         if not tables.move_trial(connection, id, TrialState.RUNNING, state, self.database.now(connection)):
             return False
         if result.value is not None and (outcome.is_complete or outcome in (Outcome.PRUNED, Outcome.PAUSED)):
-            others = (result.metrics.get(name, math.inf) for name in self.objectives[1:])
+            others = (result.metrics.get(name, as_cost(name, math.inf)) for name in self.objectives[1:])
             tables.insert_values(connection, id, [result.value, *others])
         attributes = {
             "outcome": outcome,

@@ -69,6 +69,7 @@ class StoredTrial:
     user: dict[str, Any] = field(default_factory=dict)
     system: dict[str, Any] = field(default_factory=dict)
     dimensions: dict[str, Dimension] = field(default_factory=dict)
+    ended: datetime | None = None
 
 
 def has_schema(connection: Connection) -> bool:
@@ -198,7 +199,10 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
         for start in range(0, len(ids), 500):
             yield from connection.execute(_BY_TRIAL[table], {"ids": ids[start : start + 500]}).all()
 
-    trials = {row.trial_id: StoredTrial(row.trial_id, row.number, row.state) for row in rows(TRIALS)}
+    trials = {
+        row.trial_id: StoredTrial(row.trial_id, row.number, row.state, ended=row.datetime_complete)
+        for row in rows(TRIALS)
+    }
     for row in rows(PARAMS):
         trial, (distribution, dimension) = trials[row.trial_id], _decoded(row.distribution_json)
         trial.params[row.param_name] = distribution.to_external_repr(row.param_value)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from hpsearch.study.history import History, lease_of, record_of
 from hpsearch.study.identity import Identity
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import STUDY_SYSTEM, StoredTrial
+from hpsearch.trial import Stage
 
 
 class StudyView:
@@ -93,6 +95,15 @@ class StudyView:
         """What a trial trained."""
         return self.space(number).configure(self.history.trials[number].params)
 
+    def lineage(self, number: int) -> tuple[Stage, ...]:
+        """The other configurations that trained a trial's weights before its own did."""
+        trial = self.history.trials[number]
+        return tuple(
+            Stage(one.number, one.params, self.config(one.number), max(one.curve, default=0))
+            for one, following in pairwise([*self.history.ancestors(trial), trial])
+            if one.params != following.params
+        )
+
     def is_of_current_space(self, number: int) -> bool:
         """For a user's model, its file is part of the space."""
         lease = lease_of(self._stored(number))
@@ -124,7 +135,7 @@ class StudyView:
         return self.history
 
     def _stored(self, number: int) -> StoredTrial:
-        trials = self._fresh().trials
+        trials = (self.history if number in self.history.trials else self._fresh()).trials
         if number not in trials:
             held = f"Its trials are 0 to {len(trials) - 1}" if trials else "It has none yet"
             raise InputError(f'The study "{self.name}" has no trial {number}. {held}.')

@@ -22,7 +22,7 @@ from hpsearch.metrics import Array, direction_of
 from hpsearch.spec.settings import Settings, Sized
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Trial
+from hpsearch.trial import Stage, Trial
 
 T = TypeVar("T")
 
@@ -94,11 +94,21 @@ class Candidate:
     folder: Path | None = None
     """The files that it left, where this machine has them."""
     share: float = 1.0
+    lineage: tuple[Stage, ...] = ()
 
     def trial(self, objective: str, repeat: int = 0) -> Trial:
         """To run it again: as it was, or with its `repeat`th other seed."""
-        record = self.record
-        return Trial(record.number, record.params, record.seed + repeat, None, self.config, objective)
+        record, seed = self.record, self.record.seed + repeat
+        return Trial(record.number, record.params, seed, None, self.config, objective, self.lineage)
+
+    def lineage_info(self) -> dict[str, Any]:
+        """For info.json: each configuration that trained its weights, and until when."""
+        last = Stage(self.record.number, self.record.params, self.config, self.record.epochs)
+        stages = [
+            {"trial": each.number, "last_epoch": each.last_epoch, "params": dict(each.params)}
+            for each in (*self.lineage, last)
+        ]
+        return {"lineage": stages} if self.lineage else {}
 
 
 @dataclass(frozen=True)
@@ -126,6 +136,7 @@ class Selection:
             "best_epoch": record.best_epoch,
             "objective": {"name": objective, "direction": direction_of(objective), "value": value},
             "validation": self.validation,
+            **self.winner.lineage_info(),
             **self.facts,
         }
 

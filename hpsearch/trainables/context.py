@@ -1,6 +1,8 @@
 """All that a running trial sees of the search."""
 
 import math
+import shutil
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -20,6 +22,7 @@ class TrialContext:
         self.params = dict(trial.params)
         self.checkpoint = trial.checkpoint
         self.objective, self._send = trial.objective, send
+        self.pauses_at = math.inf
 
     @classmethod
     def alone(cls, trial: Trial, decide: Callable[[int], bool] = lambda step: True) -> "TrialContext":
@@ -49,6 +52,8 @@ class TrialContext:
     def report(self, step: int, metrics: Mapping[str, float], *, prunable: bool = True) -> Decision:
         """Without the objective among `metrics`, the step counts as diverged."""
         answer = self._send(EpochReport(step, metrics.get(self.objective, math.nan), metrics, prunable))
+        if answer >= Decision.CONTINUE and step >= self.pauses_at:
+            return Decision.PAUSE
         return Decision(min(answer, Decision.CONTINUE))
 
 
@@ -57,6 +62,28 @@ Trainer = Callable[[TrialContext], TrialResult]
 
 TrainerFactory = Callable[[], Trainer]
 """Picklable. Called once in each worker process, which is where heavy imports belong."""
+
+
+def run_with_lineage(
+    trainer: Trainer, trial: Trial, context_of: Callable[[Trial], TrialContext]
+) -> TrialResult:
+    """First trains the stages that the trial goes on from, each paused where it was in the search."""
+    if not trial.lineage:
+        return trainer(context_of(trial))
+    # Apart from the trial's folder, where a retry would take half of a lineage for the whole.
+    with tempfile.TemporaryDirectory(prefix="hpsearch-lineage-") as folder:
+        checkpoint = Path(folder, trial.checkpoint.name if trial.checkpoint else "checkpoint")
+        for stage in trial.lineage:
+            context = context_of(
+                replace(trial, params=stage.params, config=stage.config, checkpoint=checkpoint)
+            )
+            context.pauses_at = stage.last_epoch
+            result = trainer(context)
+            if result.outcome != Outcome.PAUSED:
+                return result
+        if trial.checkpoint:
+            shutil.copytree(folder, trial.checkpoint.parent, symlinks=True, dirs_exist_ok=True)
+        return trainer(context_of(replace(trial, checkpoint=trial.checkpoint or checkpoint)))
 
 
 def run_alone(
@@ -69,6 +96,6 @@ def run_alone(
         steps.append(step)
         return step != last_step and time.time() < deadline
 
-    result = trainer()(TrialContext.alone(trial, goes_on))
+    result = run_with_lineage(trainer(), trial, lambda each: TrialContext.alone(each, goes_on))
     is_cut_short = result.outcome == Outcome.PRUNED and last_step not in steps
     return replace(result, outcome=Outcome.INTERRUPTED) if is_cut_short else result

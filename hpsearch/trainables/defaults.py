@@ -34,7 +34,7 @@ def _check_metrics(settings: Settings, task: str) -> None:
                 ("training", "metrics") if name in settings.training.metrics else ("study", "constraints")
             )
             raise SettingError(
-                ("objective",) if name == settings.objective else section,
+                ("objective",) if name in settings.objectives else section,
                 f'"{name}" does not fit a {task} label. Use one of {", ".join(fitting)}, or set data.task.',
             )
     searched = settings.space.dimensions()

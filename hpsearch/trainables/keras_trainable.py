@@ -244,6 +244,7 @@ def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict
             "params": dict(final.member.record.params),
             "config": asdict(final.member.config),
             "best_epoch": final.member.record.best_epoch,
+            **final.member.lineage_info(),
             **final.provenance,
         }
         for final in finals

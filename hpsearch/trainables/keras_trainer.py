@@ -11,7 +11,7 @@ from hpsearch.data.dataset import Dataset
 from hpsearch.export.plan import ExportPlan
 from hpsearch.spec.objectives import violation
 from hpsearch.spec.settings import Settings
-from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.context import TrialContext, run_with_lineage
 from hpsearch.training.driver import EpochDriver, Fitting
 from hpsearch.training.replicas import replicas_for
 from hpsearch.training.snapshot import Retrained
@@ -57,7 +57,7 @@ class KerasTrainer(ABC):
         if replicas_for(self.settings.training.distribute_strategy).chief_says(time.time() >= deadline):
             return out_of_time
 
-        def record(epoch: int, metrics: Mapping[str, float], *, prunable: bool = True) -> Decision:
+        def record(epoch: int, metrics: Mapping[str, float]) -> Decision:
             # As in Keras: a name with no prefix was measured on rows that the model trains on.
             named = {("" if on_all_rows else "val_") + name: value for name, value in metrics.items()}
             if "training_loss" in metrics:
@@ -66,9 +66,18 @@ class KerasTrainer(ABC):
                 history.setdefault(name, []).append(value)
             return Decision(epoch < epochs and time.time() < deadline)
 
-        fitting = self.fitting(TrialContext.alone(trial), on_all_rows=on_all_rows)
-        driver = EpochDriver(fitting, self.settings.objective, record, keeps_last=True)
-        outcome = driver.run().outcome
+        def train(context: TrialContext) -> TrialResult:
+            def report(epoch: int, metrics: Mapping[str, float], *, prunable: bool = True) -> Decision:
+                return record(epoch, metrics) and context.report(epoch, metrics)
+
+            fitting, objective = self.fitting(context, on_all_rows=on_all_rows), self.settings.objective
+            drivers.append(
+                EpochDriver(fitting, objective, report, checkpoint=context.checkpoint, keeps_last=True)
+            )
+            return drivers[-1].run()
+
+        drivers: list[EpochDriver] = []
+        outcome, driver = run_with_lineage(train, trial, TrialContext.alone).outcome, drivers[-1]
         if outcome == Outcome.DIVERGED:
             return Retrained(None, history, f"retraining diverged in epoch {driver.epoch}")
         return (

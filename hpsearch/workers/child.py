@@ -19,7 +19,7 @@ import psutil
 
 from hpsearch.errors import HpsearchError, RunError
 from hpsearch.spec.dimensions import Ask
-from hpsearch.trainables.context import Trainer, TrialContext
+from hpsearch.trainables.context import Trainer, TrialContext, run_with_lineage
 from hpsearch.trial import EpochReport, Outcome, Trial, TrialResult
 from hpsearch.workers.launcher import Reply
 
@@ -32,7 +32,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
     try:
-        return trainer(TrialContext(trial, send))
+        return run_with_lineage(trainer, trial, lambda each: TrialContext(each, send))
     except Exception as error:
         return TrialResult(Outcome.FAILED, reason=explain(error))
 

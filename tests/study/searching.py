@@ -30,12 +30,13 @@ SPACE = RATES | {
 
 
 def settings_for(output, space=SPACE, objective="rmse", epochs=5, **study):
+    study = {"sampler": "random", "pruner": "none", "trials": 6} | study
     tree = {
         "data": {"train": "rows.csv", "label": "y"},
         "objective": objective,
         "space": space,
         "training": {"epochs": epochs},
-        "study": {"sampler": "random", "pruner": "none", "trials": 6} | study,
+        "study": {key: value for key, value in study.items() if value is not None},
         "output": str(output),
     }
     return load_settings([tree])[0]

@@ -51,3 +51,32 @@ def test_a_trial_that_breaks_a_constraint_is_never_best(tmp_path):
     assert set(outcomes(trials)) == {"completed", "ruled_out"}
     for trial in trials:
         assert (trial.value is None) == (trial.outcome == Outcome.RULED_OUT) == (trial.params["units_0"] > 30)
+
+
+def error_against_r2():
+    def train(trial):
+        place = math.log10(trial.params["learning_rate"])
+        for epoch in range(1, 6):
+            metrics = {"rmse": abs(place + 3) + 1 / epoch, "r2": -abs(place + 1) - 1 / epoch}
+            if not trial.report(epoch, metrics):
+                return TrialResult(Outcome.PRUNED, metrics["rmse"], epoch, metrics)
+        return TrialResult(Outcome.COMPLETED, metrics["rmse"], epoch, metrics)
+
+    return train
+
+
+@pytest.mark.parametrize("sampler", ["tpe", "nsga2"])
+def test_any_metrics_make_a_front_each_in_its_direction_and_are_not_pruned_unasked(tmp_path, sampler):
+    settings = settings_for(tmp_path, RATES, ["rmse", "r2"], trials=25, sampler=sampler, pruner=None)
+    trials = run(settings, error_against_r2)[1]
+    study = optuna.load_study(study_name=settings.study.name, storage=settings.storage_url)
+    front = {trial.number for trial in pareto_front(trials, settings.objectives)}
+    assert outcomes(trials) == {"completed": 25}
+    assert [each.name for each in study.directions] == ["MINIMIZE", "MAXIMIZE"]
+    assert front == {trial.number for trial in study.best_trials}
+    assert {t.number for t in trials if 1e-3 < t.params["learning_rate"] < 1e-1} <= front != {*range(25)}
+
+
+def test_a_named_pruner_judges_the_first_of_several_metrics(tmp_path):
+    settings = settings_for(tmp_path, RATES, ["rmse", "r2"], trials=10, pruner="asha")
+    assert outcomes(run(settings, error_against_r2)[1]).keys() == {"completed", "pruned"}

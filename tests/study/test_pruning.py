@@ -11,7 +11,7 @@ from hpsearch.spec.study import PRUNERS
 from hpsearch.study import open_study
 from hpsearch.study.observation import Observation
 from hpsearch.study.schedulers.base import Standing
-from hpsearch.trial import Decision, EpochReport, Outcome
+from hpsearch.trial import Decision, EpochReport, Outcome, TrialResult
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for
 
 EPOCHS, SEED = 20, 7
@@ -77,3 +77,21 @@ def test_no_pruning_in_the_warm_up_or_when_asked_not_to_or_at_the_last_epoch(tmp
             goes_on.append(attempt.stop is None)
             attempt.stop = None
         assert goes_on == [True, True, True, False, True]
+
+
+@pytest.mark.parametrize(
+    "pruner", ["asha", {"name": "hyperband", "max_resource": 200}], ids=["asha", "hyperband"]
+)
+def test_rungs_act_at_the_first_report_after_them(tmp_path, pruner):
+    def sparse(trial):
+        for step in range(100, 1001, 100):
+            if not trial.report(step, {"rmse": (value := trial.params["learning_rate"] + 1 / step)}):
+                return TrialResult(Outcome.PRUNED, value, step)
+        return TrialResult(Outcome.COMPLETED, value, step)
+
+    run(settings_for(tmp_path, trials=15, pruner=pruner, epochs=1000), lambda: sparse)
+    _, trials = run(settings_for(tmp_path, trials=30, pruner=pruner, epochs=1000), lambda: sparse)
+    ends = {trial.epochs for trial in trials}
+    assert {100, 1000} <= ends <= {100, 200, 500, 1000}  # The rungs are at 54, 162 and 486.
+    assert min(trials, key=lambda trial: trial.params["learning_rate"]).outcome == "completed"
+    assert outcomes(trials)["pruned"] > 12

@@ -34,7 +34,17 @@ def essence(trials):
     return [(trial.params, trial.seed, trial.outcome, trial.value, trial.epochs) for trial in trials]
 
 
-@pytest.mark.parametrize("sampler", [{"name": "tpe", "n_startup_trials": 4}, "random", "qmc"], ids=str)
+@pytest.mark.parametrize(
+    "sampler",
+    [
+        {"name": "tpe", "n_startup_trials": 4},
+        "random",
+        "qmc",
+        "cmaes",
+        {"name": "nsga2", "population_size": 3},
+    ],
+    ids=str,
+)
 def test_one_seed_gives_one_study_even_when_resumed_or_renamed(tmp_path, sampler):
     study = {"sampler": sampler, "pruner": "hyperband", "trials": 12}
     _, straight = run(settings_for(tmp_path / "a", **study))
@@ -98,7 +108,7 @@ def test_qmc_spreads_evenly(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("sampler", ["grid", "random", "qmc", "tpe"])
+@pytest.mark.parametrize("sampler", ["grid", "random", "qmc", "tpe", "cmaes", "nsga2"])
 def test_a_finite_space_ends_when_each_point_has_run_once(tmp_path, sampler):
     recorder = Recorder()
     budget = None if sampler == "grid" else 99

@@ -66,7 +66,7 @@ def test_a_new_scheduler_has_its_options_checked_and_described(tmp_path):
     assert "The epoch at which every trial waits." in str(build_schema())
 
 
-@pytest.fixture(params=[*PRUNERS.paths, "knockout"], ids=str)
+@pytest.fixture(params=[*PRUNERS.paths, "knockout", {"name": "asha", "pause": True}], ids=str)
 def study(request):
     return {"pruner": request.param, "trials": 12, "epochs": EPOCHS}
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from hpsearch.listener import TrialRecord
-from hpsearch.metrics import as_cost, direction_of
+from hpsearch.metrics import COSTS, as_cost, direction_of
 from hpsearch.spec.dimensions import Dimension, Range
+from hpsearch.trial import Stage
 
 Figure = dict[str, Any]
 
@@ -56,10 +57,40 @@ def slice_of(
     return _scatter(trials, objective, best, drawn, axis, legend=False)
 
 
-def trade_off(trials: Sequence[TrialRecord], objective: str, best: TrialRecord, cost: str) -> Figure:
+def trade_off(
+    trials: Sequence[TrialRecord], objective: str, best: TrialRecord, cost: str, front: Sequence[TrialRecord]
+) -> Figure:
     costs = {trial.number: trial.metrics[cost] for trial in trials if cost in trial.metrics}
-    axis = _axis("latency, ms for one row" if cost == "latency" else cost, log=True)
-    return _scatter(trials, objective, best, costs, axis)
+    axis = _axis(
+        "latency, ms for one row" if cost == "latency" else cost,
+        log=cost in COSTS and min(costs.values(), default=0) > 0,
+    )
+    on_front = [trial for trial in front if trial.number in costs]
+    rings = {
+        "x": [costs[trial.number] for trial in on_front],
+        "y": [trial.value for trial in on_front],
+        "name": "Pareto front",
+        "mode": "markers",
+        "marker": {"color": _ORANGE, "size": 13, "symbol": "circle-open"},
+        "hoverinfo": "skip",
+    }
+    figure = _scatter(trials, objective, best, costs, axis, shown=[trial.value or 0 for trial in on_front])
+    return figure | {"data": [*figure["data"], rings]}
+
+
+def lineage(stages: Sequence[Stage], best: TrialRecord, name: str, dimension: Dimension) -> Figure:
+    """The value that a parameter had, epoch by epoch, while the winner's weights were trained."""
+    trained: list[Stage | TrialRecord] = [*stages, best, best]
+    values = [each.params.get(name) for each in trained]
+    line = {
+        "x": [0, *(stage.last_epoch for stage in stages), best.epochs],
+        "y": [escape(value) if isinstance(value, str) else value for value in values],
+        "text": [f"trial {each.number}" for each in trained],
+        "name": escape(name),
+        "mode": "lines+markers",
+        "line": {"shape": "hv", "color": _ORANGE, "width": 2},
+    }
+    return _figure([line], _axis("epoch"), _axis(name, log=getattr(dimension, "log", False)), legend=False)
 
 
 def curves(
@@ -181,9 +212,10 @@ def _scatter(
     x: dict[str, Any],
     *,
     legend: bool = True,
+    shown: Sequence[float] = (),
 ) -> Figure:
-    """Each trial's value against its place."""
-    y, low_is_good = _value_axis(trials, objective), direction_of(objective) == "minimize"
+    """Each trial's value against its place. The scale takes in the values that are to be `shown`."""
+    y, low_is_good = _value_axis(trials, objective, also=shown), direction_of(objective) == "minimize"
     low, high = y.get("range", (-math.inf, math.inf))
     scored = [t for t in trials if t.number in places and t.value is not None and math.isfinite(t.value)]
     scored = scored[:: math.ceil(len(scored) / _MOST_POINTS) or 1]

@@ -20,11 +20,12 @@ from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
 from hpsearch.export.folder import DIAGNOSTICS_FILE, INFO_FILE, read_folder
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import direction_of
-from hpsearch.reporting.columns import count_outcomes, ran_out_of_time
+from hpsearch.reporting.columns import count_outcomes, ran_out_of_time, without_resumed
 from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.spec.dimensions import Choice, Dimension, Range
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.study import StudyView
+from hpsearch.study.front import pareto_front
 from hpsearch.trial import UNSPENT
 
 REPORT_FILE = "report.html"
@@ -65,8 +66,11 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
 
 def _search(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     objective = study.objective
-    trials = [trial for trial in study.listed_trials() if trial.outcome not in (None, *UNSPENT)]
+    trials = [
+        trial for trial in without_resumed(study.listed_trials()) if trial.outcome not in (None, *UNSPENT)
+    ]
     ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
+    lineage = study.lineage(ranked[0].number) if ranked else ()
     checked = bounds.check_bounds(ranked, dimensions, space)
     return {
         "objective": objective,
@@ -77,6 +81,9 @@ def _search(study: StudyView, space: SearchSpace) -> dict[str, Any]:
         "ranked": ranked,
         "best": ranked[0] if ranked else None,
         "costs": study.objectives[1:],
+        "front": pareto_front(trials, study.objectives) if len(study.objectives) > 1 else (),
+        "lineage": lineage,
+        "mutated": {name for stage in lineage for name, _ in stage.params.items() - ranked[0].params.items()},
         "curves": {number: stored.curve for number, stored in study.history.trials.items()},
         "dimensions": dimensions,
         "progress": findings.assess_progress(trials, objective, _space_size(dimensions)),

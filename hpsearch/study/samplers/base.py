@@ -4,7 +4,6 @@ Every draw is seeded by the study's seed and the trial's number. So workers neve
 resumed study goes on as if it had never stopped.
 """
 
-import heapq
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +15,9 @@ from hpsearch.spec.dimensions import Dimension, Range, Suggest
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import Method
+from hpsearch.study.front import best_first
 from hpsearch.study.observation import Observation
-from hpsearch.study.samplers.tree import ENDLESS, Tree
+from hpsearch.study.samplers.tree import Tree
 from hpsearch.trial import UNSPENT, Outcome, Params, Scalar
 
 BEST_MODELLED, RECENT_MODELLED = 25, 475
@@ -42,9 +42,11 @@ class Sampler:
         self.results = 0
         self.unsteady: set[str] = set()
         """The names that have had another dimension too: in another scope, or before an edit."""
+        self.elite: list[Observation] = []
+        """The best complete trials, in order. With several objectives they spread over the front."""
+        self.elite_size = BEST_MODELLED
         self._running: dict[int, Observation] = {}
         self._recent: dict[int, Observation] = {}
-        self._best: list[Observation] = []
         self._proposals: dict[int, Suggest] = {}
         """By running trial: a method draws the parameters that all trials share once, together."""
         self._tree = Tree()
@@ -89,9 +91,7 @@ class Sampler:
         if len(self._recent) > RECENT_MODELLED:
             del self._recent[next(iter(self._recent))]
         if trial.is_complete:
-            self._best = heapq.nsmallest(
-                BEST_MODELLED, [*self._best, trial], lambda each: (each.costs[0], each.number)
-            )
+            self._admit(trial)
 
     def ask(self, number: int, given: Mapping[str, Any] | None = None, repeat: bool = False) -> Params | None:
         """An untried configuration, with those values of `given` that lie in the space, if one turns up.
@@ -151,7 +151,13 @@ class Sampler:
             )
 
         is_apart = any(is_its_own(value, dimensions[name]) for name, value in params.items())
-        return not is_apart and self._tree.room_after(params) < ENDLESS // 2
+        return not is_apart and not self._tree.is_endless_after(params, dimensions)
+
+    def _admit(self, trial: Observation) -> None:
+        rivals = sorted([*self.elite, trial], key=lambda each: (each.costs[0], each.number))
+        if self.objectives > 1:
+            rivals = [rivals[index] for index in best_first([each.costs for each in rivals])]
+        self.elite = rivals[: self.elite_size]
 
     def _candidates(self, number: int, name: str, dimension: Dimension) -> Iterator[Scalar]:
         """The method's favourite, then some by chance, then all."""
@@ -177,7 +183,7 @@ class Sampler:
         return int(random.integers(2**31)) if self.learns else self.seed
 
     def _modelled(self, asking: int) -> list[Observation]:
-        seen = {each.number: each for each in self._best} | self._recent | self._running
+        seen = {each.number: each for each in self.elite} | self._recent | self._running
         return [seen[number] for number in sorted(seen) if number != asking]
 
     def _map(self, trial: Observation, change: int) -> None:

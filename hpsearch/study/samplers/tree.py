@@ -4,12 +4,16 @@ The tree has a level for each parameter, in the order drawn. That is enough to s
 branches, and to tell when none is left.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 
+from hpsearch.spec.dimensions import Dimension, Range
 from hpsearch.study.observation import Observation
 from hpsearch.trial import Params, Scalar
 
 ENDLESS = 2**62
+_MOST_ASKED = 100
 
 
 @dataclass(slots=True)
@@ -39,6 +43,18 @@ class Tree:
                 return 1
             node = node.branches[step]
         return node.room
+
+    def is_endless_after(self, params: Params, dimensions: Mapping[str, Dimension]) -> bool:
+        """A new number of a range is taken to lead where all the others have."""
+        node = self
+        for step in params.items():
+            if step not in node.branches:
+                is_alike = isinstance(dimensions[step[0]], Range) and bool(node.branches)
+                return is_alike and all(
+                    each.room > ENDLESS // 2 for each in islice(node.branches.values(), _MOST_ASKED)
+                )
+            node = node.branches[step]
+        return node.room > ENDLESS // 2
 
     def count(self, trial: Observation, change: int) -> None:
         """Add the trial with 1, or take it out again with -1."""

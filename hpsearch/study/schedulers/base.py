@@ -11,6 +11,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from hpsearch.errors import SettingError
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import Method
@@ -26,12 +27,20 @@ class Standing:
     epoch: int
     cost: float
     best_cost: float
+    epochs: int | None = None
+    """The most that it may run, where that is known."""
+    since: int | None = None
+    """The epoch of its report before. A program may report only every so many steps."""
+
+    def has_reached(self, epoch: int) -> bool:
+        """Whether this is its first report at or after that epoch."""
+        return (self.epoch - 1 if self.since is None else self.since) < epoch <= self.epoch
 
 
 @dataclass(frozen=True)
 class Resume:
     paused: int
-    """The number of the trial that goes on."""
+    """The number of the trial that goes on, or whose place is taken."""
     parent: Observation | None = None
     """The paused trial whose checkpoint it goes on from a copy of. Otherwise it keeps its own."""
     params: Params | None = None
@@ -75,9 +84,20 @@ class Scheduler:
         """Whether a new trial may start. While nothing runs, either one may or one is resumed."""
         return True
 
+    def unfinished(self) -> int:
+        """How many of the paused trials are sure to go on."""
+        return 0
+
     def checkpoints(self) -> Collection[int]:
         """The paused trials whose checkpoints are worth their disk."""
         return self.paused
+
+
+def require_last_epoch(settings: Settings) -> None:
+    """A trial that was paused at its last report would go on with nothing left to report."""
+    if settings.last_epoch(next(settings.space.every_configuration())) is None:
+        problem = "to pause a trial, it must know when that ends. Set training.epochs to the last step."
+        raise SettingError(("study", "pruner"), problem)
 
 
 class NoPruning(Scheduler):

@@ -64,8 +64,10 @@ class CommandTrainer:
                     if report.step <= last_heard * (1 if heard < _EVERY_REPORT_UP_TO else 1.01):
                         continue
                     heard, last_heard = heard + 1, report.step
-                    if context.report(report.step, report.metrics) != Decision.CONTINUE:
-                        return _result(Outcome.PRUNED, best, objective)
+                    if (decision := context.report(report.step, report.metrics)) != Decision.CONTINUE:
+                        return _result(
+                            Outcome.PAUSED if decision == Decision.PAUSE else Outcome.PRUNED, best, objective
+                        )
         if self._status == 0 and reports.count:
             return _result(Outcome.COMPLETED if best else Outcome.DIVERGED, best, objective)
         if self._status == 0:

@@ -19,7 +19,7 @@ from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.function.trial import FunctionTrial
 from hpsearch.trainables.importing import describe, look_up, with_variables
 from hpsearch.trainables.own_code import files_left, trial_folder, trial_variables
-from hpsearch.trial import LOG_FILE, Outcome, TrialResult
+from hpsearch.trial import LOG_FILE, Decision, Outcome, TrialResult
 
 _KEY = ("function",)
 
@@ -49,7 +49,8 @@ class FunctionTrainer:
         try:
             metrics = self._as_metrics(self._function(trial))
         except optuna.TrialPruned as pruned:
-            return TrialResult(Outcome.PRUNED, reason=str(pruned) or "It raised TrialPruned.")
+            outcome = Outcome.PAUSED if trial.decision == Decision.PAUSE else Outcome.PRUNED
+            return TrialResult(outcome, reason=str(pruned) or "It raised TrialPruned.")
         except MemoryError:
             raise
         except (Exception, SystemExit) as error:

@@ -34,7 +34,8 @@ class FunctionTrial(BaseTrial):
     def __init__(self, context: TrialContext, objectives: Sequence[str]) -> None:
         self.study = _Study(objectives)
         self.last_step: int | None = None
-        self._context, self._started, self._must_stop = context, datetime.now(), False
+        self.decision = Decision.CONTINUE
+        self._context, self._started = context, datetime.now()
         self._params: dict[str, Any] = dict(context.config)
         self._distributions: dict[str, BaseDistribution] = {}
         self._user_attrs: dict[str, Any] = {}
@@ -75,10 +76,10 @@ class FunctionTrial(BaseTrial):
             self._steps.add(step)
             self.last_step = step
             decision = self._context.report(step, {self._context.objective: float(value)})
-            self._must_stop |= decision != Decision.CONTINUE
+            self.decision = min(self.decision, decision)
 
     def should_prune(self) -> bool:
-        return self._must_stop
+        return self.decision != Decision.CONTINUE
 
     def set_user_attr(self, key: str, value: Any) -> None:
         if len(key) > 500 or len(text := json.dumps(value, default=_plain)) > _LONGEST_ATTRIBUTE:
