@@ -1,0 +1,1 @@
+"""Search methods, scored by replaying recorded learning curves."""
