@@ -3,7 +3,7 @@
     python -m benchmarks.methods.record SUITE CURVES [NAME...]
 
 SUITE holds index.json, with each table's task and label, and NAME/train.csv.gz. CURVES gets NAME.json, and
-what is already there is kept. It takes about 20 minutes of one core.
+what is already there is kept. It takes about 13 minutes of one core.
 """
 
 import argparse
@@ -18,10 +18,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-ROWS, EPOCHS = 1400, 32
+ROWS, EPOCHS = 1000, 32
 _NETWORKS = {
     "learning_rate": [3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1],
-    "width": [16, 32, 64, 128],
+    "width": [16, 40, 96],
     "layers": [1, 2, 3],
     "dropout": [0, 0.15, 0.3],
     "scaling": ["quantile", "robust"],
@@ -31,7 +31,7 @@ GRIDS = {
     "cosine": _NETWORKS | {"schedule": ["cosine"], "epochs": [EPOCHS]},
     # As in the built-in space, the length of the schedule is searched too.
     "lengths": _NETWORKS
-    | {"width": [16, 48, 128], "layers": [1, 3], "dropout": [0, 0.2], "schedule": ["cosine"]}
+    | {"width": [24, 96], "layers": [1, 3], "dropout": [0, 0.2], "schedule": ["cosine"]}
     | {"epochs": [12, 24, 48]},
     "convolutional": {
         "learning_rate": _NETWORKS["learning_rate"],

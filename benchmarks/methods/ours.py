@@ -1,0 +1,77 @@
+"""hpsearch's own samplers and schedulers, as workers of a replay. It asks and tells as the `Planner` does."""
+
+import itertools
+import math
+from dataclasses import replace
+from typing import Any
+
+from hpsearch.spec.search_space import SearchSpace
+from hpsearch.spec.study import PRUNERS, SAMPLERS
+from hpsearch.study.observation import Observation
+from hpsearch.study.schedulers.base import Standing
+from hpsearch.trial import Decision, Outcome
+
+_OUTCOMES = {Decision.STOP: Outcome.PRUNED, Decision.PAUSE: Outcome.PAUSED}
+
+
+class ProblemSpace(SearchSpace):
+    problem: Any
+
+    def sample(self, suggest):
+        return {name: suggest(name, dimension) for name, dimension in self.problem.dimensions.items()}
+
+    def dimensions(self):
+        return dict(self.problem.dimensions)
+
+    def epochs_of(self, params, default):
+        return self.problem.epochs_of(params)
+
+
+def hpsearch_with(sampler, pruner):
+    """Each is a name or a mapping, as in a space file."""
+
+    def method(problem, seed, ended):
+        space, drawing, pruning = ProblemSpace(problem=problem), SAMPLERS.parse(sampler), PRUNERS.parse(pruner)
+        draws = SAMPLERS.method(drawing.name)(drawing, space, seed)
+        scheduler = PRUNERS.method(pruning.name)(pruning, space, problem.epochs, seed)
+        numbers, running = itertools.count(), {}
+
+        def next_trial():
+            can_start = scheduler.admits(list(running.values()))
+            if resume := scheduler.resume(list(running.values()), can_start):
+                paused = scheduler.paused[resume.paused]
+                return replace(paused, number=next(numbers), outcome=None, costs=(), resumed_from=paused.number)
+            params = draws.ask(number := next(numbers)) if can_start else None
+            return params and Observation(number, number, params)
+
+        def train(trial):
+            values, curve, outcome = problem.curve(trial.params), dict(trial.curve), Outcome.COMPLETED
+            for epoch, cost in enumerate(values[len(curve) :], len(curve) + 1):
+                yield True
+                curve[epoch] = cost
+                if not math.isfinite(cost):
+                    return replace(trial, outcome=Outcome.DIVERGED, curve=curve)
+                if epoch < len(values):
+                    decision = scheduler.decide(Standing(trial.origin, epoch, cost, min(curve.values())))
+                    if (outcome := _OUTCOMES.get(decision, outcome)) != Outcome.COMPLETED:
+                        break
+            return replace(trial, outcome=outcome, costs=(min(curve.values()),), curve=curve)
+
+        def tell(trial):
+            draws.tell(trial)
+            scheduler.tell(trial)
+
+        def worker():
+            while True:
+                if not (trial := next_trial()):
+                    yield False
+                    continue
+                running[trial.number] = trial
+                tell(trial)
+                tell(trial := (yield from train(trial)))
+                del running[trial.number]
+                ended(trial.costs[0] if trial.is_complete else math.inf)
+
+        return worker
+
+    return method

@@ -1,0 +1,88 @@
+"""Configurations as points of the unit cube, with an axis for each parameter."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hpsearch.metrics import Array
+from hpsearch.spec.dimensions import Choice, Dimension, Range
+from hpsearch.trial import Params, Scalar
+
+_ABSENT = -1.0
+
+
+class Cube:
+    """A list of numbers keeps its order. Which parameters go together is learned from `tried`."""
+
+    def __init__(self, dimensions: Mapping[str, Dimension], tried: Sequence[Params]) -> None:
+        self._dimensions = dimensions
+        self.is_label = np.array([_is_label(each) for each in dimensions.values()])
+        columns = [
+            [_place(each, params[name]) if name in params else _ABSENT for params in tried]
+            for name, each in dimensions.items()
+        ]
+        points = np.array(columns).T
+        self._switches = self._find_switches(points)
+        self.tried = self._filled(points)
+
+    def snap(self, points: Array) -> Array:
+        """The nearest points whose values exist."""
+        points = points.clip(0, 1)
+        for axis, each in enumerate(self._dimensions.values()):
+            if isinstance(each, Range) and each.log and each.size:
+                low, high = _ends(each)
+                whole = (low * (high / low) ** points[:, axis]).round().clip(each.min, each.max)
+                points[:, axis] = _place(each, whole)
+            elif size := each.size:
+                points[:, axis] = (np.floor(points[:, axis] * size).clip(0, size - 1) + 0.5) / size
+        return points
+
+    def as_tried(self, points: Array) -> Array:
+        """Snapped points as they would stand in `tried`, without the parameters that they do not use."""
+        points = points.copy()
+        for axis, switch, off in self._switches:
+            points[np.isin(points[:, switch].round(9), off), axis] = _ABSENT
+        return self._filled(points)
+
+    def params(self, point: Array) -> dict[str, Scalar]:
+        places = zip(self._dimensions.items(), point.tolist(), strict=True)
+        return {name: each.at_quantile(place) for (name, each), place in places}
+
+    def _filled(self, points: Array) -> Array:
+        """An absent number lies in the middle of its axis, and an absent label is one more label."""
+        return np.where((points == _ABSENT) & ~self.is_label, 0.5, points)
+
+    def _find_switches(self, points: Array) -> list[tuple[int, int, Array]]:
+        """For each parameter that some trials lack: the one that seems to decide that, and by which values."""
+        points, lacks, found = points.round(9), points == _ABSENT, []
+        discrete = [axis for axis, each in enumerate(self._dimensions.values()) if each.size]
+        discrete.sort(key=lambda axis: len(set(points[:, axis])))
+        for axis in np.flatnonzero(lacks.any(axis=0) & ~lacks.all(axis=0)).tolist():
+            for switch in discrete:
+                off, on = points[lacks[:, axis], switch], points[~lacks[:, axis], switch]
+                if not lacks[~lacks[:, axis], switch].any() and set(off) != {_ABSENT} and not set(off) & set(on):
+                    found.append((axis, switch, np.unique(off)))
+                    break
+        return found
+
+
+def _is_label(dimension: Dimension) -> bool:
+    return isinstance(dimension, Choice) and not all(type(each) in (int, float) for each in dimension.values)
+
+
+def _place(dimension: Dimension, value: Any) -> Any:
+    """The inverse of `at_quantile`."""
+    if isinstance(dimension, Choice):
+        return (dimension.values.index(value) + 0.5) / dimension.size
+    if dimension.log:
+        low, high = _ends(dimension)
+        return np.log(value / low) / np.log(high / low)
+    if size := dimension.size:
+        return (round((value - dimension.min) / (dimension.step or 1)) + 0.5) / size
+    return (value - dimension.min) / (dimension.max - dimension.min)
+
+
+def _ends(dimension: Range) -> tuple[float, float]:
+    margin = 0.5 if dimension.is_integer else 0
+    return dimension.min - margin, dimension.max + margin

@@ -1,0 +1,89 @@
+"""A small Gaussian process on the unit cube, in NumPy and SciPy. Optuna's needs torch."""
+
+import math
+
+import numpy as np
+from scipy import linalg, optimize, special
+from scipy.spatial.distance import cdist
+
+from hpsearch.metrics import Array
+
+_FIT_STEPS = 12
+_LEAST_NOISE = 1e-6
+
+
+class GaussianProcess:
+    """A Matérn 5/2 kernel with a length scale for each axis. On an axis of labels, any two are 1 apart."""
+
+    def __init__(self, points: Array, values: Array, is_label: Array) -> None:
+        self._is_label, self._points = is_label, points
+        self._values = (values - values.mean()) / (values.std() or 1)
+        axes = points.shape[1]
+        gaps = (points[:, None] - points[None]).reshape(-1, axes)
+        self._gaps = np.where(is_label, gaps != 0, gaps**2)
+        # Log-normal priors on the length scales, the variance and the noise. Distances grow with the axes.
+        self._prior = np.log([*[0.4 * math.sqrt(axes)] * axes, 1, 0.02])
+        self._spread = np.array([*[1.0] * axes, 1, 2])
+        bounds = optimize.Bounds(self._prior - 4 * self._spread, self._prior + 4 * self._spread)
+        fitted = optimize.minimize(
+            self._loss, self._prior, jac=True, bounds=bounds, options={"maxfun": _FIT_STEPS, "ftol": 1e-4}
+        )
+        *lengths, self._variance, self._noise = np.exp(fitted.x)
+        self._lengths = np.array(lengths)
+        self._condition()
+
+    def believe(self, points: Array) -> None:
+        """Take points that are still being evaluated as known, so that the next one lies elsewhere."""
+        self._values = np.concatenate([self._values, self.predict(points)[0]])
+        self._points = np.concatenate([self._points, points])
+        self._condition()
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The mean and the standard deviation, in standardised values."""
+        across = self._kernel(points)
+        variance = self._variance - ((across @ self._whitening.T) ** 2).sum(axis=1)
+        return across @ self._weights, np.sqrt(np.maximum(variance, 1e-12))
+
+    def expected_improvement(self, points: Array) -> Array:
+        mean, deviation = self.predict(points)
+        z = (self._lowest - mean) / deviation
+        improvement: Array = deviation * (z * special.ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
+        return improvement
+
+    def _condition(self) -> None:
+        kernel = self._kernel(self._points)
+        self._whitening = _inverse_root(kernel, self._noise)
+        self._weights = self._whitening.T @ (self._whitening @ self._values)
+        self._lowest = (kernel @ self._weights).min()
+
+    def _kernel(self, points: Array) -> Array:
+        scale = ~self._is_label / self._lengths
+        squares = cdist(points * scale, self._points * scale, "sqeuclidean")
+        for axis in np.flatnonzero(self._is_label):
+            squares += (points[:, axis, None] != self._points[:, axis]) / self._lengths[axis] ** 2
+        r = np.sqrt(5 * squares)
+        kernel: Array = self._variance * (1 + r + r**2 / 3) * np.exp(-r)
+        return kernel
+
+    def _loss(self, logs: Array) -> tuple[float, Array]:
+        """The negative log posterior of the kernel's settings, and its gradient."""
+        size, (variance, noise), weights = len(self._values), np.exp(logs[-2:]), np.exp(-2 * logs[:-2])
+        r = np.sqrt(5 * (self._gaps @ weights)).reshape(size, size)
+        decay = variance * np.exp(-r)
+        kernel = (1 + r + r**2 / 3) * decay
+        root = _inverse_root(kernel, noise)
+        inverse = root.T @ root
+        solved = inverse @ self._values
+        slope = (inverse - np.outer(solved, solved)) / 2
+        by_length = (slope * decay * (1 + r)).ravel() @ self._gaps * weights * 5 / 3
+        gradient = np.array([*by_length, (slope * kernel).sum(), noise * slope.trace()])
+        surprise = (logs - self._prior) / self._spread
+        loss = self._values @ solved / 2 - np.log(root.diagonal()).sum() + surprise @ surprise / 2
+        return loss, gradient + surprise / self._spread
+
+
+def _inverse_root(kernel: Array, noise: float) -> Array:
+    """The inverse of the covariance's Cholesky factor."""
+    factor = linalg.cholesky(kernel + (noise + _LEAST_NOISE) * np.eye(len(kernel)), True, check_finite=False)
+    inverse: Array = linalg.lapack.dtrtri(factor, lower=True)[0]
+    return inverse
