@@ -78,6 +78,8 @@ SAMPLERS = Methods(
     "sampler",
     "tpe",
     {
+        "auto": "hpsearch.study.samplers.auto:Auto",
+        "gp": "hpsearch.study.samplers.gp:Gp",
         "tpe": "hpsearch.study.samplers.tpe:Tpe",
         "random": "hpsearch.study.samplers.base:Sampler",
         "grid": "hpsearch.study.samplers.grid:Grid",

@@ -1,15 +1,27 @@
 """A small Gaussian process on the unit cube, in NumPy and SciPy. Optuna's needs torch."""
 
 import math
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import linalg, optimize, special
 from scipy.spatial.distance import cdist
+from threadpoolctl import ThreadpoolController
 
 from hpsearch.metrics import Array
 
 _FIT_STEPS = 12
 _LEAST_NOISE = 1e-6
+
+_libraries = cache(ThreadpoolController)
+
+
+def one_thread() -> AbstractContextManager[Any]:
+    """The workers have the cores. Threads that wait for one make small matrices many times slower."""
+    limit: AbstractContextManager[Any] = _libraries().limit(limits=1, user_api="blas")
+    return limit
 
 
 class GaussianProcess:
