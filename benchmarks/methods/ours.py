@@ -52,7 +52,8 @@ def hpsearch_with(sampler, pruner):
                 if not math.isfinite(cost):
                     return replace(trial, outcome=Outcome.DIVERGED, curve=curve)
                 if epoch < len(values):
-                    decision = scheduler.decide(Standing(trial.origin, epoch, cost, min(curve.values())))
+                    standing = Standing(trial.origin, epoch, cost, min(curve.values()), len(values))
+                    decision = scheduler.decide(standing)
                     if (outcome := _OUTCOMES.get(decision, outcome)) != Outcome.COMPLETED:
                         break
             return replace(trial, outcome=outcome, costs=(min(curve.values()),), curve=curve)

@@ -1,5 +1,6 @@
 """What the methods search: recorded grids of learning curves, and BBOB's test functions."""
 
+import functools
 import itertools
 import json
 import math
@@ -65,11 +66,12 @@ class Grid(Problem):
 class Function(Problem):
     """An evaluation counts as one epoch. Each seed gets its own instance, with the optimum elsewhere."""
 
-    epochs, budget = 1, EVALUATIONS
+    epochs = 1
 
-    def __init__(self, name: str, seed: int) -> None:
+    def __init__(self, name: str, seed: int, budget: int) -> None:
         import ioh
 
+        self.budget = budget
         number, size = map(int, name.strip("fd").split("-"))
         self._function = ioh.get_problem(number, instance=seed + 1, dimension=size)
         self.dimensions = {f"x{index}": Range(-5.0, 5.0) for index in range(size)}
@@ -80,9 +82,12 @@ class Function(Problem):
         return [self._function([params[name] for name in self.dimensions])]
 
 
+_grid = functools.cache(Grid)
+
+
 def is_recorded(name: str) -> bool:
     return name in record.CHOOSING | record.REPORTED
 
 
-def load(name: str, curves: Path, seed: int) -> Problem:
-    return Grid(curves / f"{name}.json") if is_recorded(name) else Function(name, seed)
+def load(name: str, curves: Path, seed: int, evaluations: int = EVALUATIONS) -> Problem:
+    return _grid(curves / f"{name}.json") if is_recorded(name) else Function(name, seed, evaluations)
