@@ -92,6 +92,7 @@ PRUNERS = Methods(
     "pruner",
     "median",
     {
+        "auto": "hpsearch.study.schedulers.auto:Auto",
         "median": "hpsearch.study.schedulers.median:Median",
         "asha": "hpsearch.study.schedulers.asha:Asha",
         "hyperband": "hpsearch.study.schedulers.hyperband:Hyperband",

@@ -18,11 +18,10 @@ class Cube:
     def __init__(self, dimensions: Mapping[str, Dimension], tried: Sequence[Params]) -> None:
         self._dimensions = dimensions
         self.is_label = np.array([_is_label(each) for each in dimensions.values()])
-        columns = [
-            [_place(each, params[name]) if name in params else _ABSENT for params in tried]
-            for name, each in dimensions.items()
-        ]
-        points = np.array(columns).T
+        points = np.full((len(tried), len(dimensions)), _ABSENT)
+        for axis, (name, each) in enumerate(dimensions.items()):
+            rows = [row for row, params in enumerate(tried) if name in params]
+            points[rows, axis] = _places(each, [tried[row][name] for row in rows])
         self._switches = self._find_switches(points)
         self.tried = self._filled(points)
 
@@ -33,7 +32,7 @@ class Cube:
             if isinstance(each, Range) and each.log and each.size:
                 low, high = _ends(each)
                 whole = (low * (high / low) ** points[:, axis]).round().clip(each.min, each.max)
-                points[:, axis] = _place(each, whole)
+                points[:, axis] = _places(each, whole)
             elif size := each.size:
                 points[:, axis] = (np.floor(points[:, axis] * size).clip(0, size - 1) + 0.5) / size
         return points
@@ -71,16 +70,17 @@ def _is_label(dimension: Dimension) -> bool:
     return isinstance(dimension, Choice) and not all(type(each) in (int, float) for each in dimension.values)
 
 
-def _place(dimension: Dimension, value: Any) -> Any:
+def _places(dimension: Dimension, values: Any) -> Any:
     """The inverse of `at_quantile`."""
     if isinstance(dimension, Choice):
-        return (dimension.values.index(value) + 0.5) / dimension.size
+        return (np.array([dimension.values.index(value) for value in values]) + 0.5) / dimension.size
+    values = np.asarray(values, float)
     if dimension.log:
         low, high = _ends(dimension)
-        return np.log(value / low) / np.log(high / low)
+        return np.log(values / low) / np.log(high / low)
     if size := dimension.size:
-        return (round((value - dimension.min) / (dimension.step or 1)) + 0.5) / size
-    return (value - dimension.min) / (dimension.max - dimension.min)
+        return (np.round((values - dimension.min) / (dimension.step or 1)) + 0.5) / size
+    return (values - dimension.min) / (dimension.max - dimension.min)
 
 
 def _ends(dimension: Range) -> tuple[float, float]:

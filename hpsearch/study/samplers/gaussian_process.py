@@ -12,7 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 from hpsearch.metrics import Array
 
-_FIT_STEPS = 12
+_FIT_STEPS = 9
+V = dict(q=0.9, t=0.3, sq=0.5, l=0.4, s=1.0, noise=0.02)
 _LEAST_NOISE = 1e-6
 
 _libraries = cache(ThreadpoolController)
@@ -29,18 +30,20 @@ class GaussianProcess:
 
     def __init__(self, points: Array, values: Array, is_label: Array) -> None:
         self._is_label, self._points = is_label, points
-        self._values = (values - values.mean()) / (values.std() or 1)
+        self._values = (values - (np.quantile(values, V['q']) if V['q'] else values.mean())) / (values.std() or 1)
         axes = points.shape[1]
         gaps = (points[:, None] - points[None]).reshape(-1, axes)
         self._gaps = np.where(is_label, gaps != 0, gaps**2)
+        terms = self._terms(points)
+        self._products = terms @ terms.T
         # Log-normal priors on the length scales, the variance and the noise. Distances grow with the axes.
-        self._prior = np.log([*[0.4 * math.sqrt(axes)] * axes, 1, 0.02])
-        self._spread = np.array([*[1.0] * axes, 1, 2])
+        self._prior = np.log([*[V['l'] * math.sqrt(axes)] * axes, V['t'], 1, V['noise']])
+        self._spread = np.array([*[V['s']] * axes, 1.5, 1, 2])
         bounds = optimize.Bounds(self._prior - 4 * self._spread, self._prior + 4 * self._spread)
         fitted = optimize.minimize(
             self._loss, self._prior, jac=True, bounds=bounds, options={"maxfun": _FIT_STEPS, "ftol": 1e-4}
         )
-        *lengths, self._variance, self._noise = np.exp(fitted.x)
+        *lengths, self._trend, self._variance, self._noise = np.exp(fitted.x)
         self._lengths = np.array(lengths)
         self._condition()
 
@@ -53,7 +56,8 @@ class GaussianProcess:
     def predict(self, points: Array) -> tuple[Array, Array]:
         """The mean and the standard deviation, in standardised values."""
         across = self._kernel(points)
-        variance = self._variance - ((across @ self._whitening.T) ** 2).sum(axis=1)
+        prior = self._variance + self._trend * (self._terms(points) ** 2).sum(axis=1)
+        variance = prior - ((across @ self._whitening.T) ** 2).sum(axis=1)
         return across @ self._weights, np.sqrt(np.maximum(variance, 1e-12))
 
     def expected_improvement(self, points: Array) -> Array:
@@ -74,21 +78,28 @@ class GaussianProcess:
         for axis in np.flatnonzero(self._is_label):
             squares += (points[:, axis, None] != self._points[:, axis]) / self._lengths[axis] ** 2
         r = np.sqrt(5 * squares)
-        kernel: Array = self._variance * (1 + r + r**2 / 3) * np.exp(-r)
+        trend = self._trend * self._terms(points) @ self._terms(self._points).T
+        kernel: Array = self._variance * (1 + r + r**2 / 3) * np.exp(-r) + trend
         return kernel
+
+    def _terms(self, points: Array) -> Array:
+        """Of the trend: a slope and a curvature for each axis of numbers, and a curvature that all share."""
+        centred = 2 * points[:, ~self._is_label] - 1
+        squares = centred**2 - 1 / 3
+        return np.column_stack([centred, V['sq'] * squares, squares.sum(axis=1)]) / math.sqrt(points.shape[1])
 
     def _loss(self, logs: Array) -> tuple[float, Array]:
         """The negative log posterior of the kernel's settings, and its gradient."""
-        size, (variance, noise), weights = len(self._values), np.exp(logs[-2:]), np.exp(-2 * logs[:-2])
+        size, (trend, variance, noise), weights = len(self._values), np.exp(logs[-3:]), np.exp(-2 * logs[:-3])
         r = np.sqrt(5 * (self._gaps @ weights)).reshape(size, size)
         decay = variance * np.exp(-r)
         kernel = (1 + r + r**2 / 3) * decay
-        root = _inverse_root(kernel, noise)
+        root = _inverse_root(kernel + trend * self._products, noise)
         inverse = root.T @ root
         solved = inverse @ self._values
         slope = (inverse - np.outer(solved, solved)) / 2
         by_length = (slope * decay * (1 + r)).ravel() @ self._gaps * weights * 5 / 3
-        gradient = np.array([*by_length, (slope * kernel).sum(), noise * slope.trace()])
+        gradient = np.array([*by_length, trend * (slope * self._products).sum(), (slope * kernel).sum(), noise * slope.trace()])
         surprise = (logs - self._prior) / self._spread
         loss = self._values @ solved / 2 - np.log(root.diagonal()).sum() + surprise @ surprise / 2
         return loss, gradient + surprise / self._spread
@@ -96,6 +107,6 @@ class GaussianProcess:
 
 def _inverse_root(kernel: Array, noise: float) -> Array:
     """The inverse of the covariance's Cholesky factor."""
-    factor = linalg.cholesky(kernel + (noise + _LEAST_NOISE) * np.eye(len(kernel)), True, check_finite=False)
+    factor = linalg.lapack.dpotrf(kernel + (noise + _LEAST_NOISE) * np.eye(len(kernel)), lower=True)[0]
     inverse: Array = linalg.lapack.dtrtri(factor, lower=True)[0]
     return inverse
