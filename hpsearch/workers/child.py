@@ -21,6 +21,7 @@ from hpsearch.errors import HpsearchError, RunError
 from hpsearch.spec.dimensions import Ask
 from hpsearch.trainables.context import Trainer, TrialContext, run_with_lineage
 from hpsearch.trial import EpochReport, Outcome, Trial, TrialResult
+from hpsearch.workers.devices import describe_devices
 from hpsearch.workers.launcher import Reply
 
 _PR_SET_PDEATHSIG = 1
@@ -63,7 +64,11 @@ def _serve(parent: Connection, preload: list[str]) -> None:
             return None
         return run_trial(trainer, payload, report) if kind == "trial" else pickle.loads(payload)()
 
-    parent.send_bytes(_reply(_import_for_good, preload))
+    def start() -> list[str]:
+        _import_for_good(preload)
+        return describe_devices()
+
+    parent.send_bytes(_reply(start))
     while True:
         parent.send_bytes(_reply(handle, *parent.recv()))
 

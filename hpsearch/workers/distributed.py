@@ -95,10 +95,10 @@ class _Ranks(Worker):
 
     def _start(self) -> Reply:
         started = self._gather([self._call(rank, "address") for rank in self._ranks])
-        addresses = [reply.payload for reply in started]
+        addresses = [reply.payload[0] for reply in started]
         jobs = [pickle.dumps(partial(_set_tf_config, addresses, rank)) for rank in self._ranks]
         self._gather([self._call(rank, "run", ("job", job)) for rank, job in enumerate(jobs)])
-        return Reply("done")
+        return Reply("done", [sentence for reply in started for sentence in reply.payload[1]])
 
     def _handle(self, request: Request) -> Reply:
         kind, trial = request

@@ -1,7 +1,8 @@
 """Starts, messages and kills workers, wherever they run.
 
-A worker replies once when it has started, and then once to each `Request`. A trial sends its epochs before
-that, and reads an answer after each. An `Ask` travels as an epoch does, and is answered with its value.
+A worker replies once when it has started, with sentences for the user, and then once to each `Request`. A
+trial sends its epochs before that, and reads an answer after each. An `Ask` travels as an epoch does, and is
+answered with its value.
 """
 
 from abc import ABC, abstractmethod

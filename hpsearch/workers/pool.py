@@ -9,6 +9,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import wait
 from typing import Any, Literal, Self, TypeVar
 
@@ -67,10 +68,11 @@ class _Slot:
 
 
 class Pool:
-    """A context manager. Entering launches the workers."""
+    """A context manager. Entering launches the workers. `notice` hears what they say as they start."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Launcher, notice: Callable[[str], None] = lambda _: None) -> None:
         self.launcher = launcher
+        self._say_once = cache(notice)
         self._slots: list[_Slot] = []
         self._trainer: bytes | None = None
         self._waiting_jobs: list[int] = []
@@ -180,6 +182,8 @@ class Pool:
             if did != "job":
                 self._dismiss(slot)
             raise payload
+        for sentence in payload if did == "start" else ():
+            self._say_once(sentence)
         if did == "job":
             self._answers[slot.task] = payload
         if did != "trial":

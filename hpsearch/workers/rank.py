@@ -34,13 +34,13 @@ class Rank:
         self._worker = WorkerProcess(preload, own)
 
     def address(self) -> Reply:
-        """Where the other ranks will reach this one, once it has started."""
+        """Where the other ranks will reach this one, once it has started, and what it said then."""
         with self._busy:
             if (reply := self._worker.receive()).problem:
                 return reply
         host = f"[{self._host}]" if ":" in self._host else self._host
         with socket.create_server(("127.0.0.1", 0)) as probe:
-            return Reply("done", f"{host}:{self._port or probe.getsockname()[1]}")
+            return Reply("done", (f"{host}:{self._port or probe.getsockname()[1]}", reply.payload))
 
     def step(self, message: Request | Scalar, files: shipping.Changes | None = None) -> Reply:
         """Pass on a request, or the answer to an epoch. A trial finds `files` in its folder."""

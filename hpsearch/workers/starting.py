@@ -7,7 +7,7 @@ from pathlib import Path
 from hpsearch.errors import SettingError
 from hpsearch.spec.settings import Settings
 from hpsearch.workers.launcher import Launcher
-from hpsearch.workers.local import local_pool
+from hpsearch.workers.local import LocalLauncher, local_pool
 from hpsearch.workers.multi.chief import Chief, MultiLauncher
 from hpsearch.workers.multi.link import JOIN_SECONDS
 from hpsearch.workers.multi.member import serve_chief
@@ -75,7 +75,7 @@ class Pools:
             self._start_far(MultiLauncher(self._chief, self._preload, self._folder))
 
     def _start_far(self, launcher: Launcher) -> None:
-        self.pool = self._stack.enter_context(Pool(launcher))
+        self.pool = self._stack.enter_context(Pool(launcher, self._notice))
         self.exporter = self._stack.enter_context(local_pool(1, self._preload))
 
     def _start_here(self) -> None:
@@ -90,7 +90,8 @@ class Pools:
         else:
             count = 1
         self.count = min(count, study.trials or count)
-        self.pool = self.exporter = self._stack.enter_context(local_pool(self.count, self._preload, gpus))
+        launcher = LocalLauncher(self.count, self._preload, gpus)
+        self.pool = self.exporter = self._stack.enter_context(Pool(launcher, self._notice))
 
     def _start_on_ray(self, address: str) -> None:
         self._stack.enter_context(connected(address))
