@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from hpsearch.columns.values import Values
+from hpsearch.data.dataset import STREAMED
 from hpsearch.data.encoding import Encoding
 from hpsearch.data.transform import category_indices, number_blocks
 from hpsearch.metrics import Array
@@ -84,6 +85,8 @@ class _Matrix:
             header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(file, header)
             self._start = file.tell()
+        if places is not None:
+            path.with_suffix(STREAMED).touch()
         self._path, self._places, self._row_bytes = path, places, shape[1] * np.dtype(dtype).itemsize
 
     def write(self, first: int, pieces: Iterable[Array]) -> None:

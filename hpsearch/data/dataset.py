@@ -11,6 +11,12 @@ from hpsearch.metrics import Array
 from hpsearch.tasks.base import HeldOut
 
 ALWAYS_TRAINED = -1
+STREAMED = ".streamed"
+"""The suffix of an empty file beside each matrix that is read in chunks, and so may be sharded."""
+
+
+def is_streamed(path: Path) -> bool:
+    return path.suffix == ".npy" and path.with_suffix(STREAMED).exists()
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from hpsearch.errors import InputError
-from hpsearch.metrics import Tensor
+from hpsearch.metrics import Array, Tensor
 
 T = TypeVar("T")
 
@@ -57,17 +57,20 @@ class Replicas:
         """The chief's value, on every rank. Ranks branch on nothing else, or one would wait for ever."""
         if self.ranks == 1:
             return value
-        content = pickle.dumps(value) if self.is_chief else b""
-        words = np.frombuffer(content + bytes(-len(content) % 8), np.int64)
-        [length] = self._from_chief(np.array([len(words)], np.int64))
-        received = self._from_chief(words if self.is_chief else np.zeros(length, np.int64))
+        content = np.frombuffer(pickle.dumps(value) if self.is_chief else b"", np.uint8)
+        [length] = self.overlay(np.array([len(content)]))
+        received = self.overlay(content if self.is_chief else np.zeros(length, np.uint8))
         return value if self.is_chief else pickle.loads(received.tobytes())
 
-    def _from_chief(self, words: Any) -> Any:
+    def overlay(self, array: Array) -> Array:
+        """Joins the ranks' arrays bit for bit. Wherever one is not zero, the others must be."""
+        # Whole numbers add up exactly, and TensorFlow keeps those of 32 bits off a GPU.
+        words = np.frombuffer(array.tobytes() + bytes(-array.nbytes % 8), np.int64)
+        first = self.rank * self.count // self.ranks
         total, _ = self.run(
-            lambda part: (tf.identity(part), ()), lambda replica: tf.constant(words * (replica == 0))
+            lambda part: (tf.identity(part), ()), lambda replica: tf.constant(words * (replica == first))
         )
-        return total.numpy()
+        return np.frombuffer(total.numpy(), array.dtype, array.size).reshape(array.shape)
 
 
 @cache

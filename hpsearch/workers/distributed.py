@@ -1,7 +1,8 @@
 """Ranks that may be anywhere, made to look like one local worker process.
 
 They live and die as one: after any failure they may be at different collective operations, and only new ones
-are sure to be in step. Each has a copy of the job's folder, and nothing else of ours.
+are sure to be in step. Each has a copy of the job's folder, with only its shard of a streamed table, and
+nothing else of ours.
 """
 
 import json
@@ -53,7 +54,7 @@ class DistributedLauncher(Launcher):
         return self._workers[-1]
 
     def pack(self, work: object) -> bytes:
-        return shipping.pack(work, self.folder)
+        return shipping.pack(work, self.folder, self.ranks)
 
     def join(self) -> None:
         for worker in self._workers:

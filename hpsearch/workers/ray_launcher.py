@@ -8,6 +8,7 @@ import math
 import threading
 import time
 import uuid
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,6 +23,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from hpsearch.errors import RunError
 from hpsearch.spec.ray import RaySettings
+from hpsearch.training.shards import Shard
 from hpsearch.workers import shipping
 from hpsearch.workers.distributed import Caller, DistributedLauncher
 from hpsearch.workers.launcher import Reply
@@ -91,12 +93,14 @@ class RayLauncher(DistributedLauncher):
 
     @contextmanager
     def place(self, is_dismissed: Callable[[], bool]) -> Iterator[Caller]:
-        group, actors = ray.util.placement_group([self._bundle] * self.ranks), []
+        group, actors = ray.util.placement_group([self._bundle] * self.ranks, "SPREAD"), []
         try:
             while not group.wait(0.25):
                 if is_dismissed():
                     raise RunError("The cluster had no room for the worker.")
-            actors = [self._actor(group, rank) for rank in range(self.ranks)]
+            # Groups on the same nodes give each the same rank, so that it keeps one shard for them all.
+            nodes = ray.util.placement_group_table(group)["bundles_to_node_id"]
+            actors = [self._actor(group, bundle) for bundle in sorted(nodes, key=nodes.get)]
             yield lambda rank, method, *arguments: _reply_to(getattr(actors[rank], method).remote(*arguments))
         finally:
             with suppress(RayError):
@@ -108,21 +112,25 @@ class RayLauncher(DistributedLauncher):
 
     def provide(self, call: Caller) -> list[Future[Reply]]:
         """Each file goes into the object store once, whatever the number of workers."""
+        needs = [shipping.files_for(Shard(rank, self.ranks), self.folder) for rank in range(self.ranks)]
         with self._storing:
             self._stored = {
-                file: self._stored.get(file) or list(map(ray.put, shipping.read_chunks(self.folder, file)))
-                for file in shipping.files_in(self.folder)
+                file: self._stored.get(file) or list(map(ray.put, chunks))
+                for file, chunks in ChainMap(*needs).items()
             }
-            return [call(rank, "provide", self._stored) for rank in range(self.ranks)]
+            return [
+                call(rank, "provide", {file: self._stored[file] for file in files})
+                for rank, files in enumerate(needs)
+            ]
 
-    def _actor(self, group: Any, rank: int) -> Any:
+    def _actor(self, group: Any, bundle: int) -> Any:
         cpus, gpus = self._bundle["CPU"], self._bundle.get("GPU", 0)
         return _ACTOR.options(
             max_concurrency=2,  # The second thread is for `close`.
             enable_task_events=False,
             num_cpus=cpus,
             num_gpus=gpus,
-            scheduling_strategy=PlacementGroupSchedulingStrategy(group, rank),
+            scheduling_strategy=PlacementGroupSchedulingStrategy(group, bundle),
         ).remote(self._run, version("hpsearch"), self.preload, cpus, gpus)
 
 

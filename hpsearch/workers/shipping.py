@@ -8,14 +8,17 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from hpsearch.data.dataset import Dataset, is_streamed
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import Frame
 from hpsearch.spec.tracking import TrackingSettings
+from hpsearch.training.shards import Shard, ShardedDataset
 
 FOLDER_VARIABLE = "HPSEARCH_ARRAYS"
 PRIVATE = ".hpsearch-"
@@ -46,8 +49,19 @@ def files_in(folder: Path) -> Iterator[File]:
                     yield File(str(path.relative_to(folder)), found.st_size, found.st_mtime_ns, found.st_mode)
 
 
-def read_chunks(folder: Path, file: File) -> Iterator[bytes]:
-    with (folder / file.name).open("rb") as source:
+def files_for(shard: Shard, folder: Path) -> dict[File, Iterator[bytes]]:
+    """What a rank needs of the job's folder, each with its content, which is read only if it is asked for."""
+    files = {}
+    for file in files_in(folder):
+        if shard.ranks > 1 and is_streamed(path := folder / file.name):
+            files[file._replace(name=shard.name(file.name), size=shard.size(path))] = shard.cut_from(path)
+        else:
+            files[file] = _read_chunks(folder / file.name)
+    return files
+
+
+def _read_chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as source:
         while chunk := source.read(_CHUNK_BYTES):
             yield chunk
 
@@ -80,13 +94,15 @@ def apply_changes(folder: Path, changes: Changes) -> None:
                 store(folder, file, [content])
 
 
-def pack(work: object, folder: Path) -> bytes:
+def pack(work: object, folder: Path, ranks: int = 1) -> bytes:
     """Pickles it for a network: with no logins, and a path inside `folder` as that in the worker's copy."""
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Path) and value.is_relative_to(folder):
                 return _in_own_copy, (str(value.relative_to(folder)),)
+            if ranks > 1 and isinstance(value, Dataset) and value.chunk_rows:
+                return ShardedDataset, tuple(getattr(value, each.name) for each in fields(value))
             if isinstance(value, Settings):
                 return _without_addresses(value).__reduce_ex__(self.proto)
             return super().reducer_override(value)

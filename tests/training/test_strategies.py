@@ -16,6 +16,7 @@ from hpsearch.trainables.mlp.trainer import MlpTrainer
 from hpsearch.training.replicas import replicas_for
 from hpsearch.trial import Outcome
 from hpsearch.workers.local import local_pool
+from tests.data.streams import shrink
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
 from tests.workers.groups import pool_of_two
 
@@ -70,6 +71,22 @@ def test_two_replicas_give_the_weights_of_one(two_replicas, tmp_path, case):
     task = "multiclass" if "dropout" in case else "regression"
     job = retraining(folder / case, space, training | {"distribute_strategy": strategy}, task)
     assert_same(pool.map([job])[0], retraining(tmp_path, space, {}, task)())
+
+
+@pytest.mark.parametrize("two_replicas", ["multi"], indirect=True)
+def test_a_sharded_table_gives_the_weights_of_a_whole_one(two_replicas, tmp_path, monkeypatch):
+    def retraining_streamed(folder, training):
+        layer = {"data": {"stream": True}, "space": space, "training": training}
+        settings, _, dataset = prepared(folder, layer, frame=ROWS)
+        assert dataset.chunk_rows < TRAINING_ROWS
+        return partial(MlpTrainer(settings, dataset).retrain, only_trial(settings, 3), 2, on_all_rows=False)
+
+    (strategy, pool, folder), (space, _) = two_replicas, CASES["dropout and batch statistics"]
+    shrink(monkeypatch)
+    job = retraining_streamed(folder / "sharded", {"distribute_strategy": strategy})
+    assert_same(pool.map([job])[0], retraining_streamed(tmp_path, {})())
+    held = {path.name for path in (folder.parent / "other" / "sharded" / "arrays").glob("*.npy*")}
+    assert held == {"numbers-quantile.npy.1-of-2", "categories.npy.1-of-2", "labels.npy", "folds.npy"}
 
 
 def test_all_ranks_obey_the_chief(two_replicas):

@@ -1,7 +1,11 @@
 import pickle
 
+import numpy as np
+import pytest
+
 from hpsearch.spec.loading import load_settings
-from hpsearch.workers.shipping import pack
+from hpsearch.training import shards
+from hpsearch.workers.shipping import files_for, files_in, pack, store
 
 
 def test_no_login_is_sent_to_other_machines(tmp_path):
@@ -18,3 +22,25 @@ def test_no_login_is_sent_to_other_machines(tmp_path):
     assert b"hunter2" not in packed
     [arrived] = pickle.loads(packed)
     assert (arrived.training.epochs, arrived.data.validation) == (7, 0.2)
+
+
+@pytest.mark.parametrize(("shape", "ranks"), [((101, 3), 2), ((100, 7), 3), ((2, 1), 3), ((9, 0), 2)])
+def test_the_shards_of_a_streamed_matrix_hold_each_row_once(tmp_path, monkeypatch, shape, ranks):
+    monkeypatch.setattr(shards, "_PIECE_BYTES", 100)
+    matrix, job = np.random.default_rng(0).random(shape, np.float32), tmp_path / "job"
+    job.mkdir()
+    np.save(job / "streamed", matrix)
+    np.save(job / "resident", matrix)
+    (job / "streamed.streamed").touch()
+    for rank in range(ranks):
+        shard, node = shards.Shard(rank, ranks), tmp_path / str(rank)
+        node.mkdir()
+        for file, chunks in (sent := files_for(shard, job)).items():
+            store(node, file, chunks)
+        assert set(files_in(node)) == sent.keys(), "or they would be sent again"
+        assert not (node / "streamed.npy").exists()
+        np.testing.assert_array_equal(np.load(node / "resident.npy"), matrix)
+        for folder in (node, job):
+            own, rows = shard.map(folder / "streamed.npy")
+            np.testing.assert_array_equal(own, matrix[rank::ranks])
+            assert rows == len(matrix)

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from hpsearch.errors import InputError, RunError
+from hpsearch.training.shards import Shard
 from hpsearch.workers import shipping
 from hpsearch.workers.distributed import Caller, DistributedLauncher
 from hpsearch.workers.launcher import Reply, Worker
@@ -50,11 +51,11 @@ class _Peer(Link):
             self.close()
         return reply
 
-    def provide(self, folder: Path) -> None:
+    def provide(self, files: Mapping[shipping.File, Iterator[bytes]]) -> None:
         with self.sending:
-            for file in set(shipping.files_in(folder)) - self._files:
+            for file in files.keys() - self._files:
                 self.tell(["file", file])
-                for chunk in shipping.read_chunks(folder, file):
+                for chunk in files[file]:
                     self.tell(chunk)
                 self.tell(None)
                 self._files.add(file)
@@ -203,6 +204,6 @@ class MultiLauncher(DistributedLauncher):
                     peer.tell(["close"])
 
     def provide(self, call: Caller) -> list[Future[Reply]]:
-        for peer in self._peers.values():
-            peer.provide(self.folder)
+        for rank, peer in self._peers.items():
+            peer.provide(shipping.files_for(Shard(rank, self.ranks), self.folder))
         return []
