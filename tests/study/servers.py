@@ -1,4 +1,4 @@
-"""Throw-away database servers on loopback, for the tests and the chaos benchmark."""
+"""Throw-away database servers, on loopback by default, for the tests and the benchmarks."""
 
 import os
 import pwd
@@ -29,6 +29,9 @@ def _program(name, package):
 
 class _Server:
     """Subclasses give `install`, `command`, `admin` and `CRASH`."""
+
+    def __init__(self, host="127.0.0.1"):
+        self.host = host
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="hpsearch-db-"))
@@ -89,7 +92,7 @@ class _Server:
         """An empty database. The password is written as it is, with no escaping."""
         name = f"test_{uuid.uuid4().hex[:12]}"
         self.execute(self.CREATE.format(name))
-        return f"{self.SCHEME}://searcher:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+        return f"{self.SCHEME}://searcher:{PASSWORD}@{self.host}:{self.port}/{name}"
 
 
 class Postgres(_Server):
@@ -101,11 +104,13 @@ class Postgres(_Server):
         initdb = _program("initdb", "postgresql")
         login = ["-U", "admin", "--auth-local=trust", "--auth-host=scram-sha-256"]
         self.run(initdb, "-D", "data", *login, "--no-sync", "--no-locale", "-E", "UTF8")
+        with (self.folder / "data" / "pg_hba.conf").open("a") as rules:
+            rules.write("host all all samenet scram-sha-256\n")
         self.start()
         self.execute(sql.SQL("CREATE ROLE searcher LOGIN PASSWORD {}").format(PASSWORD))
 
     def command(self):
-        where = ["-h", "127.0.0.1", "-p", str(self.port), "-k", str(self.folder)]
+        where = ["-h", self.host, "-p", str(self.port), "-k", str(self.folder)]
         # A clock far from UTC shows up any mixing of the two.
         return [_program("postgres", "postgresql"), "-D", "data", *where, "-F", "-c", "timezone=Asia/Tokyo"]
 
@@ -129,6 +134,7 @@ class PgBouncer(_Server):
     CRASH = signal.SIGKILL
 
     def __init__(self, postgres):
+        super().__init__(postgres.host)
         self.postgres = postgres
 
     def install(self):
@@ -136,7 +142,7 @@ class PgBouncer(_Server):
         (self.folder / "users").write_text(users, "utf-8")
         settings = [
             *("[databases]", f"* = host={self.postgres.folder} port={self.postgres.port}", "[pgbouncer]"),
-            *("listen_addr = 127.0.0.1", f"listen_port = {self.port}", "unix_socket_dir ="),
+            *(f"listen_addr = {self.host}", f"listen_port = {self.port}", "unix_socket_dir ="),
             *("auth_type = scram-sha-256", "auth_file = users", "admin_users = searcher"),
             *("pool_mode = transaction", "default_pool_size = 2", "server_round_robin = 1"),
         ]
@@ -150,7 +156,7 @@ class PgBouncer(_Server):
         import psycopg
 
         return psycopg.connect(
-            host="127.0.0.1", port=self.port, user="searcher", password=PASSWORD, dbname="pgbouncer"
+            host=self.host, port=self.port, user="searcher", password=PASSWORD, dbname="pgbouncer"
         )
 
     def new_url(self):
@@ -192,6 +198,27 @@ class MariaDB(_Server):
         with closing(self.admin(url.rpartition("/")[2])) as connection:
             connection.cursor().execute("LOCK TABLES studies WRITE, trial_heartbeats WRITE")
             yield
+
+
+class MySQL(MariaDB):
+    """MySQL itself, whose `mysqld` must come before MariaDB's on the PATH."""
+
+    def _server(self):
+        program = shutil.which("mysqld")
+        if not program or "MariaDB" in subprocess.check_output([program, "--version"], text=True):
+            raise Missing("MySQL's mysqld is not on the PATH (conda-forge package mysql-server)")
+        return [program, "--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
+
+    def install(self):
+        self.run(*self._server(), "--initialize-insecure")
+        self.start()
+        self.execute("CREATE USER searcher IDENTIFIED BY %s", [PASSWORD])
+        self.execute("GRANT ALL ON *.* TO searcher")
+
+    def command(self):
+        where = [f"--bind-address={self.host}", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        habits = ["--skip-name-resolve", "--innodb-flush-log-at-trx-commit=2", "--default-time-zone=+09:00"]
+        return [*self._server(), *where, *habits, "--mysqlx=OFF", "--skip-log-bin"]
 
 
 class SQLite:

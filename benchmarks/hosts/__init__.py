@@ -1,0 +1,1 @@
+"""Searches on separate hosts, which are Linux namespaces of this machine."""
