@@ -35,15 +35,14 @@ SPACE = {
         "hidden_units": [[16, "tanh"]],
         "optimizer": "SGD",
         "learning_rate": {"min": 0.01, "max": 0.05},
-        "batch_size": 512,
+        "batch_size": 1024,
     },
-    "training": {"epochs": 12, "early_stopping_epochs": 0},
+    "training": {"epochs": 4, "early_stopping_epochs": 0},
     "study": {"trials": TRIALS, "sampler": "random", "pruner": "none", "seed": 0},
     "export": {"formats": "keras"},
     "output": "out",
 }
 HPSEARCH = [sys.executable, "-m", "hpsearch"]
-RAY_START = [Path(sys.executable).with_name("ray"), "start", "--block", "--object-store-memory=300000000"]
 PATIENCE = 900
 """Seconds after which a command counts as hung."""
 TOLERANCE = 1e-4
@@ -89,7 +88,6 @@ class Scene:
 
     def cut(self, host: Host, after: str, said_by: Host, process: subprocess.Popen) -> None:
         self.wait_for(said_by, after, process)
-        time.sleep(0.3)
         host.disconnect()
         time.sleep(self.outage)
         host.reconnect()
@@ -120,7 +118,7 @@ def wait_until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         require(time.monotonic() < deadline, f"a command hung for {PATIENCE} s")
-        time.sleep(0.1)
+        time.sleep(0.05)
 
 
 def statuses(*processes: subprocess.Popen) -> list[int]:
@@ -177,18 +175,19 @@ def as_a_group(scene: Scene) -> tuple[Host, dict[str, str]]:
 def on_ray(ranks: int, scene: Scene) -> tuple[Host, dict[str, str]]:
     """The driver's host trains nothing. Ray ends a node that was silent, so it is restarted as by KubeRay."""
 
-    def start_node(host: Host, *options: str) -> None:
-        command = [*RAY_START, f"--node-ip-address={host.address}", *options]
+    def start_node(host: Host, *head: str) -> None:
+        command = [sys.executable, "-m", "benchmarks.hosts.ray_node", host.address, *head]
         log = scene.folder / f"{host.name}-ray.log"
-        again = ["sh", "-c", 'while :; do "$@"; sleep 2; done', "-"]
-        host.start(log, *again, *command, environment=RAY_SETTINGS)
-        wait_until(lambda: "Ray runtime started" in log.read_text())
+        host.start(
+            log, "sh", "-c", 'while :; do "$@"; sleep 2; done', "-", *command, environment=RAY_SETTINGS
+        )
+        wait_until(lambda: "The node is up." in log.read_text())
 
     driver, nodes = scene.host("driver"), [scene.host(name, has_data=False) for name in "ab"]
     address = f"{driver.address}:6379"
-    start_node(driver, "--head", "--num-cpus=0", "--include-dashboard=false", "--no-monitor")
+    start_node(driver)
     for node in nodes if ranks > 1 else nodes[1:]:  # Alone, b is sure to be the one that retrains.
-        start_node(node, f"--address={address}", "--num-cpus=1")
+        start_node(node, address)
     command = scene.start(driver, "run", "--ray", address, "--set", f"ray.ranks={ranks}", **RAY_SETTINGS)
     if ranks > 1:
         scene.wait_for(driver, IN_A_TRIAL, command)
