@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -27,25 +28,31 @@ def predict(
     model_dir: ModelFolder,
     data: Data,
     out: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="OUT.csv", help="Default: standard output.")
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="CSV, or NAME.parquet. Default: standard output."
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy an input column in front of the predictions. Repeatable."),
     ] = None,
     sets: ReadingSets = None,
 ) -> None:
     """Write one prediction for each input row, in order."""
-    from hpsearch.data.writing import write_csv
+    from hpsearch.data.writing import write_frames
     from hpsearch.export.model import Model
 
     _refuse_replacing(data, out)
-    with _only_data_warnings():
-        predictions = Model(model_dir).predict(data, options=_options(sets))
-    write_csv({column.name: column.to_numpy() for column in predictions}, out)
+    with _interruptible(), _only_data_warnings():
+        write_frames(Model(model_dir).predict_batches(data, keep=keep or (), options=_options(sets)), out)
 
 
 def evaluate(
     model_dir: ModelFolder,
     data: Data,
     losses: Annotated[
-        Path | None, typer.Option(metavar="OUT.csv", help="Also write each row's loss.")
+        Path | None, typer.Option(metavar="FILE", help="Also write each row's loss, as CSV or NAME.parquet.")
     ] = None,
     sets: ReadingSets = None,
     as_json: Json = False,
@@ -55,7 +62,7 @@ def evaluate(
     from hpsearch.reporting.terminal import number
 
     _refuse_replacing(data, losses)
-    with _only_data_warnings():
+    with _interruptible(), _only_data_warnings():
         scores = Model(model_dir).evaluate(data, losses=losses, options=_options(sets))
     print(
         json.dumps(scores, indent=2)
@@ -72,8 +79,19 @@ def _options(sets: list[str] | None) -> dict[str, Any] | None:
 
 def _refuse_replacing(data: list[str], out: Path | None) -> None:
     inputs = [*data, *(path for pattern in data for path in glob(pattern, recursive=True))]  # noqa: PTH207
-    if out and any(out.resolve() == Path(path).resolve() for path in inputs):
+    places = {Path(path).resolve() for path in inputs}
+    if out and out.is_file() and (out.resolve() in places or out.parent.resolve() in places):
         raise InputError(f"{out}: this is an input, which the output would replace. Choose another name.")
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """SIGTERM unwinds as Ctrl-C does, which removes a half-written output."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
 
 
 @contextmanager

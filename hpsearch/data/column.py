@@ -4,7 +4,7 @@ Where a cell can be read in two ways, the first of these decides: the user's opt
 in that file, the file's other columns, the other files, and how the training files were read.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -41,6 +41,8 @@ class Column:
     """These two are what reading found, if any cell depended on them."""
     respellings: dict[str, str] = field(default_factory=dict)
     """The texts that reading changed."""
+    sample: Callable[[], Sequence[TablePart]] = tuple
+    """Of every file, where the parts are only some blocks. It is asked for only when a cell is ambiguous."""
 
     def __post_init__(self) -> None:
         self.cells = [part.columns[require(part, self.name, self.role)] for part in self.parts]
@@ -136,7 +138,8 @@ class Column:
             is_like_training = part.separator is None and self.request.usual.decimal == ","
             if not is_like_training:
                 return "."
-        others = (_file_mark(other) for other in self.parts if other.separator == part.separator)
+        parts = sorted([*self.parts, *self.sample()], key=lambda other: other.name != part.name)
+        others = (_file_mark(other) for other in parts if other.separator == part.separator)
         if mark := next(filter(None, others), self.request.usual.decimal):
             return mark
         if "," not in example and part.separator != ";":
@@ -190,7 +193,9 @@ class Column:
         return dates.readings[order]
 
     def _settle_order(self, part: TablePart, cells: pl.Series, row: int) -> DateOrder:
-        for group in (part.columns.values(), self.cells):
+        sampled = {each.name: each.columns[own] for each in self.sample() if (own := each.find(self.name))}
+        in_file = [sampled[part.name]] if part.name in sampled else []
+        for group in (in_file, part.columns.values(), [*self.cells, *sampled.values()]):
             texts = (each for each in group if each.dtype == pl.String and _might_be_dates(each))
             orders: set[DateOrder | None] = {Dates.parse(each).evident_order() for each in texts}
             if len(found := [order for order in orders if order]) == 1:

@@ -2,21 +2,27 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from hpsearch.data.examples import Examples
-from hpsearch.data.new_rows import read_examples
-from hpsearch.data.writing import write_csv
-from hpsearch.errors import DataWarning, InputError
+from hpsearch.data.new_rows import kept_columns, request_for, stream_examples
+from hpsearch.data.writing import write_frames
+from hpsearch.errors import DataWarning, InputError, counted, quoted
+from hpsearch.export import runtimes
 from hpsearch.export.folder import read_folder
 from hpsearch.export.scoring import loss_table
 from hpsearch.metrics import Array
 from hpsearch.spec.reading import reading_options
+
+_MOST_NOTES = 30
+"""Each batch of a large source has notes of its own."""
 
 
 class Model:
@@ -35,26 +41,33 @@ class Model:
     @cached_property
     def keras(self) -> Any:
         """The `keras.Model`. TensorFlow is imported on first use."""
-        if not self._has_keras_file:
+        if "keras" not in self.info["formats"]:
             raise InputError(
                 f"{self.path}: the model has layers of its own, so it was exported as a SavedModel only. "
                 "Load that with tf.saved_model.load."
             )
-        import keras
+        return runtimes.load_keras(self.path)
 
-        try:
-            return keras.saving.load_model(self.path / "model.keras", safe_mode=True)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.path / 'model.keras'}: cannot be loaded: {error}") from error
-
-    def predict(self, data: Any, *, options: Mapping[str, Any] | None = None) -> pl.DataFrame:
+    def predict(
+        self, data: Any, *, keep: str | Sequence[str] = (), options: Mapping[str, Any] | None = None
+    ) -> pl.DataFrame:
         """One row per input row, in order: `prediction`, and for classes `probability_<class>`.
 
-        A class has the type that the label had in the training frame. After training on files it is text.
+        `keep` names input columns to copy in front of those. A class has the type that the label had in the
+        training frame. After training on files it is text.
         """
-        examples = self._read(data, options, labelled=False)
-        served = self._run(examples) if len(examples) else None
-        return pl.DataFrame(self._encoding.label.output_columns(served))
+        return pl.concat(list(self.predict_batches(data, keep=keep, options=options)), how="vertical_relaxed")
+
+    def predict_batches(
+        self, data: Any, *, keep: str | Sequence[str] = (), options: Mapping[str, Any] | None = None
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of `predict` in one frame or more, each read when it is asked for."""
+        label, names = self._encoding.label, [keep] if isinstance(keep, str) else list(keep)
+        for name in label.output_columns(None):
+            if name in names:
+                raise InputError(f"{quoted(name)} cannot be kept, since an output column has that name.")
+        for examples, kept in self._read(data, options, labelled=False, keep=names):
+            yield pl.DataFrame(kept | label.output_columns(self._run(examples) if len(examples) else None))
 
     def evaluate(
         self,
@@ -65,43 +78,67 @@ class Model:
     ) -> dict[str, float]:
         """Every metric that fits the task, on the rows that have a label.
 
-        `losses` names a CSV file to write each of those rows' loss to.
+        `losses` names a CSV or Parquet file to write each of those rows' loss to.
         """
-        examples, label = self._read(data, options, labelled=True), self._encoding.label
-        assert examples.labels is not None
-        predictions = label.scored(served := self._run(examples))
+        label, objective = self._encoding.label, self.info["objective"]["name"]
+        batches = [
+            (replace(examples, inputs={}), self._run(examples))
+            for examples, _ in self._read(data, options, labelled=True)
+            if len(examples)
+        ]
+        if not batches:
+            raise InputError(f"The label {quoted(label.column)} is empty in every row.")
+        labels = np.concatenate([examples.labels for examples, _ in batches])
+        weights = self._weights([examples.weights for examples, _ in batches])
         if losses is not None:
-            write_csv(loss_table(examples, predictions, self.info["objective"]["name"], label), Path(losses))
-        return label.evaluated(label.usual_metrics, examples.labels, served, examples.weights)
+            tables = (loss_table(rows, label.scored(served), objective, label) for rows, served in batches)
+            write_frames(map(_as_frame, tables), Path(losses))
+        served = {name: np.concatenate([each[name] for _, each in batches]) for name in batches[0][1]}
+        return label.evaluated(label.usual_metrics, labels, served, weights)
 
-    @property
-    def _has_keras_file(self) -> bool:
-        return "keras" in self.info["formats"]
+    def _weights(self, batches: list[Array | None]) -> Array | None:
+        name, given = quoted(self._encoding.reading.weight), [each for each in batches if each is not None]
+        if not given:
+            return None
+        if len(given) < len(batches):
+            raise InputError(f"The weight {name} is missing from some of the files.")
+        if not (weights := np.concatenate(given)).any():
+            raise InputError(f"Every weight in {name} is 0.")
+        return weights
 
-    @cached_property
-    def _saved_model(self) -> Any:
-        import tensorflow as tf
-
-        try:
-            return tf.saved_model.load(str(self.path / "saved_model"))
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.path / 'saved_model'}: cannot be loaded: {error}") from error
-
-    def _read(self, data: Any, options: Mapping[str, Any] | None, *, labelled: bool) -> Examples:
+    def _read(
+        self, data: Any, options: Mapping[str, Any] | None, *, labelled: bool, keep: Sequence[str] = ()
+    ) -> Iterator[tuple[Examples, dict[str, pl.Series]]]:
         if not self._encoding.features:
             raise InputError(
                 f"{self.path}: the model takes arrays like those of its data.loader, and not a table. "
                 "Call it from Python: hpsearch.load(folder).keras."
             )
-        overrides = reading_options(options) if options else None
-        examples = read_examples(data, self._encoding, labelled=labelled, options=overrides)
-        for note in examples.notes:
-            warnings.warn(note, DataWarning, stacklevel=3)
-        return examples
+        overrides, notes = reading_options(options) if options else None, dict[str, None]()
+        request = request_for(self._encoding, labelled=labelled, options=overrides, keep=keep)
+        for examples, parts in stream_examples(data, self._encoding, request):
+            notes |= dict.fromkeys(examples.notes)
+            yield examples, kept_columns(parts, keep)
+        more = [f"And {counted(len(notes) - _MOST_NOTES, 'more note')}."] * (len(notes) > _MOST_NOTES)
+        for note in [*notes][:_MOST_NOTES] + more:
+            warnings.warn(note, DataWarning, stacklevel=4)
+
+    @cached_property
+    def _runner(self) -> runtimes.Runner:
+        formats = self.info["formats"]
+        return runtimes.light_runner(self.path, formats) or runtimes.tensorflow_runner(
+            self.keras if "keras" in formats else runtimes.load_saved_model(self.path)
+        )
 
     def _run(self, examples: Examples) -> dict[str, Array]:
-        from hpsearch.export.serving import predict
-
         names = self.info["inputs"]
-        model = self.keras if self._has_keras_file else self._saved_model.serving_default
-        return predict(model, {names[column]: values for column, values in examples.inputs.items()})
+        return runtimes.in_batches(self._runner, {names[key]: each for key, each in examples.inputs.items()})
+
+
+def _as_frame(table: Mapping[str, Array]) -> pl.DataFrame:
+    texts = {
+        name: pl.Series(each.tolist(), dtype=pl.String)
+        for name, each in table.items()
+        if each.dtype == object
+    }
+    return pl.DataFrame({**table, **texts})

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter
 
-from hpsearch.export.serving import Columns, as_numpy
+from hpsearch.export.runtimes import Columns, in_batches, litert_runner
 
 
 def write(saved_model: Path, path: Path) -> None:
@@ -16,9 +14,4 @@ def write(saved_model: Path, path: Path) -> None:
 
 
 def run(path: Path, inputs: Columns) -> Columns:
-    runner = Interpreter(model_content=path.read_bytes()).get_signature_runner("serving_default")
-    as_bytes = {
-        name: np.array([text.encode() for text in values]) if values.dtype == object else values
-        for name, values in inputs.items()
-    }
-    return {name: as_numpy(output) for name, output in runner(**as_bytes).items()}
+    return in_batches(litert_runner(path), inputs)

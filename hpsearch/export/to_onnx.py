@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 from tf2onnx.handler import tf_op
 
-from hpsearch.export.serving import Columns, as_numpy
+from hpsearch.export.runtimes import Columns, in_batches, onnx_runner
 
 _OPSET = 17
 _LOOKUP_OPSET = onnx.helper.make_opsetid("ai.onnx.ml", 2)
@@ -77,6 +76,4 @@ def _name_ends(graph: Any, names: dict[str, str]) -> None:
 
 
 def run(path: Path, inputs: Columns) -> Columns:
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, map(as_numpy, session.run(names, dict(inputs))), strict=True))
+    return in_batches(onnx_runner(path), inputs)

@@ -35,6 +35,8 @@ class ReadRequest:
     """Every row that could be data is a row. So is one of empty cells, if all the columns are in `names`."""
     categories: Collection[str] = ()
     """Texts that a model knows. Whatever they say, they mark no row as totals or as a remark."""
+    kept: Sequence[str] = ()
+    """Columns that are copied into the output, and so must keep their source's type."""
 
     @cached_property
     def keys(self) -> frozenset[str]:
@@ -60,6 +62,10 @@ class TablePart:
     separator: str | None = None
     thinning: float = 1
     """In a sample, the number of the source's rows for each row here."""
+    is_sparse: bool = False
+    """It lacks the columns that none of its rows has, which another block of its file may have."""
+    originals: dict[str, pl.Series] = field(default_factory=dict)
+    """The columns in their source's own types, if it has any and the request keeps columns."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -73,7 +79,7 @@ class TablePart:
         mask = pl.Series(kept)
         columns = {name: cells.filter(mask) for name, cells in self.columns.items()}
         rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
-        return replace(self, columns=columns, rows=rows[kept])
+        return replace(self, columns=columns, rows=rows[kept], originals={})
 
     def noting(self, *notes: str) -> "TablePart":
         return replace(self, notes=(*self.notes, *(f"{self.name}: {note}" for note in notes)))

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from hpsearch.data.readers.part import TablePart, check_width, make_part
+from hpsearch.data.readers.part import TablePart, check_width, clean_name, make_part
 from hpsearch.errors import InputError
 
 
@@ -46,7 +47,7 @@ def read_json(name: str, content: bytes, first_line: int = 1) -> TablePart:
         check_width(name, len(columns))
         rows.append(number)
     series = (from_objects(cells + [None] * (len(rows) - len(cells))) for cells in columns.values())
-    return make_part(name, list(columns), series, np.array(rows, np.int64))
+    return replace(make_part(name, list(columns), series, np.array(rows, np.int64)), is_sparse=True)
 
 
 def typed_part(name: str, header: Sequence[str], columns: Sequence[pl.Series]) -> TablePart:
@@ -54,7 +55,9 @@ def typed_part(name: str, header: Sequence[str], columns: Sequence[pl.Series]) -
         each for own, cells in zip(header, columns, strict=True) for each in _fields(own, cells.alias(""))
     ]
     rows = range(1, len(columns[0]) + 1 if columns else 1)
-    return make_part(name, [own for own, _ in flat], [_plain(cells) for _, cells in flat], rows)
+    part = make_part(name, [own for own, _ in flat], [_plain(cells) for _, cells in flat], rows)
+    originals = {clean_name(own): cells for own, cells in reversed(flat) if cells.dtype != pl.Object}
+    return replace(part, originals=originals)
 
 
 def from_objects(cells: Sequence[Any]) -> pl.Series:

@@ -40,6 +40,13 @@ def read_blocks(
 
     `key` is the setting that named the source. `on_ray` lets the cluster read URLs.
     """
+    blocks = _source_blocks(source, request, key, whole, on_ray)
+    return blocks if request.kept else (replace(block, originals={}) for block in blocks)
+
+
+def _source_blocks(
+    source: Rows, request: ReadRequest, key: KeyPath, whole: bool, on_ray: bool
+) -> Iterator[TablePart]:
     cells = None if whole else BLOCK_CELLS
     if isinstance(source, Query):
         from hpsearch.data.readers.sql import query_blocks  # SQLAlchemy is slow to import

@@ -1,0 +1,95 @@
+"""Runs an exported model from its files. ONNX Runtime and LiteRT do so without loading TensorFlow."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpsearch.errors import InputError
+from hpsearch.export.formats import FORMATS
+from hpsearch.metrics import Array
+
+Columns = Mapping[str, Array]
+Runner = Callable[[Columns], Mapping[str, Any]]
+"""From arrays by input name to the outputs by name."""
+
+_BATCH_ROWS = 2048
+
+
+def onnx_runner(path: Path) -> Runner:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+
+def litert_runner(path: Path) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter
+
+    def as_bytes(values: Array) -> Array:
+        return np.array([text.encode() for text in values]) if values.dtype == object else values
+
+    def run(inputs: Columns) -> Any:
+        with lock:  # An interpreter has one set of buffers.
+            return signature(**{name: as_bytes(values) for name, values in inputs.items()})
+
+    signature = Interpreter(model_content=path.read_bytes()).get_signature_runner("serving_default")
+    lock = threading.Lock()
+    return run
+
+
+def tensorflow_runner(model: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Runner:
+    from hpsearch.export.serving import as_tensors
+
+    return lambda inputs: model(as_tensors(inputs))
+
+
+def load_keras(folder: Path) -> Any:
+    import keras
+
+    return _loaded(lambda path: keras.saving.load_model(path, safe_mode=True), folder, "keras")
+
+
+def load_saved_model(folder: Path) -> Callable[[dict[str, Any]], Any]:
+    import tensorflow as tf
+
+    loaded = _loaded(lambda path: tf.saved_model.load(str(path)), folder, "saved_model")
+    return lambda inputs: loaded.serving_default(inputs)  # The function alone would lose its variables.
+
+
+def light_runner(folder: Path, formats: list[str]) -> Runner | None:
+    """Of the first format that needs no TensorFlow, is in the folder and can be loaded here."""
+    for name, runner in (("onnx", onnx_runner), ("litert", litert_runner)):
+        if name in formats:
+            with suppress(Exception):  # The runtimes' errors have no other base in common.
+                return runner(folder / FORMATS[name].file_name)
+    return None
+
+
+def in_batches(runner: Runner, inputs: Columns) -> dict[str, Array]:
+    rows = len(next(iter(inputs.values())))
+    batches = [
+        runner({name: values[start : start + _BATCH_ROWS] for name, values in inputs.items()})
+        for start in range(0, rows, _BATCH_ROWS)
+    ]
+    return {name: as_numpy(np.concatenate([batch[name] for batch in batches])) for name in batches[0]}
+
+
+def as_numpy(output: Array) -> Array:
+    """Runtimes give class names as bytes."""
+    if output.dtype.kind == "f":
+        return output
+    names = [name.decode() if isinstance(name, bytes) else str(name) for name in output.ravel()]
+    return np.array(names, object).reshape(output.shape)
+
+
+def _loaded(load: Callable[[Path], Any], folder: Path, format_name: str) -> Any:
+    path = folder / FORMATS[format_name].file_name
+    try:
+        return load(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be loaded: {error}") from error
