@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from hpsearch.cli import inspect, predicting, reporting, searching, tables
+from hpsearch.cli import inspect, predicting, reporting, searching, serving, tables
 from hpsearch.errors import HpsearchError, InputError
 
 app = typer.Typer(
@@ -34,6 +34,7 @@ for command in (
     searching.train,
     predicting.predict,
     predicting.evaluate,
+    serving.serve,
     reporting.relay,
 ):
     app.command()(command)

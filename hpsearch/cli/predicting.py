@@ -44,7 +44,7 @@ def predict(
     from hpsearch.export.model import Model
 
     _refuse_replacing(data, out)
-    with _interruptible(), _only_data_warnings():
+    with _interruptible(), only_data_warnings():
         write_frames(Model(model_dir).predict_batches(data, keep=keep or (), options=_options(sets)), out)
 
 
@@ -62,7 +62,7 @@ def evaluate(
     from hpsearch.reporting.terminal import number
 
     _refuse_replacing(data, losses)
-    with _interruptible(), _only_data_warnings():
+    with _interruptible(), only_data_warnings():
         scores = Model(model_dir).evaluate(data, losses=losses, options=_options(sets))
     print(
         json.dumps(scores, indent=2)
@@ -95,7 +95,7 @@ def _interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def _only_data_warnings() -> Iterator[None]:
+def only_data_warnings() -> Iterator[None]:
     """TensorFlow logs from native code, before any setting is read, so stderr itself has to be closed off."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     stderr = os.dup(2)

@@ -1,0 +1,1 @@
+"""`hpsearch serve`: exported models behind TensorFlow Serving's REST protocol."""
