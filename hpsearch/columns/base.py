@@ -54,7 +54,8 @@ class ColumnKind(BaseModel, frozen=True):
     """How the training files wrote dates like 01/02/2024, if they did."""
 
     is_text: ClassVar[bool] = False
-    index_count: ClassVar[int] = 0
+    refusing_formats: ClassVar[tuple[str, ...]] = ()
+    """The export formats that cannot hold its layers."""
 
     @classmethod
     @abstractmethod
@@ -78,6 +79,11 @@ class ColumnKind(BaseModel, frozen=True):
 
     def examples(self, values: Values) -> list[str]:
         return examples_of(values)
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The whole cells that it knows."""
+        return self.vocabulary
 
     @property
     def description(self) -> str:
@@ -105,6 +111,10 @@ class ColumnKind(BaseModel, frozen=True):
         stacked = ops.stack([raw[feature.column] for feature in features], axis=1)
         is_known = ops.less_equal(ops.abs(stacked), _LARGEST)  # false for NaN, in every runtime
         return ops.where(is_known, stacked, 0.0), ops.cast(is_known, "float32")
+
+    @property
+    def index_count(self) -> int:
+        return 0
 
     def indices(self, values: Values) -> Array:
         """int32 [rows, index_count]"""

@@ -31,7 +31,6 @@ MAX_VOCABULARY = 50_000
 
 class Categories(ColumnKind, frozen=True):
     is_text = True
-    index_count = 1
 
     @classmethod
     def fit(cls, cells: Cells, rows: Array, content: Content | None) -> Fitted | LeftOut | None:
@@ -124,6 +123,10 @@ class Categories(ColumnKind, frozen=True):
         return [] if self.index_count else ["value"]
 
     @property
+    def index_count(self) -> int:
+        return 1
+
+    @property
     def index_of(self) -> dict[str, int]:
         indices = {word: index + 1 for index, word in enumerate(self.vocabulary)}
         return indices | {
@@ -160,7 +163,9 @@ class Ordinal(Categories, frozen=True):
 
     kind: str = "ordinal"
 
-    index_count = 0
+    @property
+    def index_count(self) -> int:
+        return 0
 
     def floats(self, values: Values) -> Array:
         """The place in the vocabulary; missing if it is not there."""

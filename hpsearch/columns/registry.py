@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable
 from hpsearch.columns.base import ColumnKind
 from hpsearch.columns.categories import Embedding, OneHot, Ordinal
 from hpsearch.columns.numeric import Datetime, Numeric
+from hpsearch.columns.text import Text
 
 KINDS: dict[str, type[ColumnKind]] = {
     "numeric": Numeric,
@@ -12,6 +13,7 @@ KINDS: dict[str, type[ColumnKind]] = {
     "ordinal": Ordinal,
     "one_hot": OneHot,
     "embedding": Embedding,
+    "text": Text,
 }
 
 

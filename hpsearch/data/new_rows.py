@@ -78,7 +78,7 @@ def request_for(
         names=[feature.column for feature in encoding.features] + [each.column for each in labels] * labelled,
         texts=texts + [each.column for each in labels if each.is_text],
         is_to_predict=not labelled,
-        categories={text for feature in encoding.features for text in feature.vocabulary},
+        categories={text for feature in encoding.features for text in feature.categories},
         kept=keep,
     )
 

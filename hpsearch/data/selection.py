@@ -1,5 +1,6 @@
 """Decides which columns become features, as `data.features` and `data.drop` direct."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -34,7 +35,9 @@ class FeatureSelection:
     notes: list[str]
 
 
-def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array) -> FeatureSelection:
+def select_features(
+    settings: DataSettings, rows: LabelledRows, fit_rows: Array, uninferred: Mapping[str, str]
+) -> FeatureSelection:
     first = rows.parts[0]
     kinds, left_out = _plan(settings, first)
 
@@ -43,10 +46,10 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
         having = [part for part in rows.parts if part.find(name) is not None]
         if len(having) < len(rows.parts) and kinds[name] is None:
             column = Column(name, [first], rows.request)
-            if isinstance(alone := _fit(column, None, fit_rows[fit_rows < len(first)]), LeftOut):
+            if isinstance(alone := _fit(column, None, fit_rows[fit_rows < len(first)], uninferred), LeftOut):
                 return column, alone
         column = Column(name, rows.parts, rows.request, parts_before_test=rows.parts_before_test)
-        return column, _fit(column, kinds[name], fit_rows)
+        return column, _fit(column, kinds[name], fit_rows, uninferred)
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         results = list(threads.map(fit, kinds))
@@ -90,13 +93,14 @@ def select_features(settings: DataSettings, rows: LabelledRows, fit_rows: Array)
     return FeatureSelection(tuple(features), columns, unused, reading, notes)
 
 
-def _fit(column: Column, kind: str | None, rows: Array) -> Fitted | LeftOut:
+def _fit(column: Column, kind: str | None, rows: Array, uninferred: Mapping[str, str]) -> Fitted | LeftOut:
     if kind is None and column.is_nested:
         return LeftOut("lists or binary data")
     content, left_out = None if kind else infer_content(column), LeftOut("empty")
     for each in [KINDS[kind]] if kind else KINDS.values():
         if isinstance(result := each.fit(column, rows, content), Fitted):
-            return result
+            reason = None if kind else uninferred.get(result.feature.kind)
+            return LeftOut(reason) if reason else result
         left_out = result or left_out
     return left_out
 

@@ -43,5 +43,5 @@ def summarize(table: Table) -> list[ColumnSummary]:
 
 def _of_feature(feature: ColumnKind, values: Values) -> ColumnSummary:
     examples = feature.examples(values)
-    categories = sum(map(bool, feature.vocabulary)) if feature.is_text else None
+    categories = sum(map(bool, feature.categories)) if feature.categories else None
     return ColumnSummary(feature.column, feature.kind, float(is_missing(values).mean()), examples, categories)

@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -190,21 +190,28 @@ class Table:
         return np.sort(np.random.default_rng([self.stream.seed, 3]).choice(rows, most, replace=False))
 
 
-def load_table(settings: DataSettings, *, on_ray: bool = False) -> Table:
-    """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs."""
+def load_table(settings: DataSettings, *, on_ray: bool = False, uninferred: Mapping[str, str] = {}) -> Table:
+    """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs.
+
+    `uninferred` has the kinds that a column gets only by being listed, each with the reason to give.
+    """
     if is_larger(settings.sources, STREAMED_PAST_BYTES) if settings.stream == "auto" else settings.stream:
         stream = Stream(settings, on_ray=on_ray)
-        return _fit_table(settings, *stream.survey(), stream)
+        return _fit_table(settings, *stream.survey(), stream, uninferred)
     rows = read_rows(settings)
-    return _fit_table(settings, rows, rows, None)
+    return _fit_table(settings, rows, rows, None, uninferred)
 
 
 def _fit_table(
-    settings: DataSettings, rows: LabelledRows, every: LabelledRows, stream: Stream | None
+    settings: DataSettings,
+    rows: LabelledRows,
+    every: LabelledRows,
+    stream: Stream | None,
+    uninferred: Mapping[str, str],
 ) -> Table:
     """The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`."""
     fit_rows, is_fitted = np.flatnonzero(may_fit(rows.roles, settings)), may_fit(every.roles, settings)
-    selection, balance = select_features(settings, rows, fit_rows), None
+    selection, balance = select_features(settings, rows, fit_rows, uninferred), None
     if settings.class_weight is not None:
         weights = None if every.weights is None else every.weights[is_fitted]
         balance = every.label.class_weights(settings.class_weight, every.labels[is_fitted], weights)

@@ -30,7 +30,7 @@ class StudyView:
     def __init__(self, database: Database, identity: Identity, spaces: Spaces) -> None:
         self.database = database
         self.name, self.objective = identity.name, identity.objectives[0]
-        self.objectives = identity.objectives
+        self.objectives, self.fingerprint = identity.objectives, identity.fingerprint
         self.total = identity.total
         """The number of trials planned by the last command to join, or None if only time limits them."""
         self.constraints = identity.constraints

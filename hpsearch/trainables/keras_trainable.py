@@ -57,6 +57,7 @@ class KerasTrainable(Trainable):
     table: "Table"
     dataset: Dataset
     earlier: Encoding | None = None
+    takes_text = False
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -71,12 +72,12 @@ class KerasTrainable(Trainable):
 
     def read_table(self, task: str | None = None) -> "Table":
         """`task` takes the place of regression."""
-        from hpsearch.data.table import load_table  # and with it Polars, once the workers are starting
+        from hpsearch.trainables.free_text import read_table  # and Polars, once the workers are starting
 
         data = self.settings.data
         if task and data.task in (None, "regression"):
             data = data.model_copy(update={"task": task})
-        return load_table(data, on_ray=bool(self.settings.ray.address))
+        return read_table(self.settings, data, self.takes_text)
 
     def checked_fingerprint(self) -> dict[str, str]:
         """Raises if the held-out rows cannot give the metrics and outputs that are asked for. Adds notes."""

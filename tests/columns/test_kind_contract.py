@@ -20,6 +20,8 @@ from tests.data.tables import load, trips
 
 TRIPS = trips()
 CELLS = {"numeric": "price", "datetime": "start", "ordinal": "member", "one_hot": "town", "embedding": "zone"}
+TRIPS["remark"] = [f"From {a}, zone {b}!" for a, b in zip(TRIPS["town"], TRIPS["zone"], strict=True)]
+CELLS["text"] = "remark"
 
 
 @pytest.fixture(params=KINDS)

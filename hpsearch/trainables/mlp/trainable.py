@@ -26,6 +26,8 @@ _FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
 
 
 class Mlp(KerasTrainable):
+    takes_text = True
+
     def __init__(self, settings: Settings) -> None:
         if settings.data.loader:
             raise SettingError(
