@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.errors import DataWarning, HpsearchError, InputError, RunError
 
 if TYPE_CHECKING:
-    from hpsearch.public import Model, Result, load, run
+    from hpsearch.public import Model, Result, load, open_study, run
 
-__all__ = ["DataWarning", "HpsearchError", "InputError", "Model", "Result", "RunError", "load", "run"]
+__all__ = [
+    "DataWarning",
+    "HpsearchError",
+    "InputError",
+    "Model",
+    "Result",
+    "RunError",
+    "load",
+    "open_study",
+    "run",
+]
 
 
 class _Package(ModuleType):

@@ -28,6 +28,7 @@ _WORD_SIZES, _WORDS_READ = (1, 2), 2048
 _NGRAMS_READ = 512
 _LEAST_SIZE = 16
 _DROPOUT = 0.5
+_SCALE = 1.0
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 """A character of a script that puts no spaces between words."""
 
@@ -153,7 +154,7 @@ class Text(ColumnKind, frozen=True):
             # By Zipf's law, the logarithm of a term's rank is its inverse document frequency.
             weights = ops.log1p(ops.cast(indices, "float32"))
             length = ops.sqrt(ops.sum(ops.square(weights), axis=1, keepdims=True))
-            weights = ops.divide(weights, ops.maximum(length, 0.1))
+            weights = ops.divide(weights, ops.maximum(length, 0.1)) * _SCALE
             weights = layers.Dropout(_DROPOUT, seed=next(seeds), name=f"dropout_of_{each.name}")(weights)
             table = layers.Embedding(
                 len(each.feature.vocabulary) + 1,

@@ -50,7 +50,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
         rules=findings,
         ran_out_of_time=ran_out_of_time,
         direction_of=direction_of,
-        search=study and _search(study, space),
+        search=study and search_facts(study, space),
         model=_model(output / "best", study),
         files=_files(output / "best", study),
         plotly=get_plotlyjs(),
@@ -64,7 +64,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
         draft.unlink(missing_ok=True)
 
 
-def _search(study: StudyView, space: SearchSpace) -> dict[str, Any]:
+def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     objective = study.objective
     trials = [
         trial for trial in without_resumed(study.listed_trials()) if trial.outcome not in (None, *UNSPENT)
