@@ -82,6 +82,7 @@ def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]
             context.notice(note)
         workers.gather(plan.fingerprint, deadline - time.time())
         trainable.set_up(context)
+        plan = trainable.after_set_up(plan)
         yield Job(**vars(context), plan=plan, trainable=trainable, workers=workers)
 
 
@@ -96,7 +97,8 @@ def check_job(settings: Settings) -> tuple[Plan, Any]:
             return pool().map(jobs)
 
         context = JobContext(stack.enter_context(_scratch_folder()), math.inf, run_jobs, run_jobs, ())
-        return trainable.plan(context), trainable.check(context)
+        plan, checked = trainable.plan(context), trainable.check(context)
+        return trainable.after_set_up(plan), checked
 
 
 def _make_output_folder(folder: Path) -> None:

@@ -21,7 +21,7 @@ from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import Candidate, Selection
 from hpsearch.trainables.context import run_alone
 from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Trial
+from hpsearch.trial import Params
 from hpsearch.workers.starting import is_chief
 
 
@@ -84,8 +84,11 @@ def export_study(
         return Summary(study.settings, study.trials(), study.best(), info, to)
 
 
-def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Summary:
-    """Train one configuration, with no study, and export it. What is still searched takes its default."""
+def train_fixed(settings: Settings, listeners: Sequence[Listener], given: Params | None = None) -> Summary:
+    """Train one configuration, with no study, and export it. What is still searched takes its default.
+
+    `given` has values for the parameters that a user's model draws.
+    """
     for key in ("function", "command"):
         if getattr(settings, key):
             raise SettingError(
@@ -96,22 +99,20 @@ def train_fixed(settings: Settings, listeners: Sequence[Listener]) -> Summary:
         open_job(settings.model_copy(update={"space": space}), listeners) as job,
         reporting(settings := job.settings, None, job.notice) as report,
     ):
-        if job.plan.code:
-            problem = "`train` is for the built-in network. Use hp.Fixed and `run --trials 1`."
-            raise SettingError(("model",), problem)
         if searched:
             job.notice(f"No one value is given for {', '.join(searched)}, so the default is used.")
-        trial = Trial(0, {}, settings.study.seed, None, settings.space.configure({}), settings.objective)
+        trial = job.trainable.fixed_trial(job, given or {})
         deadline = job.deadline - job.trainable.export_seconds(1)
         with job.step(f"Training for up to {trial.config.epochs} epochs."):
             [result] = job.map([partial(run_alone, job.trainable.trainer(), trial, deadline=deadline)])
         if result.snapshot is None:
             raise RunError(f"Training gave no model: {result.reason}")
         record = TrialRecord(
-            0, {}, trial.seed, result.outcome, result.value, result.best_epoch, result.metrics
+            0, trial.params, trial.seed, result.outcome, result.value, result.best_epoch, result.metrics
         )
         trained = Candidate(record, trial.config, Snapshot.from_bytes(result.snapshot))
-        facts = {"trial": None, "params": settings.space.model_dump(mode="json", exclude_unset=True)}
+        written = job.trainable.settings.space.model_dump(mode="json", exclude_unset=True)
+        facts = {"trial": None, "params": dict(trial.params) if settings.model else written}
         selection = replace(Selection.of_one(trained, settings.recorded_metrics), facts=facts)
         report.info = info = publish(job, selection, settings.output / "best")
         return Summary(settings, info=info)

@@ -104,12 +104,13 @@ def train(
 ) -> None:
     """Train and export one fixed configuration, with no search."""
     from hpsearch.run import train_fixed
-    from hpsearch.spec.fixed_params import read_fixed_params
+    from hpsearch.spec.fixed_params import read_fixed_params, read_model_params
+    from hpsearch.spec.loading import names_a_model
 
-    loaded = settings_from(
-        [*spaces, read_fixed_params(params)], sets, timeout=timeout, workers="1", output=output
-    )
-    _perform(loaded, train_fixed, as_json)
+    has_model = names_a_model(spaces, sets or ())
+    layer, given = read_model_params(params) if has_model else (read_fixed_params(params), {})
+    loaded = settings_from([*spaces, layer], sets, timeout=timeout, workers="1", output=output)
+    _perform(loaded, lambda settings, listeners: train_fixed(settings, listeners, given), as_json)
 
 
 def _perform(

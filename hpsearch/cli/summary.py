@@ -84,9 +84,11 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
             ("Validation", ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()))
         )
     for index, (name, value) in enumerate(info.get("test", {}).items()):
-        low, high = map(number, info["test_interval"][name])
-        context = f"95%: {low} to {high}; a constant gets {number(info['test_constant'][name])}"
-        rows.append(("" if index else "Test", f"{name} {number(value)} ({context})"))
+        context = ""
+        if "test_interval" in info:  # A model that scores itself has none.
+            low, high = map(number, info["test_interval"][name])
+            context = f" (95%: {low} to {high}; a constant gets {number(info['test_constant'][name])})"
+        rows.append(("" if index else "Test", f"{name} {number(value)}{context}"))
     for name, found in info.get("by_label", {"": info}).items():
         rows += _decisions(found, name and f"{printable(name)}: ")
     rows.append(

@@ -62,11 +62,14 @@ def refuse_failed_formats(info: Mapping[str, Any], folder: Path) -> None:
 def convert(name: str, folder: Path, sample: Examples) -> None:
     """In a worker: write the format, and compare it in its own runtime with the SavedModel."""
     from hpsearch.export import to_saved_model
+    from hpsearch.export.arrays import convert_for_arrays
     from hpsearch.export.serving import as_tensors
     from hpsearch.export.verification import verify, with_awkward_rows
 
     _, info, encoding = read_folder(folder)
     converter, path = FORMATS[name].module, folder / FORMATS[name].file_name
+    if not encoding.features:
+        return convert_for_arrays(name, folder / FORMATS["saved_model"].file_name, path)
     inputs = {info["inputs"][column]: values for column, values in with_awkward_rows(sample.inputs).items()}
     saved_model = folder / FORMATS["saved_model"].file_name
     expected = to_saved_model.run(saved_model, as_tensors(inputs))

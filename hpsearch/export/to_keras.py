@@ -1,25 +1,30 @@
-"""The .keras format, which must load with Keras alone, in safe mode."""
+"""The .keras format, which must load in safe mode: with Keras alone, or with registered classes."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import keras
 
 
-def can_hold(model: keras.Model) -> bool:
-    """Not one with a custom layer, which only a SavedModel holds, as a graph."""
+def own_objects(model: Any) -> list[str] | None:
+    """The registered names that loading it needs. None if it has code that only a SavedModel can hold."""
     try:
-        return _is_plain(keras.saving.serialize_keras_object(model))
+        names = set(_foreign(keras.saving.serialize_keras_object(model)))
     except (NotImplementedError, TypeError, ValueError):
-        return False
+        return None
+    return sorted(names) if all(map(keras.saving.get_registered_object, names)) else None
 
 
-def _is_plain(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return not isinstance(value, list | tuple) or all(map(_is_plain, value))
-    is_foreign = "module" in value and str(value["module"]).split(".")[0] != "keras"
-    is_code = value.get("class_name") in ("Lambda", "__lambda__")
-    return not is_foreign and not is_code and all(map(_is_plain, value.values()))
+def _foreign(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        if value.get("class_name") in ("Lambda", "__lambda__"):
+            yield ""
+        elif "module" in value and str(value["module"]).split(".")[0] != "keras":
+            yield str(value["config"] if value["class_name"] == "function" else value.get("registered_name"))
+        value = list(value.values())
+    for each in value if isinstance(value, list | tuple) else ():
+        yield from _foreign(each)
 
 
 def write(model: keras.Model, sample: Any, path: Path) -> None:

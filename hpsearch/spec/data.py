@@ -16,7 +16,7 @@ from hpsearch.tasks.registry import TASKS
 DecimalMark = Literal[".", ","]
 FileFormat = Literal["csv", "parquet", "jsonl", "xlsx"]
 
-_LOADER_KEYS = ("loader", "task", "validation", "seed")
+_LOADER_KEYS = ("loader", "task", "validation", "folds", "seed")
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 from hpsearch.errors import InputError, KeyPath, did_you_mean
 from hpsearch.spec.documents import Document, read_document
+from hpsearch.spec.rules import shown
 from hpsearch.spec.space import Space
+from hpsearch.trial import Params, Scalar
 
 _TARGETS: dict[str, tuple[str, str]] = {name: ("space", name) for name in Space.model_fields} | {
     "loss_fn": ("space", "loss"),
@@ -15,9 +17,28 @@ _TARGETS: dict[str, tuple[str, str]] = {name: ("space", name) for name in Space.
 
 def read_fixed_params(path: Path) -> Document:
     """The flat keys that Vertex AI pipelines use, and any other key of `space`."""
+    return _as_layer(_read(path))
+
+
+def read_model_params(path: Path) -> tuple[Document, Params]:
+    """A user's model names its own parameters, so only the keys of `training` go into the layer."""
+    given = _read(path)
+    ours = {name: value for name, value in given.value.items() if _TARGETS.get(name) == ("training", name)}
+    own = {str(name): value for name, value in given.value.items() if name not in ours}
+    for name, value in given.value.items():
+        if name not in ours and not isinstance(value, Scalar):
+            raise InputError(f"{given.places[name,]}: {name}: expected one value, got {shown(value)}.")
+    return _as_layer(Document(ours, given.places)), own
+
+
+def _read(path: Path) -> Document:
     given = read_document(path)
     if not isinstance(given.value, dict):
         raise InputError(f"{path}:1: expected a mapping, such as {{learning_rate: 0.01, epochs: 20}}.")
+    return given
+
+
+def _as_layer(given: Document) -> Document:
     tree: dict[str, dict[str, Any]] = {"space": {}, "training": {}}
     places: dict[KeyPath, str] = {}
     for name, value in given.value.items():

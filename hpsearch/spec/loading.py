@@ -55,6 +55,10 @@ def load_settings(sources: Sequence[Layer], overrides: Iterable[Override] = ()) 
         raise InputError("\n".join(map(origins.describe, reversed(problems.values())))) from None
 
 
+def names_a_model(sources: Sequence[Layer], overrides: Iterable[str]) -> bool:
+    return any(layer.value.get("model") for layer in (*map(_open, sources), *map(_parse_override, overrides)))
+
+
 def _open(source: Layer) -> Document:
     if isinstance(source, Mapping):
         return Document(dict(source))

@@ -22,7 +22,7 @@ from hpsearch.metrics import Array, direction_of
 from hpsearch.spec.settings import Settings, Sized
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Stage, Trial
+from hpsearch.trial import Params, Stage, Trial
 
 T = TypeVar("T")
 
@@ -161,6 +161,10 @@ class Trainable(ABC):
     def set_up(self, job: JobContext) -> None:  # noqa: B027
         """Write what the workers need into `job.folder`, and find what would fail every trial."""
 
+    def after_set_up(self, plan: Plan) -> Plan:
+        """With what only `set_up` could find out. The fingerprint stays."""
+        return plan
+
     def check(self, job: JobContext) -> Any:
         """In place of `set_up`, for `hpsearch check`. Returns the table, or a dict that describes a trial."""
         self.set_up(job)
@@ -168,6 +172,11 @@ class Trainable(ABC):
     @abstractmethod
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         """It can also run these configurations, which may come from the study's earlier spaces."""
+
+    def fixed_trial(self, job: JobContext, given: Params) -> Trial:
+        """The one trial of `hpsearch train`. `given` has values for what the user's code draws."""
+        settings = self.settings
+        return Trial(0, {}, settings.study.seed, None, settings.space.configure({}), settings.objective)
 
     def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
         """Those metrics that follow from validation predictions. Asked only if trials give snapshots."""

@@ -59,9 +59,10 @@ class KerasTrainer(ABC):
 
         def record(epoch: int, metrics: Mapping[str, float]) -> Decision:
             # As in Keras: a name with no prefix was measured on rows that the model trains on.
-            named = {("" if on_all_rows else "val_") + name: value for name, value in metrics.items()}
+            prefix = "" if on_all_rows else "val_"
+            named = {prefix + name.removeprefix("val_"): value for name, value in metrics.items()}
             if "training_loss" in metrics:
-                named["loss"] = named.pop(("" if on_all_rows else "val_") + "training_loss")
+                named["loss"] = named.pop(f"{prefix}training_loss")
             for name, value in ({"epoch": epoch, **named} if named else {}).items():
                 history.setdefault(name, []).append(value)
             return Decision(epoch < epochs and time.time() < deadline)

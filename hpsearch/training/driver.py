@@ -54,8 +54,16 @@ class Fitting(ABC):
         """All that training changes. With none, there are no checkpoints."""
         return []
 
+    def fits(self, states: list[list[Array]]) -> bool:
+        """Whether it can go on from a checkpoint with these."""
+        return [[a.shape for a in state] for state in states] == [[a.shape for a in s] for s in self.state()]
+
     def restore(self, states: list[list[Array]]) -> None:
         raise NotImplementedError
+
+    def final_metrics(self) -> dict[str, float]:
+        """What only the end of `run` tells. It takes the place of the best epoch's."""
+        return {}
 
 
 @dataclass
@@ -79,8 +87,10 @@ class EpochDriver:
         self.fitting.run(self.epoch + 1, self._watch)
         if self._outcome == Outcome.DIVERGED or (best := self.best) is None:
             return TrialResult(Outcome.DIVERGED, reason=f"the loss was not finite in epoch {self.epoch}")
-        value = best.metrics[self.objective]
-        return TrialResult(self._outcome, value, best.epoch, best.metrics, snapshot=best.to_bytes())
+        metrics = {**best.metrics, **self.fitting.final_metrics()}
+        return TrialResult(
+            self._outcome, metrics[self.objective], best.epoch, metrics, snapshot=best.to_bytes()
+        )
 
     def _watch(self, epoch: int, result: Epoch) -> bool:
         fitting, self.epoch = self.fitting, epoch
@@ -126,6 +136,6 @@ class EpochDriver:
             facts, (best, *states) = unpack(content)
         except ValueError:
             return
-        if [[a.shape for a in state] for state in states] == [[a.shape for a in s] for s in fitting.state()]:
+        if fitting.fits(states):
             fitting.restore(states)
             self.epoch, self.best = facts["epoch"], Snapshot.from_bytes(best[0].tobytes())

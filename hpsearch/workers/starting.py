@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 from hpsearch.errors import SettingError
@@ -37,8 +38,6 @@ class Pools:
     """
 
     pool: Pool
-    exporter: Pool
-    """On this machine, for jobs that write into the output folder."""
     count = 1
 
     def __init__(
@@ -62,6 +61,11 @@ class Pools:
             if len(self._membership.addresses) == 1:  # Only an evaluator waits for it.
                 self._start_here()
 
+    @cached_property
+    def exporter(self) -> Pool:
+        """On this machine, for jobs that write into the output folder, or that come before a group meets."""
+        return self._stack.enter_context(local_pool(1, self._preload))
+
     def serve_unless_chief(self, fingerprint: Mapping[str, str]) -> None:
         """On a group's other ranks this does not return: it raises what ends the command."""
         if self._membership and self._membership.rank:
@@ -76,7 +80,7 @@ class Pools:
 
     def _start_far(self, launcher: Launcher) -> None:
         self.pool = self._stack.enter_context(Pool(launcher, self._notice))
-        self.exporter = self._stack.enter_context(local_pool(1, self._preload))
+        _ = self.exporter  # So that it is warm in time.
 
     def _start_here(self) -> None:
         study, strategy = self._settings.study, self._settings.training.distribute_strategy

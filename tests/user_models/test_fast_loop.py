@@ -1,12 +1,11 @@
-from itertools import islice
-
 import keras
 import numpy as np
 import pytest
 from keras import layers, optimizers
 
-from hpsearch.trainables.keras_tuner.fast_loop import fast_epochs, is_equivalent
+from hpsearch.trainables.keras_tuner.fast_loop import FastEpochs, is_equivalent
 from hpsearch.trainables.keras_tuner.rows import Arrays
+from hpsearch.training.replicas import Replicas
 
 
 def compiled(*middle, optimizer=None, loss="mse", outputs=1, activation=None):
@@ -30,7 +29,9 @@ def test_it_reaches_the_weights_of_fit(options):
     x, weights = random.normal(size=(21, 3)).astype("float32"), random.random(21).astype("float32")
     rows, fast, plain = Arrays(x, (x[:, 0] > 0).astype("int32")), compiled(**options), compiled(**options)
     assert is_equivalent(fast)
-    *_, (_, outputs) = islice(fast_epochs(fast, rows, rows, weights, 8, seed=1), 2)
+    *_, (_, outputs) = FastEpochs(fast, rows._replace(weights=weights), rows, Replicas()).run(
+        range(1, 3), 8, 1
+    )
     shuffling = np.random.default_rng(1)
     for _ in range(2):
         for batch in np.split(shuffling.permutation(21), [8, 16]):

@@ -1,10 +1,8 @@
 import pytest
 
 from hpsearch.errors import InputError
-from hpsearch.run import train_fixed
 from hpsearch.spec.loading import load_settings
 from hpsearch.trainables.registry import trainable_for
-from tests.export.exports import jobs_in_process
 from tests.study.searching import trials_of
 from tests.user_models.running import run, settings_with
 
@@ -32,12 +30,7 @@ def loading(returned):
         ("model=model.py", "model: expected a Python file and a name in it"),
         ("space.dropout=0.1", "space.dropout: model.py:build declares what is searched"),
         ("space=full", "space.preset: model.py:build declares"),
-        ("data.folds=3", "data.folds: this does not work"),
-        ("training.distribute_strategy=mirror", "training.distribute_strategy: this does not work"),
         ("training.init_from=runs/old", "training.init_from: this does not work"),
-        ("export.ensemble=3", "export.ensemble: this does not work"),
-        ("study.sampler=grid", "study.sampler: this does not work"),
-        ("objective=[rmse, latency]", "objective: this does not work"),
         ("data.loader=model.py:load", "it describes a table"),
     ],
 )
@@ -46,11 +39,9 @@ def test_settings_that_cannot_work(setting, message):
         accept({"data": {"train": "a.csv", "label": "y"}, "model": "model.py:build"}, setting)
 
 
-def test_a_loader_needs_a_model_and_has_no_edge_formats():
+def test_a_loader_needs_a_model():
     with pytest.raises(InputError, match="Name yours under model"):
         accept({"data": {"loader": "a.py:load"}})
-    with pytest.raises(InputError, match="onnx is written only for tables"):
-        accept({"data": {"loader": "a.py:load"}, "model": "a.py:b", "export": {"formats": "onnx"}})
 
 
 @pytest.mark.parametrize(
@@ -66,7 +57,9 @@ def test_a_loader_needs_a_model_and_has_no_edge_formats():
         (GOOD.replace("[layers", "[keras.Input((99,)), layers"), r"cannot take rows of shape \(13,\)"),
         (loading(f"{X}, {X}"), "it returned a tuple"),
         (loading(f"{{'train': ({X}, {X}), 'valid': None}}"), 'Did you mean "validation"'),
-        (loading(f"{{'train': ({X}, np.zeros(7))}}"), "has 7 labels"),
+        (loading(f"{{'train': ({X}, np.zeros(7))}}"), "has 8 inputs, 7 labels"),
+        (loading(f"{{'train': ({X}, np.ones(8), -np.ones(8))}}"), "none negative"),
+        (loading(f"{{'train': ({X}, np.ones(8)), 'validation': ({X},)}}"), "the same inputs and labels"),
         (loading(f"{{'train': ({X}, ['a'] * 8)}}"), "must be finite numbers"),
         (loading(f"{{'train': {DATASET}}}"), r"Add .batch"),
         (loading(f"{{'train': {DATASET}.batch(2)}}"), "cannot be split"),
@@ -81,6 +74,32 @@ def test_a_mistake_in_the_code_costs_no_trial(tmp_path, code, message):
     assert trials_of(settings) == []
 
 
-def test_train_is_for_the_built_in_network(tmp_path):
-    with pytest.raises(InputError, match=r"Use hp\.Fixed"), jobs_in_process():
-        train_fixed(settings_with(tmp_path, GOOD), [])
+SEVERAL = loading(f"{{'train': ({X}, [np.zeros(8), np.ones(8)])}}")
+SHUFFLED = loading(f"dict.fromkeys(['train', 'validation'], {DATASET}.shuffle(8).batch(2))")
+UNDIVIDED = f"""{GOOD}
+class model(keras_tuner.HyperModel):
+    build = staticmethod(model)
+
+    def fit(self, hp, model, x, y):
+        model(x)
+"""
+MINE = {"name": "val_mea", "direction": "minimize"}
+
+
+@pytest.mark.parametrize(
+    ("code", "layer", "message"),
+    [
+        (GOOD.replace('"mse"', '"mse", metrics=["mae"]'), {"objective": MINE}, 'Did you mean "val_mae"'),
+        (GOOD, {"objective": MINE, "export": {"ensemble": 2}}, "an average has no val_mea"),
+        (SEVERAL, {"objective": "mae"}, "mae needs one array of labels"),
+        (SHUFFLED, {"export": {"ensemble": 2}}, "while validation is shuffled"),
+        (SHUFFLED, {"data": {"folds": 2}}, "cannot be split into folds"),
+        (UNDIVIDED, {"training": {"distribute_strategy": "mirror"}}, "the whole batch on every device"),
+    ],
+    ids=lambda given: given if isinstance(given, str) and len(given) < 40 else "",
+)
+def test_what_the_model_cannot_do_costs_no_trial(tmp_path, code, layer, message):
+    settings = settings_with(tmp_path, code, layer)
+    with pytest.raises(InputError, match=message):
+        run(settings)
+    assert trials_of(settings) == []

@@ -19,7 +19,7 @@ from hpsearch.errors import InputError
 from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
 from hpsearch.export.folder import DIAGNOSTICS_FILE, INFO_FILE, read_folder
 from hpsearch.listener import TrialRecord
-from hpsearch.metrics import direction_of
+from hpsearch.metrics import METRICS, direction_of
 from hpsearch.reporting.columns import count_outcomes, ran_out_of_time, without_resumed
 from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.spec.dimensions import Choice, Dimension, Range
@@ -50,6 +50,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
         rules=findings,
         ran_out_of_time=ran_out_of_time,
         direction_of=direction_of,
+        known_metrics={*METRICS, "loss"},
         search=study and search_facts(study, space),
         model=_model(output / "best", study),
         files=_files(output / "best", study),

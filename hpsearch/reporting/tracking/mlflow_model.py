@@ -53,9 +53,11 @@ class _PyfuncModel:
         self._model = Model(folder)
 
     def predict(self, model_input: Any, params: Any = None) -> Any:
-        """From a pandas frame of raw columns to one with the columns of `hpsearch predict`."""
+        """From a pandas frame of raw columns, or a loader's arrays, to one with the columns of `hpsearch predict`."""
         import pandas
 
+        if "arrays" in self._model.info:
+            return pandas.DataFrame({each.name: each.to_numpy() for each in self._model.predict(model_input)})
         frame = pandas.DataFrame(model_input)
         columns = {column.name: column.to_numpy() for column in self._model.predict(frame)}
         return pandas.DataFrame(columns, index=frame.index)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -12,14 +13,15 @@ import tensorflow as tf
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import SettingError
+from hpsearch.export.array_scores import as_scored
 from hpsearch.spec.dimensions import Choice, Dimension, Range, fixed
 from hpsearch.spec.settings import Settings
-from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.importing import blamed_on, look_up
-from hpsearch.trainables.keras_tuner.loaded import KERAS_BATCH_SIZE
+from hpsearch.trainables.keras_tuner.loaded import KERAS_BATCH_SIZE, UNSCORED
 from hpsearch.trainables.keras_tuner.loading import loader_splits
-from hpsearch.trainables.keras_tuner.outputs import as_scored, check_outputs, table_targets
-from hpsearch.trainables.keras_tuner.rows import Arrays, Splits, batches, table_splits
+from hpsearch.trainables.keras_tuner.objectives import own_metrics
+from hpsearch.trainables.keras_tuner.outputs import check_outputs, table_targets
+from hpsearch.trainables.keras_tuner.rows import Arrays, Splits, batches, split_by_fold, table_rows
 from hpsearch.trial import Scalar
 
 _KEY = ("model",)
@@ -52,12 +54,13 @@ class UserModel:
     def __init__(self, settings: Settings, dataset: Dataset) -> None:
         assert settings.model is not None
         self.settings, self.dataset, self.code = settings, dataset, settings.model
-        self.label = dataset.encoding.label
-        if settings.data.loader:
+        self.label, self.own_metrics = dataset.encoding.label, own_metrics(settings)
+        self.is_scored = self.label != UNSCORED
+        if settings.data.loader and self.is_scored:
             self._refuse_other_rows(loader_splits(settings.data))
         with blamed_on(self.code, _KEY):
             self.hypermodel = _as_hypermodel(look_up(self.code, _KEY))
-        self._table = lru_cache(1)(partial(table_splits, dataset))
+        self.folds = lru_cache(1)(self._folds)
 
     @property
     def overrides_fit(self) -> bool:
@@ -67,13 +70,8 @@ class UserModel:
     def sets_batch_size(self) -> bool:
         return self.settings.space.batch_size != fixed(KERAS_BATCH_SIZE)
 
-    def build_trial(self, context: TrialContext) -> Built:
-        return self.build(
-            lambda name, dimension, _: context.suggest(name, dimension), context.config.scaling, context.seed
-        )
-
-    def build(self, draw: Draw, scaling: str, seed: int) -> Built:
-        splits, searched = self._splits(scaling), self.settings.space.dimensions()
+    def build(self, draw: Draw, splits: Splits, seed: int) -> Built:
+        searched = self.settings.space.dimensions()
 
         def draw_own(name: str, dimension: Dimension, default: Scalar) -> Scalar:
             if name in searched:
@@ -88,43 +86,43 @@ class UserModel:
             raise SettingError(_KEY, f"build must return a keras.Model, not {type(model).__name__}.")
         if not model.compiled and not self.overrides_fit:
             raise SettingError(_KEY, "build must compile the model, unless fit is overridden.")
-        shape = self._first_call(model, splits)
+        inputs, labels, _ = next(batches(splits.validation, 2))
+        if not self.is_scored:
+            # Its own fit or train_step may be all that can call it.
+            with suppress(Exception):
+                _ = model.built or _first_call(model, inputs)
+            return Built(model, hp, splits)
+        shape = check_outputs(_first_call(model, inputs), len(as_scored(labels, self.label)), self.label)
         if not self.settings.data.loader:
             targets = partial(table_targets, model, shape, self.label)
             splits = Splits(*(rows._replace(labels=targets(rows.labels)) for rows in splits[:2]))
         return Built(model, hp, splits)
 
-    def check(self) -> None:
-        """Build it with its defaults, as KerasTuner does, so that a mistake costs no trial."""
-        scaling = str(self.settings.space.scaling.values[0])
-        if self.sets_batch_size and not isinstance(self._splits(scaling).train, Arrays):
-            raise SettingError(("space", "batch_size"), "the loader's tf.data dataset is batched already.")
-        with blamed_on(self.code, _KEY):
-            try:
-                self.build(lambda name, dimension, default: default, scaling, 0)
-            except keras_tuner.errors.FailedTrialError:
-                return  # The model's way to turn down one configuration.
-
     def _refuse_other_rows(self, splits: Splits) -> None:
         if isinstance(splits.validation, Arrays):
-            first = self.dataset.labels()[self.dataset.validation_rows()]
-            if not np.array_equal(as_scored(splits.validation.labels, self.label), first):
+            labels = as_scored(splits.validation.labels, self.label)
+            if not np.array_equal(labels, self.dataset.labels()[-len(labels) :]):
                 problem = "it gave other rows to another worker. Seed whatever it draws at random."
                 raise SettingError(("data", "loader"), problem)
 
-    def _splits(self, scaling: str) -> Splits:
-        return loader_splits(self.settings.data) if self.settings.data.loader else self._table(scaling)
+    def _folds(self, scaling: str) -> list[Splits]:
+        if not self.settings.data.loader:
+            return split_by_fold(table_rows(self.dataset, scaling), self.dataset)
+        splits = loader_splits(self.settings.data)
+        if self.dataset.fold_count == 1:
+            return [splits]
+        folds = split_by_fold(splits.on_all_rows().train, self.dataset)
+        return [fold._replace(test=splits.test) for fold in folds]
 
-    def _first_call(self, model: keras.Model, splits: Splits) -> tuple[int, ...]:
-        """This gives weights to a model that names no input shape."""
-        inputs, labels = next(batches(splits.validation, 2))
-        try:
-            outputs = model(keras.tree.map_structure(tf.convert_to_tensor, inputs))
-        except ValueError as error:
-            shapes = keras.tree.map_structure(lambda each: str(tuple(each.shape[1:])), inputs)
-            problem = f"it cannot take rows of shape {shapes}: {' '.join(str(error).split())[:600]}"
-            raise SettingError(_KEY, problem) from error
-        return check_outputs(outputs, len(as_scored(labels, self.label)), self.label)
+
+def _first_call(model: keras.Model, inputs: Any) -> Any:
+    """This gives weights to a model that names no input shape."""
+    try:
+        return model(keras.tree.map_structure(tf.convert_to_tensor, inputs))
+    except ValueError as error:
+        shapes = keras.tree.map_structure(lambda each: str(tuple(each.shape[1:])), inputs)
+        problem = f"it cannot take rows of shape {shapes}: {' '.join(str(error).split())[:600]}"
+        raise SettingError(_KEY, problem) from error
 
 
 def _as_hypermodel(named: Any) -> keras_tuner.HyperModel:

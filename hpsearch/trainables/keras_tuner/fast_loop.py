@@ -12,7 +12,9 @@ from hpsearch.metrics import Array
 from hpsearch.trainables.keras_tuner.outputs import name_of, single_loss
 from hpsearch.trainables.keras_tuner.rows import Arrays
 from hpsearch.training.batches import Resident, plan_batches
+from hpsearch.training.division import Division
 from hpsearch.training.epoch import EpochLoop, RowLoss
+from hpsearch.training.replicas import Replicas
 
 _VALIDATION_BATCH = 512
 
@@ -67,20 +69,27 @@ def _is_plain(layer: keras.Layer) -> bool:
     )
 
 
-def fast_epochs(
-    model: keras.Model, train: Arrays, validation: Arrays, weights: Array | None, batch_size: int, seed: int
-) -> Iterator[tuple[float, Array]]:
-    """Each epoch's training loss and validation outputs, without end. The model holds the epoch's weights."""
-    everything, count = train.joined(validation), len(train.labels)
-    data = Resident(*keras.tree.map_structure(tf.convert_to_tensor, (everything.inputs, everything.labels)))
-    loop = EpochLoop(model, model.optimizer, _row_loss(model), lambda outputs: outputs, data)
-    held_out = plan_batches(np.arange(count, len(everything.labels)), _VALIDATION_BATCH)
-    rate, random = float(model.optimizer.learning_rate), np.random.default_rng(seed)
-    while True:
-        steps = plan_batches(random.permutation(count), batch_size, weights)
-        loss = loop.train(steps, np.full(len(steps.rows), rate, np.float32))
-        model.set_weights(loop.weights())
-        yield loss, loop.validate(held_out)[1][: len(validation.labels)]
+class FastEpochs:
+    def __init__(self, model: keras.Model, train: Arrays, validation: Arrays, replicas: Replicas) -> None:
+        self._model, self._train, self._held_out = model, train, validation.length
+        everything = Arrays(*train[:2]).joined(Arrays(*validation[:2]))
+        data = Resident(*keras.tree.map_structure(tf.convert_to_tensor, everything[:2]))
+        # Read now: a checkpoint may hold another trial's, and the loop sets the optimizer's at every step.
+        self._rate = float(model.optimizer.learning_rate)
+        loss, division = _row_loss(model), Division(replicas)
+        self.loop = EpochLoop(model, model.optimizer, loss, lambda outputs: outputs, data, division)
+
+    def run(self, epochs: range, batch_size: int, seed: int) -> Iterator[tuple[float, Array]]:
+        """Each epoch's training loss and validation outputs. The model then holds the epoch's weights."""
+        count, random = self._train.length, np.random.default_rng(seed)
+        held_out = plan_batches(np.arange(count, count + self._held_out), _VALIDATION_BATCH)
+        for epoch in range(1, epochs.stop):
+            order = random.permutation(count)  # Also for the epochs before a checkpoint, to draw the same.
+            if epoch in epochs:
+                steps = plan_batches(order, batch_size, self._train.weights)
+                loss = self.loop.train(steps, np.full(len(steps.rows), self._rate, np.float32))
+                self._model.set_weights(self.loop.weights())
+                yield loss, self.loop.validate(held_out)[1][: self._held_out]
 
 
 def _row_loss(model: keras.Model) -> RowLoss:

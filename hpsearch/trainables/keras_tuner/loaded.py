@@ -1,7 +1,7 @@
 """What the parent knows of the data that `data.loader` returns: the labels, and a digest of the rest."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +12,12 @@ from hpsearch.data.encoding import Encoding
 from hpsearch.data.examples import Examples
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
+from hpsearch.tasks.regression import Regression
 
 KERAS_BATCH_SIZE = 32
+
+UNSCORED = Regression(column="")
+"""The label of a model that only scores itself: it has several outputs, no labels, or its own objective."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class Loaded:
     """By role."""
     is_streamed: bool
     """Whether the training rows are a tf.data dataset."""
+    is_ordered: bool = True
+    """Whether the validation rows come in the same order every time."""
+    weights: dict[str, Array] = field(default_factory=dict)
+    """By role, one for each label."""
+    folds: Array | None = None
+    """Under `data.folds`, for each training and then validation label."""
     notes: tuple[str, ...] = ()
     leaks: tuple[str, ...] = ()
     features: tuple[()] = ()
@@ -38,7 +48,9 @@ class Loaded:
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        return {"data": self.digests["train"], "split": self.digests["validation"], "label": self.label.task}
+        task = "unscored" if self.label == UNSCORED else self.label.task
+        own = {"data": self.digests["train"], "split": self.digests["validation"], "label": task}
+        return own | ({} if self.folds is None else {"data.folds": str(self.folds.max() + 1)})
 
     @property
     def test(self) -> Examples | None:
@@ -50,13 +62,18 @@ class Loaded:
     def encode(self, folder: Path, scalings: Collection[str], earlier: Encoding | None = None) -> Dataset:
         training, validation = self.labels["train"], self.labels["validation"]
         np.save(folder / "labels", np.concatenate([training, validation]))
-        np.save(
-            folder / "folds", np.repeat([ALWAYS_TRAINED, 0], [len(training), len(validation)]).astype("i1")
-        )
+        held_out = np.repeat([ALWAYS_TRAINED, 0], [len(training), len(validation)])
+        np.save(folder / "folds", (held_out if self.folds is None else self.folds).astype("i1"))
+        if self.weights.keys() - {"test"}:
+            parts = [
+                self.weights.get(role, np.ones(len(self.labels[role]))) for role in ("train", "validation")
+            ]
+            np.save(folder / "weights", np.concatenate(parts, dtype=np.float32))
         unscaled = AffineScaling(center=(), spread=())
         return Dataset(
             folder, Encoding(features=(), scalings=dict.fromkeys(scalings, unscaled), label=self.label)
         )
 
     def _examples(self, role: str) -> Examples:
-        return Examples({"digest": np.array([self.digests[role]], object)}, self.labels[role])
+        digest = np.array([self.digests[role]], object)
+        return Examples({"digest": digest}, self.labels[role], self.weights.get(role))

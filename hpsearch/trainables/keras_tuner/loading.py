@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from hpsearch.errors import SettingError, did_you_mean
+from hpsearch.export.array_scores import as_scored, weight_of_each_label
 from hpsearch.metrics import Array
 from hpsearch.spec.code import Code
 from hpsearch.spec.data import DataSettings
@@ -17,9 +18,8 @@ from hpsearch.tasks.base import Task
 from hpsearch.tasks.classification import Binary, Multiclass
 from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.importing import blamed_on, look_up
-from hpsearch.trainables.keras_tuner.loaded import Loaded
-from hpsearch.trainables.keras_tuner.outputs import as_scored
-from hpsearch.trainables.keras_tuner.rows import Arrays, Splits, Subset, batches
+from hpsearch.trainables.keras_tuner.loaded import UNSCORED, Loaded
+from hpsearch.trainables.keras_tuner.rows import Arrays, Splits, Subset, batches, map_arrays
 
 _KEY = ("data", "loader")
 _ROLES = ("train", "validation", "test")
@@ -32,22 +32,47 @@ def loader_splits(data: DataSettings) -> Splits:
     return _load(data.loader, data.loader.digest(_KEY), data.validation, data.seed)
 
 
-def describe_loaded(data: DataSettings) -> Loaded:
+def describe_loaded(data: DataSettings, needs_scoring: bool) -> Loaded:
+    """Without `needs_scoring`, the labels are the model's own business, and may be anything."""
     assert data.loader is not None
     splits = {role: rows for role, rows in loader_splits(data)._asdict().items() if rows is not None}
+    is_streamed = not all(isinstance(splits[role], Arrays) for role in ("train", "validation"))
+    if is_streamed and data.folds:
+        raise SettingError(("data", "folds"), "a tf.data dataset cannot be split into folds. Return arrays.")
     with blamed_on(data.loader, _KEY):
-        given = {role: _labels_of(role, rows) for role, rows in splits.items()}
-    if len({labels.shape[1:] for labels in given.values()}) > 1:
-        shapes = ", ".join(f"{labels.shape} in {role}" for role, labels in given.items())
+        is_scored = needs_scoring and _has_one_label(splits["train"])
+        given = {role: (_labels_of if is_scored else _stand_ins)(role, rows) for role, rows in splits.items()}
+        again = _labels_of("validation", splits["validation"]) if is_scored and is_streamed else None
+    if len({rows.labels.shape[1:] for rows in given.values()}) > 1:
+        shapes = ", ".join(f"{rows.labels.shape} in {role}" for role, rows in given.items())
         raise SettingError(_KEY, f"the labels differ in shape: {shapes}.")
-    label = _label(np.concatenate([given["train"], given["validation"]]), data.task)
+    known = np.concatenate([given["train"].labels, given["validation"].labels])
+    label = _label(known, data.task) if is_scored else UNSCORED
+    labels = {role: as_scored(rows.labels, label) for role, rows in given.items()}
     return Loaded(
         label=label,
-        labels={role: as_scored(labels, label) for role, labels in given.items()},
-        row_counts={role: len(given.get(role, ())) for role in _ROLES},
-        digests={role: _digest(splits[role], labels) for role, labels in given.items()},
-        is_streamed=not all(isinstance(splits[role], Arrays) for role in ("train", "validation")),
+        labels=labels,
+        row_counts={role: len(given[role].labels) if role in given else 0 for role in _ROLES},
+        digests={role: _digest(splits[role], rows.labels) for role, rows in given.items()},
+        is_streamed=is_streamed,
+        is_ordered=again is None or np.array_equal(again.labels, given["validation"].labels),
+        weights={
+            role: weight_of_each_label(rows.weights, len(labels[role]))
+            for role, rows in given.items()
+            if rows.weights is not None
+        },
+        folds=_deal(as_scored(known, label).reshape(len(known), -1), label, data) if data.folds else None,
     )
+
+
+def _deal(labels: Array, label: Task, data: DataSettings) -> Array:
+    """A fold for each label: the same throughout a row, and with each class shared out evenly."""
+    assert data.folds is not None
+    if len(labels) < data.folds:
+        raise SettingError(("data", "folds"), f"the loader gave only {len(labels)} rows.")
+    order = np.random.default_rng(data.seed).permutation(len(labels))
+    order = order[np.argsort(label.strata(labels[order, 0]), kind="stable")]
+    return np.repeat(np.argsort(order) % data.folds, labels.shape[1])
 
 
 @lru_cache(maxsize=1)
@@ -59,12 +84,28 @@ def _load(loader: Code, digest: str, share: float, seed: int) -> Splits:
     if "train" not in parts:
         raise SettingError(_KEY, 'it returned nothing under "train".')
     if "validation" in parts:
-        return Splits(**parts)
+        return Splits(**parts | _weighted_alike(parts["train"], parts["validation"]))
     if not isinstance(rows := parts["train"], Arrays):
         raise SettingError(_KEY, 'a tf.data dataset cannot be split. Return another under "validation".')
-    order = np.random.default_rng(seed).permutation(len(rows.labels))
+    order = np.random.default_rng(seed).permutation(rows.length)
     validation, train = map(np.sort, np.split(order, [max(1, round(share * len(order)))]))
     return Splits(rows.take(train), rows.take(validation), parts.get("test"))
+
+
+def _weighted_alike(train: Subset, validation: Subset) -> dict[str, Subset]:
+    """Retraining and folds join the two, so the one that has no weights gets ones."""
+    if not (isinstance(train, Arrays) and isinstance(validation, Arrays)):
+        return {}
+    weights = validation.weights if train.weights is None else train.weights
+
+    def weighted(rows: Arrays) -> Arrays:
+        ones = map_arrays(lambda each: np.ones((rows.length, *each.shape[1:]), each.dtype), Arrays(weights))
+        return rows._replace(weights=ones.inputs) if rows.weights is None else rows
+
+    train, validation = weighted(train), weighted(validation)
+    if len({tuple(each is None for each in keras.tree.flatten(rows)) for rows in (train, validation)}) > 1:
+        raise SettingError(_KEY, '"train" and "validation" must have the same inputs and labels.')
+    return {"train": train, "validation": validation}
 
 
 def _by_role(returned: Any) -> Mapping[str, Any]:
@@ -80,29 +121,40 @@ def _by_role(returned: Any) -> Mapping[str, Any]:
 
 
 def _as_rows(role: str, part: Any) -> Subset:
-    expected = f'"{role}" must be a pair (x, y) of arrays, or a tf.data dataset of batches of such pairs'
+    expected = (
+        f'"{role}" must be (x, y), (x, y, weights) or (x,), as arrays or as a tf.data dataset of batches'
+    )
     if isinstance(part, tf.data.Dataset):
         spec = part.element_spec
-        if not (isinstance(spec, tuple) and len(spec) == 2 and isinstance(spec[1], tf.TensorSpec)):
+        if isinstance(spec, tuple) and len(spec) > 3:
             raise SettingError(_KEY, f"{expected}; its elements are {spec}.")
-        if spec[1].shape.rank == 0:
+        if any(each is not None and each.shape.rank == 0 for each in keras.tree.flatten(spec)):
             raise SettingError(_KEY, f"{expected}. Add .batch(32) to it.")
         if part.cardinality() == tf.data.INFINITE_CARDINALITY:
             raise SettingError(_KEY, f'"{role}" repeats for ever. An epoch is one pass, so drop .repeat().')
         return part
-    if not isinstance(part, tuple | list) or len(part) != 2 or isinstance(part[1], Mapping):
-        raise SettingError(_KEY, f"{expected}, with one array of labels.")
-    inputs, labels = part
-    is_several = isinstance(inputs, Mapping) or (
-        isinstance(inputs, list | tuple) and all(len(getattr(each, "shape", ())) for each in inputs)
-    )
-    rows = Arrays(
-        keras.tree.map_structure(_as_array, inputs) if is_several else _as_array(inputs), _as_array(labels)
-    )
-    lengths = [len(each) for each in keras.tree.flatten(rows.inputs)]
-    if set(lengths) != {len(rows.labels)}:
-        raise SettingError(_KEY, f'"{role}" has {len(rows.labels)} labels, but inputs of lengths {lengths}.')
+    parts = part if isinstance(part, tuple | list) else (part,)
+    if not 1 <= len(parts) <= 3 or parts[0] is None:
+        raise SettingError(_KEY, f"{expected}.")
+    rows = Arrays(*map(_as_arrays, parts))
+    lengths = {
+        name: [len(array) for array in keras.tree.flatten(arrays)]
+        for name, arrays in rows._asdict().items()
+        if arrays is not None
+    }
+    if len({length for each in lengths.values() for length in each}) > 1:
+        found = ", ".join(f"{' and '.join(map(str, each))} {name}" for name, each in lengths.items())
+        raise SettingError(_KEY, f'"{role}" has {found}. Each row needs one of each.')
     return rows
+
+
+def _as_arrays(given: Any) -> Any:
+    is_several = isinstance(given, Mapping) or (
+        isinstance(given, list | tuple) and all(len(getattr(each, "shape", ())) for each in given)
+    )
+    if given is None or is_several:
+        return given and keras.tree.map_structure(_as_array, given)
+    return _as_array(given)
 
 
 def _as_array(given: Any) -> Array:
@@ -110,14 +162,40 @@ def _as_array(given: Any) -> Array:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def _labels_of(role: str, rows: Subset) -> Array:
-    parts = [labels for _, labels in batches(rows, 2**31)]
+def _has_one_label(rows: Subset) -> bool:
+    given = rows if isinstance(rows, Arrays) else keras.utils.unpack_x_y_sample_weight(rows.element_spec)
+    return isinstance(given[1], np.ndarray | tf.TensorSpec)
+
+
+def _stand_ins(role: str, rows: Subset) -> Arrays:
+    """A label of 0 for each row."""
+    length = sum(int(keras.tree.flatten(batch.inputs)[0].shape[0]) for batch in batches(rows, 2**31))
+    if not length:
+        raise SettingError(_KEY, f'"{role}" has no rows.')
+    return Arrays(None, np.zeros(length, np.float32))
+
+
+def _labels_of(role: str, rows: Subset) -> Arrays:
+    """With their weights, and no inputs."""
+    parts = [batch._replace(inputs=None) for batch in batches(rows, 2**31)]
     if not parts:
         raise SettingError(_KEY, f'"{role}" has no rows.')
-    labels = np.concatenate(parts)
-    if labels.dtype.kind not in "biuf" or not np.isfinite(labels).all():
+    _, labels, weights = joined = map_arrays(lambda *each: np.concatenate(each), *parts)
+    if not _are_finite_numbers(labels):
         raise SettingError(_KEY, f'the labels of "{role}" must be finite numbers. Number classes from 0.')
-    return labels
+    if weights is not None and not (_are_finite_numbers(weights) and weights.min() >= 0 and weights.any()):
+        raise SettingError(_KEY, f'the weights of "{role}" must be finite, none negative and not all 0.')
+    if weights is not None and weights.size not in (
+        np.prod(labels.shape[:n]) for n in range(1, labels.ndim + 1)
+    ):
+        raise SettingError(
+            _KEY, f'"{role}" has labels of shape {labels.shape}, and weights of {weights.shape}.'
+        )
+    return joined
+
+
+def _are_finite_numbers(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind in "biuf" and bool(np.isfinite(array).all())
 
 
 def _label(labels: Array, task: str | None) -> Task:
@@ -139,8 +217,8 @@ def _label(labels: Array, task: str | None) -> Task:
 def _digest(rows: Subset, labels: Array) -> str:
     """A dataset may shuffle and augment, so only its labels count, in any order."""
     digest = hashlib.sha256(repr(labels.shape).encode())
-    arrays = [*keras.tree.flatten(rows.inputs), labels] if isinstance(rows, Arrays) else [np.sort(labels, 0)]
-    for array in arrays:
+    arrays = keras.tree.flatten(rows) if isinstance(rows, Arrays) else [np.sort(labels, 0)]
+    for array in (each for each in arrays if each is not None):
         fixed_width = array.astype(str) if array.dtype == object else array
         digest.update(np.ascontiguousarray(fixed_width).view("u1").data)
     return f"{len(labels)} rows, {digest.hexdigest()[:12]}"

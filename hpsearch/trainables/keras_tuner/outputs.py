@@ -1,44 +1,40 @@
 """Between a user's model and the metrics: what its outputs mean, and which form of labels it expects."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from scipy.special import expit, softmax
 
 from hpsearch.errors import SettingError
+from hpsearch.export.array_scores import as_predictions, as_scored, weight_of_each_label
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
-from hpsearch.trainables.keras_tuner.rows import Subset, batches
+from hpsearch.trainables.keras_tuner.rows import Arrays, Subset, batches, map_arrays
 
 _ROUNDING = 1e-3
 
 
-def run_on(model: keras.Model, rows: Subset) -> tuple[Array, Array]:
-    """The labels as given, and the model's outputs."""
-    pairs = [(labels, model.predict_on_batch(inputs)) for inputs, labels in batches(rows)]
-    labels, outputs = zip(*pairs, strict=True)
-    return np.concatenate(labels), np.concatenate(outputs).astype(np.float32)
+class Scored(NamedTuple):
+    """As the metrics take them."""
+
+    labels: Array
+    predictions: Array
+    weights: Array | None
 
 
-def as_scored(labels: Array, label: Task) -> Array:
-    """Numbers, or class indices. Where a row has several, as a sequence does, each counts as a row."""
-    if not label.classes:
-        return labels.astype(np.float32).ravel()
-    is_one_hot = labels.ndim > 1 and labels.shape[-1] == len(label.classes) and np.allclose(labels.sum(-1), 1)
-    return np.asarray(labels.argmax(axis=-1) if is_one_hot else labels).astype(np.int32).ravel()
+def run_on(model: keras.Model, rows: Subset) -> Arrays:
+    """The rows, with the model's outputs in place of its inputs."""
+    parts = [batch._replace(inputs=model.predict_on_batch(batch.inputs)) for batch in batches(rows)]
+    joined = map_arrays(lambda *each: np.concatenate(each), *parts)
+    return joined._replace(inputs=joined.inputs.astype(np.float32))
 
 
-def as_predictions(model: keras.Model, outputs: Array, label: Task, count: int) -> Array:
-    """`count` numbers, or `count` rows of probabilities."""
-    if not label.classes:
-        return outputs.ravel()
-    outputs = outputs.reshape(count, -1)
-    if gives_logits(model, outputs):
-        outputs = expit(outputs) if outputs.shape[1] == 1 else softmax(outputs, axis=1)
-    if outputs.shape[1] == 1:
-        return np.concatenate([1 - outputs, outputs], axis=1)
-    return np.asarray(outputs / np.maximum(outputs.sum(axis=1, keepdims=True), 1e-30))
+def scored(model: keras.Model, outputs: Arrays, label: Task) -> Scored:
+    """Of what `run_on` gives."""
+    labels = as_scored(outputs.labels, label)
+    weights = None if outputs.weights is None else weight_of_each_label(outputs.weights, len(labels))
+    are_logits = bool(label.classes) and gives_logits(model, outputs.inputs)
+    return Scored(labels, as_predictions(outputs.inputs, label, len(labels), are_logits), weights)
 
 
 def gives_logits(model: keras.Model, outputs: Array) -> bool:
@@ -67,7 +63,8 @@ def table_targets(model: keras.Model, shape: tuple[int, ...], label: Task, label
 def check_outputs(outputs: Any, count: int, label: Task) -> tuple[int, ...]:
     """The shape of the outputs for `count` labels, if they fit those."""
     if keras.tree.is_nested(outputs):
-        raise SettingError(("model",), "it must have a single output, and not a list or dict of them.")
+        problem = "it has several outputs, but its rows have one label. Have data.loader return one for each."
+        raise SettingError(("model",), problem)
     shape, classes = tuple(outputs.shape), len(label.classes)
     width = np.prod(shape) / count
     if width == max(classes, 1) or (width == 1 and classes == 2):
