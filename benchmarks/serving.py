@@ -2,7 +2,8 @@
 
     python benchmarks/serving.py MODEL_DIR ROWS.csv [--rows 1000000] [--clients 20]
 
-ROWS.csv is repeated to that many rows, and to ten times as many. Exits 1 if memory grows or an answer differs.
+ROWS.csv is repeated to that many rows, and to ten times as many.
+Exits 1 if memory grows or an answer differs.
 """
 
 import argparse
@@ -84,7 +85,8 @@ def serves_the_same(model: Path, frame: pl.DataFrame, clients: int, folder: Path
     served = pl.Series(np.concatenate(answers)).cast(expected.dtype)
     same = np.isclose(served, expected, 1e-4, 1e-4) if expected.dtype.is_float() else served == expected
     print(
-        f"serve, {clients} clients: {same.sum():,} of {len(same):,} rows agree, {len(answers) / seconds:.0f} requests/s"
+        f"serve, {clients} clients: {same.sum():,} of {len(same):,} rows agree, "
+        f"{len(answers) / seconds:.0f} requests/s"
     )
     return bool(same.all())
 

@@ -72,7 +72,9 @@ def main() -> None:
     found: results.Results = defaultdict(dict)
     for name in arguments.only:
         for problem in problems.HALVES[arguments.half]:
-            counts = CONTESTANTS[name].curves if problems.is_recorded(problem) else CONTESTANTS[name].functions
+            counts = (
+                CONTESTANTS[name].curves if problems.is_recorded(problem) else CONTESTANTS[name].functions
+            )
             for workers, seeds in zip(results.WORKERS, counts, strict=False):
                 found[name, workers][problem] = list(
                     searches(name, problem, workers, arguments.seeds or seeds, arguments.curves)

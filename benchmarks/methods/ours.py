@@ -31,7 +31,11 @@ def hpsearch_with(sampler, pruner):
     """Each is a name or a mapping, as in a space file."""
 
     def method(problem, seed, ended):
-        space, drawing, pruning = ProblemSpace(problem=problem), SAMPLERS.parse(sampler), PRUNERS.parse(pruner)
+        space, drawing, pruning = (
+            ProblemSpace(problem=problem),
+            SAMPLERS.parse(sampler),
+            PRUNERS.parse(pruner),
+        )
         draws = SAMPLERS.method(drawing.name)(drawing, space, seed)
         scheduler = PRUNERS.method(pruning.name)(pruning, space, problem.epochs, seed)
         numbers, running = itertools.count(), {}
@@ -40,7 +44,9 @@ def hpsearch_with(sampler, pruner):
             can_start = scheduler.admits(list(running.values()))
             if resume := scheduler.resume(list(running.values()), can_start):
                 paused = scheduler.paused[resume.paused]
-                return replace(paused, number=next(numbers), outcome=None, costs=(), resumed_from=paused.number)
+                return replace(
+                    paused, number=next(numbers), outcome=None, costs=(), resumed_from=paused.number
+                )
             params = draws.ask(number := next(numbers)) if can_start else None
             return params and Observation(number, number, params)
 

@@ -27,7 +27,9 @@ def optuna_with(sampler="TPESampler", **options):
         def worker():
             while True:
                 trial = study.ask()
-                curve = problem.curve({name: suggest(trial, name, each) for name, each in problem.dimensions.items()})
+                curve = problem.curve(
+                    {name: suggest(trial, name, each) for name, each in problem.dimensions.items()}
+                )
                 for epoch, value in enumerate(curve, 1):
                     yield True
                     if problem.epochs > 1:
@@ -60,7 +62,9 @@ def keras_tuner_with(kind):
         # The budget in epochs ends the search, and nothing else. To KerasTuner, seed 0 means no seed.
         shared = {"objective": "val_loss", "hyperparameters": space, "seed": 1 + 10_000 * seed}
         if kind == "hyperband":
-            oracle = keras_tuner.oracles.HyperbandOracle(max_epochs=problem.epochs, hyperband_iterations=100, **shared)
+            oracle = keras_tuner.oracles.HyperbandOracle(
+                max_epochs=problem.epochs, hyperband_iterations=100, **shared
+            )
         else:
             oracle = keras_tuner.oracles.BayesianOptimizationOracle(max_trials=problem.budget + 100, **shared)
         folder, names = tempfile.TemporaryDirectory(), itertools.count()

@@ -94,7 +94,9 @@ def table_trainer(suite: Path, name: str, folder: Path):
 
     def train(seed, width, layers, **others):
         warmup = 0.05 if others["schedule"] == "cosine" else 0
-        space = Space.model_validate({"hidden_units": [width] * layers, "batch_size": 64, "warmup": warmup} | others)
+        space = Space.model_validate(
+            {"hidden_units": [width] * layers, "batch_size": 64, "warmup": warmup} | others
+        )
         curve = []
 
         def keep(report):

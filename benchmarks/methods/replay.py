@@ -13,7 +13,9 @@ Method = Callable[[Problem, int, Callable[[float], None]], Callable[[], Worker]]
 value of each trial that ends, or infinity if the search could not return that trial as its winner."""
 
 
-def replay(method: Method, problem: Problem, seed: int, workers: int, trials: int = 0) -> list[tuple[int, float]]:
+def replay(
+    method: Method, problem: Problem, seed: int, workers: int, trials: int = 0
+) -> list[tuple[int, float]]:
     """As each trial ends: the epochs that all workers have spent, and the regret.
 
     It goes on until the problem's budget is spent and `trials` have ended.
@@ -34,4 +36,5 @@ def replay(method: Method, problem: Problem, seed: int, workers: int, trials: in
         is_training[turn] = next(team[turn], False)
         idle = 0 if any(is_training) else idle + 1
         if (spent >= problem.budget and len(history) >= trials) or idle > workers:
-            return history
+            break
+    return history

@@ -44,7 +44,7 @@ def share_to_reach(ours: list[Search], theirs: list[Search]) -> float:
 
 
 def difference(ours: list[Search], theirs: list[Search]) -> str:
-    """In final regret, with two standard errors. A seed's searches share their function, so they are paired."""
+    """In final regret, with two standard errors. Searches are paired by seed."""
     gaps = [one.regrets()[-1] - other.regrets()[-1] for one, other in zip(ours, theirs, strict=True)]
     return f"{np.mean(gaps):+.2g} ± {2 * np.std(gaps, ddof=1) / math.sqrt(len(gaps)):.1g}"
 
@@ -84,7 +84,9 @@ def plot(results: Results, path: Path) -> None:
         row[0].set_ylabel("mean regret")
     for axes in panels[-1]:
         axes.set_xlabel("share of the budget of epochs or evaluations")
-    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(
+        *panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     figure.savefig(path, dpi=100)
 
 
@@ -98,7 +100,15 @@ def _all_methods(results: Results) -> Iterator[list]:
         for (name, workers), by_problem in results.items():
             if searches := _of_kind(by_problem, kind):
                 half, final = (f"{each:.3f}" for each in mean_regrets(searches)[[50, 100]])
-                yield [name, kind, workers, len(searches), half, final, round(sum(s.seconds for s in searches))]
+                yield [
+                    name,
+                    kind,
+                    workers,
+                    len(searches),
+                    half,
+                    final,
+                    round(sum(s.seconds for s in searches)),
+                ]
 
 
 def _same_trials(results: Results) -> Iterator[list]:

@@ -29,7 +29,8 @@ def read_arrays(data: Any, x: Any, y: Any, *, labelled: bool) -> dict[str, Array
     paths = [data] if isinstance(data, str | os.PathLike) else data
     is_files = isinstance(paths, list | tuple) and all(isinstance(each, str | os.PathLike) for each in paths)
     if is_files:
-        arrays = _from_files([Path(p) for each in paths for p in sorted(glob(str(each))) or [each]], needed)  # noqa: PTH207
+        files = [name for each in map(str, paths) for name in sorted(glob(each)) or [each]]  # noqa: PTH207
+        arrays = _from_files(list(map(Path, files)), needed)
     elif not labelled:
         arrays = _by_name(x, data)
     elif isinstance(data, tuple) and 1 + (y is not None) <= len(data) <= 3:

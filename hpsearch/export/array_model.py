@@ -27,7 +27,7 @@ class ArrayModel:
         self._arrays, self._label, self.is_scored = info["arrays"], label, info["task"] is not None
 
     def predict(self, data: Any) -> Iterator[pl.DataFrame]:
-        """Where a row has one number or class, the columns of a table's model. Otherwise one for each entry."""
+        """Where a row has one number or class, the columns of a table's model. Else one for each entry."""
         label, width = self._label, max(len(self._label.classes), 1)
         for outputs in self._run(self._read(data, labelled=False)):
             rows, first = len(outputs[0]), outputs[0]
@@ -121,7 +121,7 @@ def _filled(names: Any, arrays: Mapping[str, Array]) -> Any:
 
 
 def _entries(outputs: Mapping[str, Array]) -> dict[str, Array]:
-    columns = {}
+    columns: dict[str, Array] = {}
     for name, output in outputs.items():
         entries = output.reshape(len(output), -1).T
         columns |= {f"{name}_{n}" if len(entries) > 1 else name: each for n, each in enumerate(entries)}

@@ -68,10 +68,11 @@ def convert(name: str, folder: Path, sample: Examples) -> None:
 
     _, info, encoding = read_folder(folder)
     converter, path = FORMATS[name].module, folder / FORMATS[name].file_name
-    if not encoding.features:
-        return convert_for_arrays(name, folder / FORMATS["saved_model"].file_name, path)
-    inputs = {info["inputs"][column]: values for column, values in with_awkward_rows(sample.inputs).items()}
     saved_model = folder / FORMATS["saved_model"].file_name
+    if not encoding.features:
+        convert_for_arrays(name, saved_model, path)
+        return
+    inputs = {info["inputs"][column]: values for column, values in with_awkward_rows(sample.inputs).items()}
     expected = to_saved_model.run(saved_model, as_tensors(inputs))
     converter.write(saved_model, path)
     # One row too, since a converter can fix the size of a batch by mistake.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import compress
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -35,8 +34,8 @@ class Front(Generic[T]):
         """False, and nothing changes, if a member is as good on every objective."""
         if (self._costs <= costs).all(axis=1).any():
             return False
-        stays = (self._costs < costs).any(axis=1)
-        self.members = [*compress(self.members, stays.tolist()), member]
+        stays = np.flatnonzero((self._costs < costs).any(axis=1))
+        self.members = [*(self.members[index] for index in stays), member]
         self._costs = np.vstack([self._costs[stays], costs])
         return True
 
@@ -48,10 +47,10 @@ def is_no_dearer(costs: Sequence[float], other: Sequence[float]) -> bool:
 def best_first(costs: Sequence[Sequence[float]]) -> list[int]:
     """The indices in NSGA-II's order: by successive fronts, and within one from the least crowded."""
     points = np.array(costs)
-    no_dearer = (points[:, None] <= points[None]).all(axis=2)
+    no_dearer = np.asarray((points[:, None] <= points[None]).all(axis=2))
     dominates, left, order = no_dearer & ~no_dearer.T, np.arange(len(points)), list[int]()
     while len(left):
-        is_dominated = dominates[left][:, left].any(axis=0)
+        is_dominated = dominates[left][:, left].sum(axis=0) > 0
         front, left = left[~is_dominated], left[is_dominated]
         order += (
             front[np.argsort(-_room(points[front]), kind="stable")] if len(front) > 2 else front

@@ -84,7 +84,7 @@ def test_a_command_that_reports_sparse_steps_goes_on_from_its_folder(tmp_path):
 def test_a_name_that_no_trial_draws_is_refused_after_the_first_generation(tmp_path):
     (tmp_path / "tune.py").write_text(FUNCTION)
     written = {"function": f"{tmp_path}/tune.py:objective", "training": {"epochs": 7}}
-    with pytest.raises(InputError, match='no trial drew "learning_rat". Did you mean "learning_rate"'):
+    with pytest.raises(InputError, match=r'no trial drew "learning_rat"\. Did you mean "learning_rate"'):
         searched(tmp_path, written, mutate="learning_rat")
 
 

@@ -123,7 +123,7 @@ def test_train_takes_the_models_own_parameters(tmp_path):
     info = json.loads(out)["info"]
     assert info["config"] == {"units": 8, "rate": 0.05, "batch_size": 16, "epochs": 2}
     assert "No value is given for rate" in err and info["validation"]["auc"] > 0.8
-    with pytest.raises(InputError, match='draws no "unit". Did you mean "units"'), jobs_in_process():
+    with pytest.raises(InputError, match=r'draws no "unit"\. Did you mean "units"'), jobs_in_process():
         train_fixed(settings_with(tmp_path, PLAIN, task="binary"), [], {"unit": 8})
 
 

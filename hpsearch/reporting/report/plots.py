@@ -19,7 +19,7 @@ def plots(study: StudyView) -> dict[str, Any]:
     charts = {
         "history": figures.history(*search),
         "curves": figures.curves(trials, facts["curves"], objective, best),
-        **{f"metrics.{cost}": figures.trade_off(*search, cost) for cost in facts["costs"]},
+        **{f"metrics.{cost}": figures.trade_off(*search, cost, facts["front"]) for cost in facts["costs"]},
         **{f"params.{name}": figures.slice_of(*search, name, of) for name, of in facts["dimensions"].items()},
     }
     return {name: Figure(chart) for name, chart in charts.items()}

@@ -53,7 +53,7 @@ class _PyfuncModel:
         self._model = Model(folder)
 
     def predict(self, model_input: Any, params: Any = None) -> Any:
-        """From a pandas frame of raw columns, or a loader's arrays, to one with the columns of `hpsearch predict`."""
+        """From a pandas frame of raw columns, or a loader's arrays, to the columns of `hpsearch predict`."""
         import pandas
 
         if "arrays" in self._model.info:

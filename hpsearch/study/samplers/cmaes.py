@@ -87,11 +87,6 @@ class Cmaes(Sampler):
             random = np.random.default_rng([self.seed, self._used, 3])
             generation = sorted(self._ended[self._used : self._used + size], key=_rank)
             self._used += size
-            import os
-
-            if os.environ.get("ELITE") and self._strategy.generation:
-                generation = sorted([*generation, self._top], key=_rank)[:size]
-            self._top = generation[0]
             self._strategy.update(np.array([self._point(each, random) for each in generation]))
             if self._strategy.has_converged:
                 self._start_at(random.random(len(axes)))

@@ -53,14 +53,18 @@ class Cube:
         return np.where((points == _ABSENT) & ~self.is_label, 0.5, points)
 
     def _find_switches(self, points: Array) -> list[tuple[int, int, Array]]:
-        """For each parameter that some trials lack: the one that seems to decide that, and by which values."""
+        """For each parameter that some trials lack: the one that seems to decide that, and its values."""
         points, lacks, found = points.round(9), points == _ABSENT, []
         discrete = [axis for axis, each in enumerate(self._dimensions.values()) if each.size]
         discrete.sort(key=lambda axis: len(set(points[:, axis])))
         for axis in np.flatnonzero(lacks.any(axis=0) & ~lacks.all(axis=0)).tolist():
             for switch in discrete:
                 off, on = points[lacks[:, axis], switch], points[~lacks[:, axis], switch]
-                if not lacks[~lacks[:, axis], switch].any() and set(off) != {_ABSENT} and not set(off) & set(on):
+                if (
+                    not lacks[~lacks[:, axis], switch].any()
+                    and set(off) != {_ABSENT}
+                    and not set(off) & set(on)
+                ):
                     found.append((axis, switch, np.unique(off)))
                     break
         return found

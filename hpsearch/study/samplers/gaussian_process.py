@@ -13,7 +13,10 @@ from threadpoolctl import ThreadpoolController
 from hpsearch.metrics import Array
 
 _FIT_STEPS = 9
-V = dict(q=0.9, t=0.3, sq=0.5, l=0.4, s=1.0, noise=0.02)
+_LENGTH, _TREND, _NOISE = 0.4, 0.3, 0.02
+"""The priors' medians."""
+_UNKNOWN_QUANTILE = 0.9
+"""Far from every trial it expects a poor value, which keeps the search out of the cube's corners."""
 _LEAST_NOISE = 1e-6
 
 _libraries = cache(ThreadpoolController)
@@ -30,15 +33,15 @@ class GaussianProcess:
 
     def __init__(self, points: Array, values: Array, is_label: Array) -> None:
         self._is_label, self._points = is_label, points
-        self._values = (values - (np.quantile(values, V['q']) if V['q'] else values.mean())) / (values.std() or 1)
+        self._values = (values - np.quantile(values, _UNKNOWN_QUANTILE)) / (values.std() or 1)
         axes = points.shape[1]
         gaps = (points[:, None] - points[None]).reshape(-1, axes)
         self._gaps = np.where(is_label, gaps != 0, gaps**2)
         terms = self._terms(points)
         self._products = terms @ terms.T
         # Log-normal priors on the length scales, the variance and the noise. Distances grow with the axes.
-        self._prior = np.log([*[V['l'] * math.sqrt(axes)] * axes, V['t'], 1, V['noise']])
-        self._spread = np.array([*[V['s']] * axes, 1.5, 1, 2])
+        self._prior = np.log([*[_LENGTH * math.sqrt(axes)] * axes, _TREND, 1, _NOISE])
+        self._spread = np.array([*[1] * axes, 1.5, 1, 2])
         bounds = optimize.Bounds(self._prior - 4 * self._spread, self._prior + 4 * self._spread)
         fitted = optimize.minimize(
             self._loss, self._prior, jac=True, bounds=bounds, options={"maxfun": _FIT_STEPS, "ftol": 1e-4}
@@ -86,7 +89,8 @@ class GaussianProcess:
         """Of the trend: a slope and a curvature for each axis of numbers, and a curvature that all share."""
         centred = 2 * points[:, ~self._is_label] - 1
         squares = centred**2 - 1 / 3
-        return np.column_stack([centred, V['sq'] * squares, squares.sum(axis=1)]) / math.sqrt(points.shape[1])
+        terms: Array = np.column_stack([centred, squares / 2, squares.sum(axis=1)])
+        return terms / math.sqrt(points.shape[1])
 
     def _loss(self, logs: Array) -> tuple[float, Array]:
         """The negative log posterior of the kernel's settings, and its gradient."""
@@ -99,7 +103,14 @@ class GaussianProcess:
         solved = inverse @ self._values
         slope = (inverse - np.outer(solved, solved)) / 2
         by_length = (slope * decay * (1 + r)).ravel() @ self._gaps * weights * 5 / 3
-        gradient = np.array([*by_length, trend * (slope * self._products).sum(), (slope * kernel).sum(), noise * slope.trace()])
+        gradient = np.array(
+            [
+                *by_length,
+                trend * (slope * self._products).sum(),
+                (slope * kernel).sum(),
+                noise * slope.trace(),
+            ]
+        )
         surprise = (logs - self._prior) / self._spread
         loss = self._values @ solved / 2 - np.log(root.diagonal()).sum() + surprise @ surprise / 2
         return loss, gradient + surprise / self._spread

@@ -18,7 +18,6 @@ MOST_MODELLED = 200
 """A fit takes time in the cube of this."""
 _CANDIDATES, _PARENTS = 192, 4
 _STRIDES = (0.25, 0.08, 0.02)
-V = dict(k=1)
 
 
 class GpOptions(Method):
@@ -45,7 +44,8 @@ class Gp(Sampler):
         self, trials: Sequence[Observation], axes: Mapping[str, Dimension], random: np.random.Generator
     ) -> dict[str, Scalar]:
         """Nothing while the results are all alike."""
-        from hpsearch.study.samplers.gaussian_process import GaussianProcess, one_thread  # SciPy loads slowly.
+        # SciPy loads slowly.
+        from hpsearch.study.samplers.gaussian_process import GaussianProcess, one_thread
 
         ended = _best_and_latest([each for each in trials if each.outcome])
         running = [each for each in trials if not each.outcome][-MOST_MODELLED:]
@@ -58,7 +58,9 @@ class Gp(Sampler):
 
         def promise(points: Array) -> Array:
             seen = cube.as_tried(points)
-            return np.where([point.tobytes() in tried for point in seen], -1, model.expected_improvement(seen))
+            return np.where(
+                [point.tobytes() in tried for point in seen], -1, model.expected_improvement(seen)
+            )
 
         with one_thread():
             model = GaussianProcess(known, costs, cube.is_label)
@@ -71,7 +73,10 @@ def _best_and_latest(trials: list[Observation]) -> list[Observation]:
     if len(trials) <= MOST_MODELLED:
         return trials
     older, latest = trials[: BEST_MODELLED - MOST_MODELLED], trials[BEST_MODELLED - MOST_MODELLED :]
-    return sorted(older, key=lambda each: each.costs[0] if each.is_complete else math.inf)[:BEST_MODELLED] + latest
+    return (
+        sorted(older, key=lambda each: each.costs[0] if each.is_complete else math.inf)[:BEST_MODELLED]
+        + latest
+    )
 
 
 def _evened(costs: Array) -> Array:
@@ -79,14 +84,14 @@ def _evened(costs: Array) -> Array:
     if not len(finite := costs[np.isfinite(costs)]):
         return np.zeros(len(costs))
     low = finite.min()
-    evened = np.log1p(V["k"] * (finite - low) / (np.median(finite) - low or finite.max() - low or 1))
+    evened = np.log1p((finite - low) / (np.median(finite) - low or finite.max() - low or 1))
     ranked_last = np.full(len(costs), evened.max() + 0.5)
     ranked_last[np.isfinite(costs)] = evened
     return ranked_last
 
 
 def _as_one(objectives: list[Array], random: np.random.Generator) -> Array:
-    """ParEGO (Knowles, 2006): each draw weighs the objectives anew, and so aims at another part of the front."""
+    """ParEGO (Knowles, 2006): each draw weighs the objectives anew, to aim at another part of the front."""
     if len(objectives) == 1:
         return objectives[0]
     weighted = random.dirichlet(np.ones(len(objectives))) * np.transpose(objectives)
@@ -94,8 +99,10 @@ def _as_one(objectives: list[Array], random: np.random.Generator) -> Array:
     return one
 
 
-def _maximise(score: Callable[[Array], Array], cube: Cube, starts: Array, random: np.random.Generator) -> Array:
-    """Looks everywhere, and then ever closer to the best points. Unlike a gradient, it serves for labels too."""
+def _maximise(
+    score: Callable[[Array], Array], cube: Cube, starts: Array, random: np.random.Generator
+) -> Array:
+    """Looks everywhere, and then ever closer to the best points. Unlike a gradient, it suits labels too."""
     points = cube.snap(random.random((_CANDIDATES, starts.shape[1])))
     scores = score(points)
     for stride in _STRIDES:

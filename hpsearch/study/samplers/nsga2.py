@@ -52,7 +52,7 @@ class Nsga2(Sampler):
                 return dimension.at_quantile(random.random())
             if not dimension.is_ordered:
                 return genes[random.integers(len(genes))]
-            place = _crossed(*(dimension.quantile_of(genes[end]) for end in (0, -1)), random)
+            place = _crossed(dimension.quantile_of(genes[0]), dimension.quantile_of(genes[-1]), random)
             if mutates:
                 step = max(1 - random.random() ** (1 / (_MUTATION_INDEX + 1)), 1 / (dimension.size or np.inf))
                 place += step * random.choice((-1, 1))

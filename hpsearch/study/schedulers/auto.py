@@ -1,4 +1,4 @@
-"""Successive halving by the share of a trial's schedule, so that a long trial is not judged beside short ones."""
+"""Successive halving by the share of a trial's schedule, so that long and short trials compare fairly."""
 
 import math
 from bisect import bisect_left, insort
@@ -22,7 +22,7 @@ class AutoOptions(Method):
 
 
 class Auto(Scheduler):
-    """Rung n lies at the share 2**n. A trial enters it with its best cost at its first report from there on."""
+    """Rung n lies at the share 2**n. A trial enters it with its best cost, at its next report."""
 
     Options = AutoOptions
     options: AutoOptions
@@ -33,7 +33,7 @@ class Auto(Scheduler):
         """By rung, sorted."""
         self._entered: set[tuple[int, int]] = set()
         self._lengths: list[float] = []
-        """The shares at which the complete trials ended, sorted. Early stopping may leave them far below 1."""
+        """The shares at which the complete trials ended, sorted. Early stopping leaves them below 1."""
         self._leader: Progress | None = None
 
     def tell(self, trial: Observation) -> None:

@@ -22,7 +22,9 @@ class Progress:
     def of(cls, trial: Observation, space: SearchSpace, epochs: int = 1) -> Self:
         length = space.epochs_of(trial.params, epochs) or 1
         points = sorted(point for point in trial.curve.items() if math.isfinite(point[1]))
-        return cls([epoch / length for epoch, _ in points], list(accumulate((cost for _, cost in points), min)))
+        return cls(
+            [epoch / length for epoch, _ in points], list(accumulate((cost for _, cost in points), min))
+        )
 
     def at(self, share: float) -> float:
         """Before its first report, a trial counts as it was then."""

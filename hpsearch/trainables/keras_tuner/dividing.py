@@ -249,7 +249,7 @@ def _refuse_other_labels(labels: Any, replicas: Replicas) -> None:
 
 
 def _all_reduce(operation: Any, value: Tensor) -> Tensor:
-    """The gradient of TensorFlow's own must be taken in the same `strategy.run`, and ours comes in a second."""
+    """The gradient of TensorFlow's own must be taken in one `strategy.run`, and ours comes in a second."""
 
     def reduce(addend: Tensor) -> Tensor:
         context = tf.distribute.get_replica_context()

@@ -72,7 +72,7 @@ def write_user_model(user: UserModel, plan: ExportPlan, folder: Path) -> dict[st
     if user.is_scored:
         plan, on_test = _with_scored_rows(plan, model, splits, user.label)
     else:
-        plan = replace(plan, test=None, validation_predictions=None)
+        plan = replace(plan, test=None, held_out=None)
         if splits.test is not None and len(members) == 1:
             with suppress(Exception):  # Its own fit or train_step may be all that knows how.
                 facts["test"] = evaluate(model, splits.test)
@@ -118,7 +118,7 @@ def _described(user: UserModel, plan: ExportPlan) -> dict[str, Any]:
         drawn = {name: value for name, value in trial["params"].items() if name not in searched}
         return {**trial, "config": {key: trial["config"][key] for key in ("batch_size", "epochs")} | drawn}
 
-    info = with_own_config(plan.info) | {"model": str(user.code)}
+    info: dict[str, Any] = with_own_config(plan.info) | {"model": str(user.code)}
     if ensemble := info.get("ensemble"):
         info["ensemble"] = ensemble | {"members": list(map(with_own_config, ensemble["members"]))}
     return info
@@ -225,7 +225,7 @@ def _with_scored_rows(
     if not isinstance(splits.validation, Arrays):
         labels, predicted, _ = scored(model, run_on(model, splits.validation), label)
         places = np.argsort(plan.dataset.labels()[plan.dataset.validation_rows()]).argsort()
-        plan = replace(plan, validation_predictions=predicted[labels.argsort()][places])
+        plan = replace(plan, held_out=plan.dataset.held_out(predicted[labels.argsort()][places]))
     if splits.test is None:
         return plan, None
     labels, predicted, weights = scored(model, run_on(model, splits.test), label)

@@ -75,9 +75,8 @@ class UserFitting(Fitting):
         loss, predictions = float(np.mean([each.training_loss for each in latest])), np.empty(0, np.float32)
         metrics, is_finite = _mean([each.metrics for each in latest]), all(each.is_finite for each in latest)
         if is_finite and (parts := [each.scored for each in latest if each.scored]):
-            labels, predictions, weights = (
-                None if column[0] is None else np.concatenate(column) for column in zip(*parts, strict=True)
-            )
+            labels, predictions = (np.concatenate([part[index] for part in parts]) for index in (0, 1))
+            weights = None if parts[0][2] is None else np.concatenate([part[2] for part in parts])
             names = [name for name in scored_metrics(self._settings) if name != LOSS]
             metrics = score(names, labels, predictions, weights) | metrics
         # Unlike processors may round a metric differently, and the ranks must stop together.

@@ -64,7 +64,7 @@ class Fold:
         own, self._has_told = self._user.own_metrics, first_epoch > 1
 
         def after_epoch(epoch: int, logs: Mapping[str, Any] | None = None) -> None:
-            """Its parameters are named as in `Callback.on_epoch_end`, since a loop may pass them by keyword."""
+            """Its parameters are named as in `Callback.on_epoch_end`, since a loop may use keywords."""
             self._logs = _numbers(logs or {})
             if self._logs.keys() >= set(own) or not math.isfinite(self._logs.get("loss", 0)):
                 self._has_told = True

@@ -55,7 +55,9 @@ class Splits(NamedTuple):
         return self._replace(train=self.train.joined(self.validation))
 
     def first_few(self) -> "Splits":
-        return Splits(*(each.take(slice(64) if isinstance(each, Arrays) else 2) for each in self[:2]))
+        return Splits(
+            *(each.take(slice(64)) if isinstance(each, Arrays) else each.take(2) for each in self[:2])
+        )
 
 
 def batches(rows: Subset, size: int = _PREDICTED_ROWS) -> Iterator[Arrays]:

@@ -88,7 +88,8 @@ class KerasTunerModel(KerasTrainable):
         return self.table
 
     def trainer(self, configs: Iterable[Config] = ()) -> Any:
-        return partial(_build_trainer, *super().trainer(configs).args, self._copies)
+        settings, dataset = super().trainer(configs).args
+        return partial(_build_trainer, settings, dataset, self._copies)
 
     def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
         if self.table.label == UNSCORED or not getattr(self.table, "is_ordered", True):
@@ -115,7 +116,7 @@ class KerasTunerModel(KerasTrainable):
         return job.map([partial(_rehearse, self.trainer(), given, connects)])[0]
 
     def _choose_objective(self, found: Rehearsed, job: JobContext) -> None:
-        """With none written, it is the number that `fit` returns. A study keeps the one that it began with."""
+        """With none written, it is the number that `fit` returns. A study keeps its first one."""
         stored = _stored_objective(self.settings) if self._is_automatic else self.settings.objective
         if stored == RETURNED or (stored is None and RETURNED in found.returned):
             self.settings = self.settings.model_copy(update={"objectives": (RETURNED,)})
