@@ -17,7 +17,7 @@ COMMAND = [sys.executable, "-m", "hpsearch"]
 SEARCH = {
     "space": {
         "hidden_units": {"layers": [1, 2], "units": {"min": 4, "max": 16}},
-        "learning_rate": {"min": 1e-3, "max": 0.1, "log": True},
+        "learning_rate": {"min": 1e-3, "max": 0.03, "log": True},
     },
     "training": {"epochs": 6, "metrics": ["accuracy"]},
     "study": {"trials": 4, "workers": 1, "sampler": {"name": "tpe", "n_startup_trials": 2}},

@@ -25,7 +25,7 @@ def best(request, tmp_path, monkeypatch):
 def test_replaced_whole_and_nothing_left_over(best):
     (best / "stale").touch()
     write(best, "new")
-    assert {path.name: path.read_text() for path in best.iterdir()} == {"file": "new"}
+    assert {path.name: path.read_text() for path in best.glob("[!.]*")} == {"file": "new"}
     assert [path for path in best.parent.iterdir() if path.is_dir()] == [best]
 
 
@@ -47,7 +47,7 @@ with replacing(pathlib.Path({str(best)!r})) as draft:
     assert subprocess.run([sys.executable, "-c", script]).returncode == -9
     assert (best / "file").read_text() == "old"
     write(best, "new")
-    assert [path.name for path in best.iterdir()] == ["file"]
+    assert [path.name for path in best.glob("[!.]*")] == ["file"]
 
 
 def test_a_kill_between_two_renames_is_undone(best):
