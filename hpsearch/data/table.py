@@ -24,7 +24,7 @@ from hpsearch.data.readers.sources import is_larger
 from hpsearch.data.reservoir import rows_to_hold
 from hpsearch.data.rows import ROLES, LabelledRows, may_fit, read_rows
 from hpsearch.data.selection import Unused, select_features
-from hpsearch.data.splitting import TEST, TRAIN
+from hpsearch.data.splitting import TEST, TRAIN, VALIDATION
 from hpsearch.data.streaming import Stream
 from hpsearch.metrics import Array
 from hpsearch.spec.data import DataSettings
@@ -120,7 +120,15 @@ class Table:
         chosen = dict.fromkeys(list(dict.fromkeys(unusual))[: count // 2])
         others = np.setdiff1d(np.arange(len(rows)), list(chosen))
         even = np.linspace(0, len(others) - 1, min(count - len(chosen), len(others))).astype(int)
-        rows = rows[np.sort(np.array([*chosen, *others[even]], int))]
+        return self._examples(rows[np.sort(np.array([*chosen, *others[even]], int))])
+
+    def held_out_sample(self, count: int) -> Examples:
+        """Evenly spread rows that the first fold is not trained on. A streamed table may hold none."""
+        pool = np.flatnonzero(self.roles != TEST)
+        rows = np.flatnonzero(self.roles == VALIDATION) if self.stream else pool[self.folds == 0]
+        return self._examples(rows[:: len(rows) // count + 1])
+
+    def _examples(self, rows: Array) -> Examples:
         inputs = {name: as_input(values[rows]) for name, values in self.columns.items()}
         return Examples(inputs, self.labels[rows], None if self.weights is None else self.weights[rows])
 

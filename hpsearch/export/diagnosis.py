@@ -26,13 +26,21 @@ def diagnose(plan: ExportPlan, predict: Predictor | None, test_predictions: Arra
         errors = {"on": "test", **label.describe_errors(plan.test.labels, test_predictions)}
     elif held_out := plan.held_out:
         errors = {"on": "validation", **label.describe_errors(held_out.labels, held_out.predictions)}
-    on, examples = ("test", plan.test) if plan.test is not None else ("training", plan.training_rows)
+    on, examples = (plan.unseen.on, plan.unseen.rows) if plan.unseen else ("test", plan.test)
     reliance = permutation_importance(predict, examples, plan.metrics[0]) if predict and examples else None
     return {
         "format_version": FORMAT_VERSION,
         "errors": errors,
         "columns": reliance and {"on": on, **reliance},
     }
+
+
+def ranked_columns(diagnostics: Mapping[str, Any]) -> dict[str, Any]:
+    """For info.json."""
+    if not (found := diagnostics["columns"]):
+        return {}
+    ranked = dict(sorted(found["harm"].items(), key=lambda each: -each[1]))
+    return {"importance": {key: found[key] for key in ("on", "rows", "metric")} | {"columns": ranked}}
 
 
 def permutation_importance(predict: Predictor, examples: Examples, metric: str) -> dict[str, Any] | None:

@@ -23,6 +23,18 @@ class TrainedNetwork:
 
 
 @dataclass(frozen=True)
+class Unseen:
+    """Rows, and a network as it was before it was retrained on them."""
+
+    rows: Examples
+    on: str
+    """Their role: `training` where the trial's weights or the validation rows are not at hand."""
+    network: int = 0
+    weights: list[Array] | None = None
+    """None stands for the exported model as a whole."""
+
+
+@dataclass(frozen=True)
 class ExportPlan:
     networks: Sequence[TrainedNetwork]
     dataset: Dataset
@@ -34,7 +46,7 @@ class ExportPlan:
     info: Mapping[str, Any]
     """What the search knows for info.json."""
     history: Mapping[str, Any]
-    training_rows: Examples | None = None
+    unseen: Unseen | None = None
     """Where there are no test rows, the columns are weighed on these."""
     held_out: HeldOut | None = None
     """All that calibration, a threshold and intervals are fitted on. `Dataset.held_out` makes it."""

@@ -1,7 +1,8 @@
 """Writes and verifies a model folder."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ import numpy as np
 
 from hpsearch.data.encoding import Encoding
 from hpsearch.export.conversion import converted
-from hpsearch.export.diagnosis import Predictor, diagnose
+from hpsearch.export.diagnosis import Predictor, diagnose, ranked_columns
 from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
 from hpsearch.export.names import input_names
-from hpsearch.export.plan import ExportPlan
+from hpsearch.export.plan import ExportPlan, Unseen
 from hpsearch.export.scoring import score_test_rows
 from hpsearch.export.serving import Columns, Network, as_numpy, as_tensors, build_serving_model, predict
 from hpsearch.export.verification import training_path_outputs, verify, with_awkward_rows
@@ -50,6 +51,9 @@ def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
         return predict(model, {names[column]: values for column, values in inputs.items()})
 
     def predict_columns(inputs: Columns) -> Array:
+        if plan.unseen and plan.unseen.weights is not None:
+            alone = replace(networks[plan.unseen.network], share=1)
+            return encoding.label.scored(training_path_outputs([alone], inputs, encoding))
         return encoding.label.scored(serve(inputs))
 
     tensors = as_tensors({names[column]: values for column, values in sample.items()})
@@ -72,13 +76,16 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     scores: dict[str, Any] = {"test": {}}
     if plan.test is not None and servable.test_predictions is not None:
         scores = score_test_rows(plan.metrics, plan.test, servable.test_predictions, plan.dataset)
-    write_json(folder / DIAGNOSTICS_FILE, diagnose(plan, servable.predict_columns, servable.test_predictions))
+    with _as_before_retraining(servable, plan.unseen):
+        diagnostics = diagnose(plan, servable.predict_columns, servable.test_predictions)
+    write_json(folder / DIAGNOSTICS_FILE, diagnostics)
     encoding, models = plan.dataset.encoding, servable.networks
     names = input_names(encoding)
     info = {
         "format_version": FORMAT_VERSION,
         **_merged(plan.info, servable.test_facts),
         **scores,
+        **ranked_columns(diagnostics),
         "task": encoding.label.task,
         "label": encoding.label.column,
         "inputs": names,
@@ -93,6 +100,16 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     (folder / "weights.txt").write_text(_describe_weights(models), "utf-8")
     _write_assets(folder, encoding, models[0], names)
     return info
+
+
+@contextmanager
+def _as_before_retraining(servable: Servable, unseen: Unseen | None) -> Iterator[None]:
+    with ExitStack() as stack:
+        if unseen and unseen.weights is not None:
+            network = servable.networks[unseen.network]
+            stack.callback(network.set_weights, network.get_weights())
+            network.set_weights(unseen.weights)
+        yield
 
 
 def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.errors import RunError
 from hpsearch.export.conversion import add_converted, converted
-from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.plan import ExportPlan, TrainedNetwork, Unseen
 from hpsearch.export.settling import settled
 from hpsearch.metrics import LOSS, Array, as_cost, direction_of, is_own, score
 from hpsearch.spec.config import Config
@@ -147,7 +147,7 @@ class KerasTrainable(Trainable):
             info=_describe(selection, settings.objective, finals)
             | ({"leaks": table.leaks} if table.leaks else {}),
             history=_history(finals),
-            training_rows=None if table.test else table.sample(_WEIGHED_ROWS),
+            unseen=None if table.test or not table.features else self._unseen(finals),
             held_out=self._held_out(job, finals),
             options=settings.export.outputs,
         )
@@ -156,6 +156,15 @@ class KerasTrainable(Trainable):
             for warning in info.get("warnings", ()):
                 job.notice(f"Warning: {warning}")
             return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
+
+    def _unseen(self, finals: Sequence[Final]) -> Unseen:
+        """With the first fold of the member that has the largest share."""
+        rows, first = self.table.held_out_sample(_WEIGHED_ROWS), 0
+        for final in finals if len(rows) else ():
+            if before := final.member.snapshot if final.is_on_all_rows else final.snapshot:
+                return Unseen(rows, "validation", first, before.weights[0])
+            first += len(final.snapshot.weights)
+        return Unseen(self.table.sample(_WEIGHED_ROWS), "training")
 
     def _held_out(self, job: JobContext, finals: Sequence[Final]) -> HeldOut | None:
         """A trial whose predictions are not on this machine is trained again, if they are needed."""

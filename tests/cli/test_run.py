@@ -63,6 +63,7 @@ def test_a_run_leaves_the_documented_files(first):
     assert info["objective"] == {"name": "log_loss", "direction": "minimize", "value": first.best["value"]}
     assert (info["classes"], info["retrained_on"]) == (["low", "médium", "top"], "all")
     assert info["test"]["log_loss"] < info["test_constant"]["log_loss"]
+    assert (info["importance"]["on"], info["importance"]["metric"]) == ("test", "log_loss")
     history = json.loads((best / "history.json").read_text())
     assert history["epoch"] == list(range(1, info["best_epoch"] + 1))
     assert (best / "weights.txt").read_text().endswith(f"total: {info['parameters']:,}\n")

@@ -173,3 +173,16 @@ def test_a_lighter_format_spares_tensorflow_and_agrees_with_keras(model, tmp_pat
     with_keras = Model(model.path)
     np.testing.assert_allclose(pl.read_csv(done.stdout)[:, 1:], with_keras.predict(path)[:, 1:], atol=1e-5)
     assert "keras" in vars(with_keras)
+
+
+@pytest.mark.parametrize("data", [{}, {"folds": 3}])
+def test_without_test_rows_columns_are_ranked_on_rows_that_the_network_has_not_seen(tmp_path, data):
+    frame = table().with_columns(price=pl.col("price").shuffle(0) + 300 * pl.col("size"))
+    best = exported(tmp_path, {"data": data, "training": {"epochs": 8}}, frame=frame)
+    info = hpsearch.load(best).info
+    found = info["importance"]
+    assert (info["retrained_on"], found["on"], found["rows"]) == ("all", "validation", 100 if data else 60)
+    assert next(iter(found["columns"])) == "size"
+    if not data:  # With nothing shuffled, it is the trial's own score.
+        intact = json.loads((best / "diagnostics.json").read_text())["columns"]["intact"]
+        assert intact == pytest.approx(info["objective"]["value"], rel=1e-4)
