@@ -123,3 +123,12 @@ def _cell(value: Any) -> str:
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     text = text.replace("\r\n", "\n").replace("\r", "\n")  # a bare return would go unquoted, and end the row
     return f"'{text}" if _FORMULA.match(text) and not _NOTHING_TO_RUN.fullmatch(text) else text
+
+
+def as_frame(table: Mapping[str, Array]) -> pl.DataFrame:
+    texts = {
+        name: pl.Series(each.tolist(), dtype=pl.String)
+        for name, each in table.items()
+        if each.dtype == object
+    }
+    return pl.DataFrame({**table, **texts})

@@ -10,8 +10,10 @@ import polars as pl
 
 from hpsearch.data.array_files import WEIGHTS, flatten, read_arrays
 from hpsearch.data.examples import Examples
+from hpsearch.data.writing import as_frame, write_frames
 from hpsearch.errors import InputError
 from hpsearch.export.array_scores import as_predictions, as_scored, weight_of_each_label
+from hpsearch.export.scoring import loss_table
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
 
@@ -24,14 +26,14 @@ class ArrayModel:
         if "arrays" not in info:
             raise InputError(f"{folder}: it does not say which arrays the model takes. Export it again.")
         self._folder, self._load, self._runs_keras = folder, load, info["formats"][0] == "keras"
-        self._arrays, self._label, self.is_scored = info["arrays"], label, info["task"] is not None
+        self._arrays, self._label, self._is_scored = info["arrays"], label, info["task"] is not None
 
     def predict(self, data: Any) -> Iterator[pl.DataFrame]:
         """Where a row has one number or class, the columns of a table's model. Else one for each entry."""
         label, width = self._label, max(len(self._label.classes), 1)
         for outputs in self._run(self._read(data, labelled=False)):
             rows, first = len(outputs[0]), outputs[0]
-            if not (self.is_scored and first[0].size in (width, 1)) or (width == 2 and first.ndim > 2):
+            if not (self._is_scored and first[0].size in (width, 1)) or (width == 2 and first.ndim > 2):
                 yield pl.DataFrame(_entries(dict(zip(self._arrays["outputs"], outputs, strict=True))))
                 continue
             served = {
@@ -42,7 +44,18 @@ class ArrayModel:
                 served = {"prediction": names, "probabilities": predictions}
             yield pl.DataFrame(label.output_columns(served))
 
-    def scored(self, data: Any) -> tuple[Examples, Array]:
+    def evaluate(self, data: Any, objective: str, losses: Path | None) -> dict[str, float]:
+        if not self._is_scored:
+            if losses:
+                raise InputError("A loss for each row needs one array of labels.")
+            return self._evaluate_as_compiled(data)
+        label, (examples, predictions) = self._label, self._scored(data)
+        assert examples.labels is not None
+        if losses:
+            write_frames([as_frame(loss_table(examples, predictions, objective, label))], losses)
+        return label.score(label.usual_metrics, examples.labels, predictions, examples.weights)
+
+    def _scored(self, data: Any) -> tuple[Examples, Array]:
         """The labels with their weights, and the predictions, as the metrics take them."""
         arrays, label = self._read(data, labelled=True), self._label
         given, outputs = arrays["y"], np.concatenate([each for [each] in self._run(arrays)])
@@ -60,7 +73,7 @@ class ArrayModel:
         predictions = as_predictions(outputs, label, len(labels), self._arrays["logits"])
         return Examples({}, labels, weights, positions=rows), predictions
 
-    def evaluate_as_compiled(self, data: Any) -> dict[str, float]:
+    def _evaluate_as_compiled(self, data: Any) -> dict[str, float]:
         arrays, model = self._read(data, labelled=True), self._load() if self._runs_keras else None
         if not (model and model.compiled):
             raise InputError(

@@ -13,9 +13,10 @@ import polars as pl
 
 from hpsearch.data.examples import Examples
 from hpsearch.data.new_rows import kept_columns, request_for, stream_examples
-from hpsearch.data.writing import write_frames
+from hpsearch.data.writing import as_frame, write_frames
 from hpsearch.errors import DataWarning, InputError, counted, quoted
 from hpsearch.export import runtimes
+from hpsearch.export.array_model import ArrayModel
 from hpsearch.export.folder import read_folder
 from hpsearch.export.scoring import loss_table
 from hpsearch.metrics import Array
@@ -27,6 +28,8 @@ _MOST_NOTES = 30
 
 class Model:
     """`data` is paths or globs, or a pandas or Polars frame. It is read as the training rows were.
+
+    A model that was trained on a `data.loader` takes arrays as that gave them, or .npy and .npz files.
 
     `options` are keys of `data` that settle how a file is read, such as `{"date_order": "dmy"}`.
     """
@@ -46,7 +49,12 @@ class Model:
                 f"{self.path}: the model has layers of its own, so it was exported as a SavedModel only. "
                 "Load that with tf.saved_model.load."
             )
-        return runtimes.load_keras(self.path)
+        try:
+            return runtimes.load_keras(self.path)
+        except TypeError:
+            if own := self.info.get("custom_objects"):
+                raise InputError(f"{self.path}: Import the code that registers {', '.join(own)}.") from None
+            raise
 
     def predict(
         self, data: Any, *, keep: str | Sequence[str] = (), options: Mapping[str, Any] | None = None
@@ -63,6 +71,13 @@ class Model:
     ) -> Iterator[pl.DataFrame]:
         """The rows of `predict` in one frame or more, each read when it is asked for."""
         label, names = self._encoding.label, [keep] if isinstance(keep, str) else list(keep)
+        if self._array_model:
+            if names:
+                raise InputError(
+                    "Arrays have no columns to keep. The predictions are in the order of the rows."
+                )
+            yield from self._array_model.predict(data)
+            return
         for name in label.output_columns(None):
             if name in names:
                 raise InputError(f"{quoted(name)} cannot be kept, since an output column has that name.")
@@ -81,6 +96,8 @@ class Model:
         `losses` names a CSV or Parquet file to write each of those rows' loss to.
         """
         label, objective = self._encoding.label, self.info["objective"]["name"]
+        if arrays := self._array_model:
+            return arrays.evaluate(data, objective, None if losses is None else Path(losses))
         batches = [
             (replace(examples, inputs={}), self._run(examples))
             for examples, _ in self._read(data, options, labelled=True)
@@ -92,7 +109,7 @@ class Model:
         weights = self._weights([examples.weights for examples, _ in batches])
         if losses is not None:
             tables = (loss_table(rows, label.scored(served), objective, label) for rows, served in batches)
-            write_frames(map(_as_frame, tables), Path(losses))
+            write_frames(map(as_frame, tables), Path(losses))
         served = {name: np.concatenate([each[name] for _, each in batches]) for name in batches[0][1]}
         return label.evaluated(label.usual_metrics, labels, served, weights)
 
@@ -109,11 +126,6 @@ class Model:
     def _read(
         self, data: Any, options: Mapping[str, Any] | None, *, labelled: bool, keep: Sequence[str] = ()
     ) -> Iterator[tuple[Examples, dict[str, pl.Series]]]:
-        if not self._encoding.features:
-            raise InputError(
-                f"{self.path}: the model takes arrays like those of its data.loader, and not a table. "
-                "Call it from Python: hpsearch.load(folder).keras."
-            )
         overrides, notes = reading_options(options) if options else None, dict[str, None]()
         request = request_for(self._encoding, labelled=labelled, options=overrides, keep=keep)
         for examples, parts in stream_examples(data, self._encoding, request):
@@ -124,21 +136,18 @@ class Model:
             warnings.warn(note, DataWarning, stacklevel=4)
 
     @cached_property
+    def _array_model(self) -> ArrayModel | None:
+        if self._encoding.features:
+            return None
+        return ArrayModel(self.path, self.info, self._encoding.label, lambda: self.keras)
+
+    @cached_property
     def _runner(self) -> runtimes.Runner:
         formats = self.info["formats"]
         return runtimes.light_runner(self.path, formats) or runtimes.tensorflow_runner(
-            self.keras if "keras" in formats else runtimes.load_saved_model(self.path)
+            self.keras if formats[0] == "keras" else runtimes.load_saved_model(self.path)
         )
 
     def _run(self, examples: Examples) -> dict[str, Array]:
         names = self.info["inputs"]
         return runtimes.in_batches(self._runner, {names[key]: each for key, each in examples.inputs.items()})
-
-
-def _as_frame(table: Mapping[str, Array]) -> pl.DataFrame:
-    texts = {
-        name: pl.Series(each.tolist(), dtype=pl.String)
-        for name, each in table.items()
-        if each.dtype == object
-    }
-    return pl.DataFrame({**table, **texts})

@@ -37,10 +37,7 @@ class Version:
 
     def predict(self, body: bytes) -> dict[str, Any]:
         request = PredictRequest.parse(body, self._names)
-        try:
-            columns = {column: from_objects(values) for column, values in request.columns.items()}
-        except UnicodeError:  # JSON can spell half of a surrogate pair.
-            raise InputError("The body holds text that is not valid Unicode.") from None
+        columns = {column: from_objects(values) for column, values in request.columns.items()}
         rows = range(1, len(next(iter(columns.values()))) + 1)
         examples = as_examples([TablePart("The request", columns, rows)], self._encoding, self._reading)
         inputs = {self._names[column]: values for column, values in examples.inputs.items()}

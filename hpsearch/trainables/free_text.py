@@ -5,13 +5,13 @@ from functools import partial
 
 from hpsearch.data.table import Table, load_table
 from hpsearch.errors import HpsearchError, SettingError, listed
-from hpsearch.spec.data import DataSettings
 from hpsearch.spec.settings import Settings
 
 _KIND = "text"
 
 
-def read_table(settings: Settings, data: DataSettings, model_takes_text: bool) -> Table:
+def read_table(settings: Settings, model_takes_text: bool) -> Table:
+    data = settings.data
     load = partial(load_table, data, on_ray=bool(settings.ray.address))
     table, declared = load(), dict(data.features.kinds if data.features else ())
     if not (texts := [each for each in table.features if each.kind == _KIND]):

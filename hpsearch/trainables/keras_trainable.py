@@ -77,7 +77,7 @@ class KerasTrainable(Trainable):
         data = self.settings.data
         if task and data.task in (None, "regression"):
             data = data.model_copy(update={"task": task})
-        return read_table(self.settings, data, self.takes_text)
+        return read_table(self.settings.model_copy(update={"data": data}), self.takes_text)
 
     def checked_fingerprint(self) -> dict[str, str]:
         """Raises if the held-out rows cannot give the metrics and outputs that are asked for. Adds notes."""

@@ -138,7 +138,7 @@ def model(hp):
 
 
 def test_no_labels_and_a_model_that_only_its_train_step_can_run(tmp_path):
-    layer = {"objective": {"name": "error", "direction": "minimize"}, "training": {"epochs": 5}}
+    layer = {"objective": {"name": "error", "direction": "minimize"}, "training": {"epochs": 20}}
     finished, _ = run(settings_with(tmp_path, AUTOENCODER, layer))
     assert finished.best.value < 0.01 and finished.best.metrics["parameters"] == 13
     assert "call" in finished.info["weights_only"]

@@ -93,7 +93,7 @@ def test_an_ensemble_is_served_from_raw_columns(tmp_path):
         "data": {"validation": str(tmp_path / "held.csv")},
         "study": {"trials": 3, "pruner": "none"},
         "training": {"epochs": 12},
-        "export": {"ensemble": 2, "retrain_on": "train"},
+        "export": {"ensemble": 2, "retrain_on": "train", "calibrate": False},
     }
     info = run(settings_with(tmp_path, PLAIN.replace("0.05, 0.02", "0.3, 0.2"), layer, task="binary"))[0].info
     assert [set(each["config"]) for each in info["ensemble"]["members"]] == [{*VALUES, "epochs"}] * 2

@@ -34,7 +34,7 @@ class UserFitting(Fitting):
 
     def costs(self) -> dict[str, float]:
         model, validation = self.folds[0].model, self.folds[0].validation
-        costs: dict[str, float] = {"parameters": sum(math.prod(each.shape) for each in model.weights)}
+        costs: dict[str, float] = {"parameters": self._parameters()}
         if "latency" in self._settings.recorded_costs:
             inputs = keras.tree.map_structure(tf.convert_to_tensor, next(batches(validation, 1)).inputs)
             latency = measure_latency(partial(_all_outputs, model), Resident(inputs, tf.zeros(1)))
@@ -69,7 +69,12 @@ class UserFitting(Fitting):
 
     def final_metrics(self) -> dict[str, float]:
         returned = _mean([fold.returned for fold in self.folds]) if self._own_metrics else {}
-        return {name: value for name, value in returned.items() if math.isfinite(value)}
+        # Layers that only a train_step calls have no weights until it has run.
+        finite = {name: value for name, value in returned.items() if math.isfinite(value)}
+        return finite | {"parameters": self._parameters()}
+
+    def _parameters(self) -> int:
+        return sum(math.prod(each.shape) for each in self.folds[0].model.weights)
 
     def _pooled(self, latest: list[FoldEpoch]) -> Epoch:
         loss, predictions = float(np.mean([each.training_loss for each in latest])), np.empty(0, np.float32)
