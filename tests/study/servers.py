@@ -41,7 +41,7 @@ class _Server:
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._as_user |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        self.port = _unused_port()
+        self.port = _unused_port(self.host)
         try:
             self.install()
         except BaseException:
@@ -249,12 +249,12 @@ class SQLite:
 SERVERS = {"sqlite": SQLite, "postgresql": Postgres, "mariadb": MariaDB}
 
 
-def _unused_port():
+def _unused_port(host):
     """One below the range that clients draw from, so that none takes it while the server is down."""
     for port in range(20_000 + os.getpid() * 7 % 10_000, 32_000):
         with socket.socket() as probe:
             try:
-                probe.bind(("127.0.0.1", port))
+                probe.bind((host, port))
             except OSError:
                 continue
             return port

@@ -1,44 +1,16 @@
 """The samplers that evolve a population: they find known optima, in every kind of space."""
 
 import math
-from collections import deque
 
 import numpy as np
 import pytest
 
 from hpsearch.errors import InputError
 from hpsearch.spec.dimensions import Choice, Range
-from hpsearch.spec.free_space import FreeSpace
-from hpsearch.spec.study import SAMPLERS
 from hpsearch.study.checking import check_study
 from hpsearch.study.front import best_first
-from hpsearch.study.observation import Observation
-from hpsearch.trial import Outcome
+from tests.study.drawing import UNIT, minimise
 from tests.study.searching import settings_for
-
-UNIT = {"min": 0.0, "max": 1.0}
-
-
-def evolve(name, space, costs_of, trials, *, workers=1, objectives=1, defined_by_run=False):
-    """The ended trials. Each ends once `workers` - 1 later ones have started. None is a failure."""
-    space = FreeSpace.model_validate(space)
-    known = FreeSpace() if defined_by_run else space
-    sampler = SAMPLERS.method(name)(SAMPLERS.parse(name), known, 0, objectives, defined_by_run)
-    running, ended = deque(), []
-    for number in range(trials):
-        params = dict(sampler.ask(number))
-
-        def suggest(name, dimension, number=number, params=params):
-            return params.setdefault(name, sampler.suggest(number, params, name, dimension))
-
-        running.append((number, space.sample(suggest) if defined_by_run else params))
-        if len(running) == workers:
-            first, params = running.popleft()
-            costs, dimensions = costs_of(params), {key: space.dimensions()[key] for key in params}
-            outcome = Outcome.COMPLETED if costs else Outcome.FAILED
-            ended.append(Observation(first, first, params, outcome, costs or (), dimensions=dimensions))
-            sampler.tell(ended[-1])
-    return ended
 
 
 def tilted_valley(params):
@@ -48,7 +20,7 @@ def tilted_valley(params):
 
 @pytest.mark.parametrize(("workers", "reached"), [(1, 1e-6), (8, 1e-2)])
 def test_cmaes_learns_a_narrow_tilted_valley(workers, reached):
-    trials = evolve("cmaes", dict.fromkeys("xyz", UNIT), tilted_valley, 600, workers=workers)
+    trials = minimise("cmaes", dict.fromkeys("xyz", UNIT), tilted_valley, 600, workers=workers)
     assert min(trial.costs[0] for trial in trials) < reached
 
 
@@ -64,7 +36,7 @@ def test_they_search_choices_and_conditions_and_leave_what_fails(name, defined_b
         distance = abs(math.log10(params["rate"]) + 4) + abs(params.get("kind.deep.layers", 0) - 7) / 3
         return None if params["rate"] > 1e-2 else [distance]
 
-    trials = evolve(name, space, costs_of, 200, defined_by_run=defined_by_run)
+    trials = minimise(name, space, costs_of, 200, defined_by_run=defined_by_run)
     assert min(trial.costs[0] for trial in trials if trial.costs) < (0.02 if name == "cmaes" else 0.1)
     assert sum(not trial.costs for trial in trials[100:]) < 15  # Chance would have 40.
     assert sum(trial.params["kind"] == "deep" for trial in trials[100:]) > 55
@@ -78,7 +50,7 @@ def test_nsga2_finds_much_more_of_a_front_than_chance():
 
     def gap(name):
         found = np.array(
-            [t.costs for t in evolve(name, dict.fromkeys("abcde", UNIT), zdt1, 400, objectives=2)]
+            [t.costs for t in minimise(name, dict.fromkeys("abcde", UNIT), zdt1, 400, objectives=2)]
         )
         front = [(x, 1 - math.sqrt(x)) for x in np.linspace(0, 1, 21)]
         return np.mean([np.linalg.norm(found - point, axis=1).min() for point in front])

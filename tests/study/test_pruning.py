@@ -95,3 +95,34 @@ def test_rungs_act_at_the_first_report_after_them(tmp_path, pruner):
     assert {100, 1000} <= ends <= {100, 200, 500, 1000}  # The rungs are at 54, 162 and 486.
     assert min(trials, key=lambda trial: trial.params["learning_rate"]).outcome == "completed"
     assert outcomes(trials)["pruned"] > 12
+
+
+def epochs_under_auto(curves):
+    """How far each gets, one after the other. A trial's length is a parameter."""
+    space = Space.model_validate({"epochs": [16, 64]})
+    pruner, reached = PRUNERS.method("auto")(PRUNERS.parse("auto"), space, 64, SEED), []
+    for number, costs in enumerate(curves):
+        for epoch, cost in enumerate(costs, 1):
+            if pruner.decide(Standing(number, epoch, cost, min(costs[:epoch]), len(costs))) == Decision.STOP:
+                break
+        outcome, curve = (
+            Outcome.PRUNED if epoch < len(costs) else Outcome.COMPLETED,
+            enumerate(costs[:epoch], 1),
+        )
+        pruner.tell(Observation(number, number, {"epochs": len(costs)}, outcome, (cost,), curve=dict(curve)))
+        reached.append(epoch)
+    return reached
+
+
+def falling(start, end, epochs=16):
+    return list(np.linspace(start, end, epochs + 1)[1:])
+
+
+def test_auto_compares_long_and_short_trials_at_the_same_share_of_their_schedules():
+    short = [falling(10, end) for end in (3, 2, 1)]
+    assert epochs_under_auto([*short, falling(10, 0.5, 64), falling(10, 4, 64)]) == [16, 16, 16, 64, 4]
+
+
+def test_auto_spares_a_trial_that_starts_no_slower_than_the_best_did():
+    quick_starters = [falling(6, end) for end in (5, 4, 3)]
+    assert epochs_under_auto([falling(10, 1), *quick_starters, falling(9.9, 0.5)])[-1] == 16

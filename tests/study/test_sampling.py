@@ -13,6 +13,7 @@ from optuna.trial import TrialState, create_trial
 
 from hpsearch.errors import InputError
 from hpsearch.spec.dimensions import Range
+from hpsearch.spec.study import SAMPLERS
 from hpsearch.study import open_study
 from hpsearch.study.checking import check_study
 from hpsearch.study.optuna_bridge import distribution_of
@@ -41,6 +42,7 @@ def essence(trials):
         "random",
         "qmc",
         "cmaes",
+        "gp",
         {"name": "nsga2", "population_size": 3},
     ],
     ids=str,
@@ -108,7 +110,7 @@ def test_qmc_spreads_evenly(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("sampler", ["grid", "random", "qmc", "tpe", "cmaes", "nsga2"])
+@pytest.mark.parametrize("sampler", SAMPLERS.paths)
 def test_a_finite_space_ends_when_each_point_has_run_once(tmp_path, sampler):
     recorder = Recorder()
     budget = None if sampler == "grid" else 99

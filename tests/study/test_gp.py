@@ -1,0 +1,63 @@
+"""The Gaussian process finds known optima in few trials, and `auto` leaves it the studies that suit it."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from hpsearch.study.samplers import auto
+from hpsearch.study.samplers.tpe import Tpe
+from tests.study.drawing import UNIT, minimise
+
+CUBE = dict.fromkeys("xyz", UNIT)
+
+
+def bowl(params):
+    return [math.dist(params.values(), (0.2, 0.5, 0.9)) ** 2]
+
+
+def lowest(trials):
+    return min(trial.costs[0] for trial in trials if trial.costs)
+
+
+@pytest.mark.parametrize("workers", [1, 8])
+def test_it_comes_far_closer_than_chance(workers):
+    found, by_chance = (lowest(minimise(name, CUBE, bowl, 40, workers=workers)) for name in ("gp", "random"))
+    assert found < by_chance / 10
+
+
+def test_workers_spread_out():
+    together = [list(trial.params.values()) for trial in minimise("gp", CUBE, bowl, 28, workers=8)[13:]]
+    assert np.median([math.dist(*pair) for pair in combinations(together, 2)]) > 0.1
+
+
+@pytest.mark.parametrize("defined_by_run", [False, True])
+def test_it_searches_choices_and_conditions_and_leaves_what_fails(defined_by_run):
+    space = {
+        "rate": {"min": 1e-5, "max": 1.0, "log": True},
+        "kind": {"deep": {"layers": {"min": 1, "max": 9}}, "flat": {}, "wide": {"width": [8, 16, 32]}},
+    }
+
+    def costs_of(params):
+        distance = abs(math.log10(params["rate"]) + 4) + abs(params.get("kind.deep.layers", 0) - 7) / 3
+        return None if params["rate"] > 1e-2 else [distance]
+
+    trials = minimise("gp", space, costs_of, 50, defined_by_run=defined_by_run)
+    assert lowest(trials) < 0.1
+    assert sum(not trial.costs for trial in trials[20:]) < 6  # Chance would have 12.
+
+
+def test_results_that_are_all_alike_still_give_new_trials():
+    trials = minimise("gp", CUBE, lambda _: [1.0], 12)
+    assert len({tuple(trial.params.values()) for trial in trials}) == 12
+
+
+def test_auto_hands_a_long_study_to_tpe(monkeypatch):
+    by_tpe, propose = [], Tpe.propose
+    monkeypatch.setattr(auto, "MOST_MODELLED", 11)
+    monkeypatch.setattr(
+        Tpe, "propose", lambda self, number, *rest: by_tpe.append(number) or propose(self, number, *rest)
+    )
+    assert minimise("auto", CUBE, bowl, 15)[:12] == minimise("gp", CUBE, bowl, 12)
+    assert by_tpe == [12, 13, 14]
