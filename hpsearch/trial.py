@@ -108,3 +108,5 @@ class TrialResult:
     """The best epoch's weights and validation predictions. For listeners; the study does not store it."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the study to store with the trial."""
+    is_fatal: bool = False
+    """Whether the user's code asked, by failing as it did, that the search stop."""

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import hpsearch
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, RunError
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trial import Outcome, Trial
 from tests.small_tables import set_up, table
@@ -111,6 +111,19 @@ def test_a_trial_that_fails_or_diverges_is_that_trial_alone(tmp_path):
     assert len(finished.trials) == 3
     assert [by_rate[rate].outcome for rate in (0.01, 1e20, -1)] == ["completed", "diverged", "failed"]
     assert by_rate[-1].reason == "mine.py:6: AssertionError: no good"
+
+
+def test_kerastuners_fatal_error_stops_the_search(tmp_path):
+    code = """
+    def model(hp):
+        if hp.Int("units", 1, 1000) > 1:
+            raise keras_tuner.errors.FatalValueError("too large")
+        model = keras.Sequential([layers.Dense(1)])
+        model.compile("sgd", "mse")
+        return model
+    """
+    with pytest.raises(RunError, match=r"Trial 0 stopped the search: mine.py:6: FatalValueError: too large"):
+        run(settings_with(tmp_path, code, {"study": {"trials": 9}}))
 
 
 def test_datasets_of_sequences_are_trained_on_as_they_are(tmp_path):

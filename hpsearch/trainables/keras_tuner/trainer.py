@@ -4,6 +4,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from keras_tuner.errors import FatalError
+
 from hpsearch.errors import HpsearchError, RunError
 from hpsearch.export.plan import ExportPlan
 from hpsearch.spec.dimensions import Dimension
@@ -14,7 +16,7 @@ from hpsearch.trainables.keras_tuner.building import UserModel
 from hpsearch.trainables.keras_tuner.exporting import write_user_model
 from hpsearch.trainables.keras_tuner.fitting import UserFitting
 from hpsearch.training.replicas import replicas_for
-from hpsearch.trial import Scalar, TrialResult
+from hpsearch.trial import Outcome, Scalar, TrialResult
 
 
 class UserTrainer(KerasTrainer):
@@ -23,6 +25,8 @@ class UserTrainer(KerasTrainer):
             return super().__call__(context)
         except (HpsearchError, MemoryError):
             raise
+        except FatalError as error:
+            return TrialResult(Outcome.FAILED, reason=describe(error, self.user.code), is_fatal=True)
         except Exception as error:
             raise RunError(describe(error, self.user.code)) from error
 
