@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 
@@ -94,5 +94,10 @@ class LocalLauncher(Launcher):
         return worker
 
 
-def local_pool(workers: int, preload: Sequence[str] = (), gpus: Sequence[str] = ()) -> Pool:
-    return Pool(LocalLauncher(workers, preload, gpus))
+def local_pool(
+    workers: int,
+    preload: Sequence[str] = (),
+    gpus: Sequence[str] = (),
+    notice: Callable[[str], None] = lambda text: None,
+) -> Pool:
+    return Pool(LocalLauncher(workers, preload, gpus), notice)

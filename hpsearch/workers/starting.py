@@ -8,7 +8,7 @@ from pathlib import Path
 from hpsearch.errors import SettingError
 from hpsearch.spec.settings import Settings
 from hpsearch.workers.launcher import Launcher
-from hpsearch.workers.local import LocalLauncher, local_pool
+from hpsearch.workers.local import local_pool
 from hpsearch.workers.multi.chief import Chief, MultiLauncher
 from hpsearch.workers.multi.link import JOIN_SECONDS
 from hpsearch.workers.multi.member import serve_chief
@@ -94,8 +94,8 @@ class Pools:
         else:
             count = 1
         self.count = min(count, study.trials or count)
-        launcher = LocalLauncher(self.count, self._preload, gpus)
-        self.pool = self.exporter = self._stack.enter_context(Pool(launcher, self._notice))
+        pool = local_pool(self.count, self._preload, gpus, self._notice)
+        self.pool = self.exporter = self._stack.enter_context(pool)
 
     def _start_on_ray(self, address: str) -> None:
         self._stack.enter_context(connected(address))

@@ -28,12 +28,12 @@ def test_inferred_kinds(tmp_path):
         "member": ("ordinal", ["Yes", "no", "NA", "YES"] * 100),
         "day": ("datetime", [20240101 + at % 28 for at in ROWS]),
         "created_at": ("datetime", [1_700_000_000 + at * 9999 for at in ROWS]),
+        "review": ("text", [f"we liked it very much, all {at} of us" for at in ROWS]),
     }
     left_out = {
         "row": ("a row number", [at + 1 for at in ROWS]),
         "orderId": ("an identifier", [at * 7919 % 10007 for at in ROWS]),
         "hash": ("an identifier", [f"x{at:x}" for at in ROWS]),
-        "review": ("free text", [f"we liked it very much, all {at} of us" for at in ROWS]),
         "one": ("constant", [1.5] * 400),
         "same": ("constant", ["a"] * 400),
         "void": ("empty", ["NA", None] * 200),

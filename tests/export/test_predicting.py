@@ -179,7 +179,7 @@ def test_a_lighter_format_spares_tensorflow_and_agrees_with_keras(model, tmp_pat
 def test_without_test_rows_columns_are_ranked_on_rows_that_the_network_has_not_seen(tmp_path, data):
     frame = table().with_columns(price=pl.col("price").shuffle(0) + 300 * pl.col("size"))
     best = exported(tmp_path, {"data": data, "training": {"epochs": 8}}, frame=frame)
-    info = hpsearch.load(best).info
+    info = Model(best).info
     found = info["importance"]
     assert (info["retrained_on"], found["on"], found["rows"]) == ("all", "validation", 100 if data else 60)
     assert next(iter(found["columns"])) == "size"

@@ -152,7 +152,7 @@ def test_metadata_is_the_saved_models_signature(models, port):
         (PREDICT, {"instances": [ROW], "signature_name": "x"}, 400, 'no signature "x"'),
         (PREDICT, {"instances": [ROW, [1]]}, 400, "Instance 2 must be an object"),
         (PREDICT, {"instances": [ROW, {"agee": 1}]}, 400, '2 lacks the input "age". Did you mean "agee"'),
-        (PREDICT, {"instances": [ROW | {"size": "\ud800"}]}, 400, "is not a number"),
+        (PREDICT, {"instances": [ROW | {"size": "1\ud800"}]}, 400, "is not a number"),
         (PREDICT, {"instances": [ROW, ROW | {"size": "big"}]}, 400, 'row 2: "big" in "size" is not a number'),
         (PREDICT, {"instances": [ROW | {"size": 10**50}]}, 400, "32 bits"),
         (PREDICT, {"instances": [ROW | {"day": "01/02/2024"}]}, 400, "ambiguous"),

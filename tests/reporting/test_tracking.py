@@ -14,6 +14,7 @@ from hpsearch.search import search
 from hpsearch.spec.dimensions import Range
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import open_study
+from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.keras_tuner.trainable import complete
 from hpsearch.trial import Outcome, TrialResult
 from tests.reporting.searches import command, run, settings_with
@@ -106,7 +107,7 @@ def search_and_export(settings, folder):
     with open_study(settings, FINGERPRINT) as study:
         tracking = session.Tracking(session.trackers_for(settings), settings, study, notices.append)
         search(study, ThreadExecutor(), FakeTrainer(), listeners=[tracking], wait_for_others=False)
-        tracking.exported(best, {})
+        tracking.exported(best, {"formats": ["keras"]})
         tracking.close("finished")
     return notices
 
@@ -175,7 +176,7 @@ def test_parameters_declared_after_the_first_epoch_reach_both_trackers(server, t
         "tracking": {"mlflow": server.uri, "tensorboard": True, "flush_timeout": 250},
         "output": str(tmp_path),
     }
-    [trial], notices = run(complete(load_settings([tree])[0], "regression"), lambda: train)
+    [trial], notices = run(complete(load_settings([tree])[0], Regression(column="y")), lambda: train)
     assert notices == []
     [child] = runs_of(server.client(), "late")[1]
     logged = [child.data.params.get(key) for key in ("early", "late", "declared.seed")]

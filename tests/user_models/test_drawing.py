@@ -13,6 +13,7 @@ from hpsearch.spec.loading import load_settings
 from hpsearch.study import read_study
 from hpsearch.study.database import Database
 from hpsearch.study.planner import StopReason
+from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.keras_tuner.trainable import complete
 from hpsearch.trial import EpochReport, Outcome, TrialResult
 from hpsearch.workers.local import local_pool
@@ -31,7 +32,7 @@ def settings_for(folder, space=None, code="", **study):
         "study": {"pruner": "none", "trials": 12} | study,
         "output": str(folder),
     }
-    return complete(load_settings([tree])[0], "regression")
+    return complete(load_settings([tree])[0], Regression(column="y"))
 
 
 def trainer_of(objective):

@@ -146,7 +146,7 @@ def test_datasets_of_sequences_are_trained_on_as_they_are(tmp_path):
     assert (info["task"], info["retrained_on"], info["test"]) == ("multiclass", "train", {"accuracy": 1})
     loaded = tf.saved_model.load(str(tmp_path / "out/best/saved_model"))
     assert loaded.serve({"words": tf.constant([[4, 2]], tf.int64)}).numpy().argmax(-1).tolist() == [[1, 2]]
-    with pytest.raises(InputError, match="not a table"):
+    with pytest.raises(InputError, match="Expected a dict of arrays under words"):
         hpsearch.load(tmp_path / "out").predict(table())
 
 
