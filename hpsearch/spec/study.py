@@ -157,9 +157,9 @@ class StudySettings(Section):
     """No new trial starts after this many results in a row with no gain."""
     seed: Count = 0
     sampler: Annotated[Method, SAMPLERS] = Field(default_factory=lambda: SAMPLERS.parse(None))
-    """tpe, cmaes, nsga2, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
+    """tpe, gp, auto, cmaes, nsga2, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
     pruner: Annotated[Method, PRUNERS] = Field(default_factory=lambda: PRUNERS.parse(None))
-    """median, asha, hyperband, pbt or none, or {name: ..., OPTION: VALUE}."""
+    """median, auto, asha, hyperband, pbt or none, or {name: ..., OPTION: VALUE}."""
     workers: Positive | Literal["auto"] = "auto"
     """Trials at a time on this machine."""
     start_with: tuple[dict[str, Any], ...] = ()
