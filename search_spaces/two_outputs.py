@@ -22,7 +22,8 @@ def load():
 def build(hp):
     samples = keras.Input((LENGTH,))
     x = layers.Dense(hp.Int("units", 32, 64, step=16), use_bias=False)(samples)
-    x = layers.Dropout(hp.Choice("dropout", [0.05, 0.1]))(layers.ReLU()(layers.BatchNormalization()(x)))
+    x = layers.BatchNormalization(momentum=0.8)(x)  # The default needs hundreds of steps to settle.
+    x = layers.Dropout(hp.Choice("dropout", [0.05, 0.1]))(layers.ReLU()(x))
     shape, frequency = layers.Dense(2, "softmax", name="shape"), layers.Dense(1, name="frequency")
     model = keras.Model(samples, {"shape": shape(x), "frequency": frequency(x)})
     model.compile(

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from hpsearch.errors import InputError
-from hpsearch.run import run_search
+from hpsearch.run import export_study, run_search
 from hpsearch.spec.loading import load_settings
 from tests.small_tables import space_file
 
@@ -39,10 +39,14 @@ done
 """
 
 
-def searched(folder, *layers, **pruner):
+def settings_of(folder, *layers, **pruner):
     pruner = {"name": "pbt", "population": 2, "interval": 2, "resample_probability": 0} | pruner
     own = {"study": {"workers": 1, "sampler": "random", "pruner": pruner}, "output": folder / "out"}
-    return run_search(load_settings([*layers, own])[0], [], export=True)
+    return load_settings([*layers, own])[0]
+
+
+def searched(folder, *layers, **pruner):
+    return run_search(settings_of(folder, *layers, **pruner), [], export=True)
 
 
 def rates_of(lineage, first):
@@ -89,15 +93,19 @@ def test_a_name_that_no_trial_draws_is_refused_after_the_first_generation(tmp_pa
 
 
 @pytest.mark.slow
-def test_the_exported_network_is_trained_through_the_winners_lineage(tmp_path):
+def test_the_exported_network_is_trained_through_its_lineage(tmp_path):
     written = {
         "space": {"hidden_units": [8], "learning_rate": RATE | {"max": 1e-3}, "batch_size": [16, 32]},
         "training": {"epochs": 8, "early_stopping_epochs": 0},
         "export": {"retrain_on": "train", "formats": "keras"},
     }
     mutate = ["learning_rate", "batch_size"]
-    summary = searched(tmp_path, space_file(tmp_path), written, population=4, quantile=0.5, mutate=mutate)
+    settings = settings_of(tmp_path, space_file(tmp_path), written, population=4, quantile=0.5, mutate=mutate)
+    trials = run_search(settings, [], export=False).trials
+    first = [trial.params for trial in trials[:4]]
+    mutated = next(trial for trial in trials[-4:] if trial.params not in first)
+    info = export_study(settings, [], trial=mutated.number).info
     history = json.loads((tmp_path / "out/best/history.json").read_text())
-    assert len(summary.info["lineage"]) > 1 and summary.info["retrained_on"] == "train"
-    assert history["epoch"] == [*range(1, summary.best.best_epoch + 1)]
-    assert history["val_rmse"][-1] == summary.best.value
+    assert len(info["lineage"]) > 1 and info["retrained_on"] == "train"
+    assert history["epoch"] == [*range(1, mutated.best_epoch + 1)]
+    assert history["val_rmse"][-1] == mutated.value
