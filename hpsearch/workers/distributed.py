@@ -35,8 +35,6 @@ Caller = Callable[..., Future[Reply]]
 
 
 class DistributedLauncher(Launcher):
-    job_retries = 2
-
     def __init__(self, ranks: int, preload: Sequence[str], folder: Path) -> None:
         self.ranks, self.preload, self.folder = ranks, preload, folder
         self._workers: list[_Ranks] = []

@@ -61,9 +61,6 @@ class Worker(ABC):
 
 
 class Launcher(ABC):
-    job_retries = 0
-    """How often a job is run again after its worker was taken away."""
-
     def size(self) -> int:
         """How many workers there should be by now."""
         return 1

@@ -24,6 +24,7 @@ T = TypeVar("T")
 # TensorFlow never frees all that a trial used, so a worker is replaced at whichever of these comes first.
 TRIALS_PER_WORKER = 1_000
 GROWTH_PER_WORKER = 600 * 2**20
+_JOB_RETRIES = 2
 _FAILED_STARTS = 3
 
 
@@ -202,7 +203,7 @@ class Pool:
             return Crashed(slot.task, reason, from_outside)
         if slot.doing == "job":
             self._lost_jobs[slot.task] += 1
-            if not from_outside or self._lost_jobs[slot.task] > self.launcher.job_retries:
+            if not from_outside or self._lost_jobs[slot.task] > _JOB_RETRIES:
                 raise RunError(reason)
             self._waiting_jobs.insert(0, slot.task)
         elif slot.doing:

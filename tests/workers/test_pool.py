@@ -174,6 +174,17 @@ def test_a_failed_job_cancels_the_rest_and_leaves_the_pool_usable(pool, job, kin
     assert pool.map([int, str]) == [0, ""]
 
 
+def test_a_job_whose_worker_is_killed_is_run_again(tmp_path):
+    def die_twice():
+        (tmp_path / str(os.getpid())).touch()
+        if len(list(tmp_path.iterdir())) <= 2:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return "done"
+
+    with local_pool(1) as pool:
+        assert pool.map([die_twice]) == ["done"]
+
+
 def test_a_worker_that_died_while_idle_costs_no_job():
     with local_pool(1) as pool:
         (pid,) = pool.map([os.getpid])
