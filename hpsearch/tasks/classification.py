@@ -11,14 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from hpsearch.columns.spellings import (
-    NO_VALUE,
-    TRUTH,
-    in_natural_order,
-    is_boolean,
-    is_no_value,
-    unused_token,
-)
+from hpsearch.columns.spellings import TRUTH, is_no_value, unused_token
 from hpsearch.columns.values import Cells, Coded, Content, Values
 from hpsearch.errors import KeyPath, SettingError, counted, did_you_mean, listed, printable, quoted
 from hpsearch.metrics import Array, Tensor, row_log_losses, score
@@ -33,10 +26,9 @@ from hpsearch.tasks.base import (
     nothing_to_learn,
 )
 from hpsearch.tasks.calibration import Calibration, fit_calibration
+from hpsearch.tasks.classes import class_key, find_classes
 from hpsearch.tasks.curves import precision_against_recall, reliability
 from hpsearch.tasks.thresholds import choose_threshold
-
-MAX_CLASSES = 1000
 
 _SHOWN_CLASSES = 30
 _FEW_ROWS = 30
@@ -58,7 +50,7 @@ class Multiclass(Task, frozen=True):
 
     @classmethod
     def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> Task:
-        classes = _find_classes(cells, content)
+        classes = find_classes(cells, content)
         if is_declared and cls is Binary and len(classes) > 2:
             found = f"{quoted(cells.name)} has {len(classes)}: {listed(classes)}"
             raise SettingError(("data", "task"), f"binary needs two classes, and {found}.")
@@ -76,9 +68,9 @@ class Multiclass(Task, frozen=True):
     def read(self, cells: Cells) -> tuple[Array, Array]:
         coded = cells.texts()
         exact = {name: index for index, name in enumerate(self.classes)}
-        by_key = {_class_key(name): index for name, index in exact.items()}
+        by_key = {class_key(name): index for name, index in exact.items()}
         by_key = by_key if len(by_key) == len(exact) else {}
-        found = [exact.get(text, by_key.get(_class_key(text), -1)) for text in coded.texts]
+        found = [exact.get(text, by_key.get(class_key(text), -1)) for text in coded.texts]
         indices = np.array(found, np.int32)
         is_gone = (indices < 0) & is_no_value(coded.texts, ()).to_numpy()
         return indices[coded.codes], ~is_gone[coded.codes]
@@ -147,11 +139,11 @@ class Multiclass(Task, frozen=True):
         return result
 
     def _index_of(self, name: str, key: KeyPath) -> int:
-        keys = [_class_key(each) for each in self.classes]
-        if _class_key(name) not in keys:
+        keys = [class_key(each) for each in self.classes]
+        if class_key(name) not in keys:
             hint = did_you_mean(name, map(printable, self.classes), otherwise="The classes are")
             raise SettingError(key, f"{quoted(name)} is not a class. {hint}")
-        return self.classes.index(name) if name in self.classes else keys.index(_class_key(name))
+        return self.classes.index(name) if name in self.classes else keys.index(class_key(name))
 
     @property
     def unit_names(self) -> Sequence[Hashable]:
@@ -345,53 +337,3 @@ def class_names(words: Sequence[str], indices: Tensor) -> Tensor:
         vocabulary=list(words), invert=True, oov_token=unused_token(words), name="class-names"
     )
     return names(ops.cast(ops.add(indices, 1), "int64"))
-
-
-def _find_classes(cells: Cells, content: Content) -> list[str]:
-    name, coded = quoted(cells.name), cells.texts()[: cells.rows_before_test]
-    counts = coded.counts()
-    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    texts = [text for text in coded.texts.gather(commonest).to_list() if text]
-    if len(texts) > MAX_CLASSES + len(NO_VALUE):
-        classes = texts
-    elif is_boolean(texts):
-        by_truth = {TRUTH[text.lower()]: text for text in reversed(texts) if text.lower() in TRUTH}
-        classes = [by_truth[truth] for truth in sorted(by_truth)]
-    elif content == "numbers":
-        by_value = {_class_key(text): text for text in reversed(texts) if text.lower() not in NO_VALUE}
-        classes = in_natural_order(list(by_value.values()))
-    else:
-        classes = in_natural_order(texts)
-        _note_doubtful_classes(cells, classes)
-
-    if len(classes) > MAX_CLASSES:
-        problem = f"{name} has {len(classes):,} classes, more than the limit of {MAX_CLASSES:,}."
-        raise SettingError(LABEL_KEY, f"{problem} Is it the label?")
-    if len(classes) < 2:
-        problem = f"{name} has one class only, {listed(classes)}, so there is nothing to learn."
-        raise SettingError(LABEL_KEY, problem)
-    return classes
-
-
-def _class_key(text: str) -> float | str:
-    """The same for 1, 1.00, true and Yes. Codes with leading zeros stay apart."""
-    if text.lower() in TRUTH:
-        return float(TRUTH[text.lower()])
-    try:
-        number = float(re.sub(r",(?!\d{3}$)", ".", text))
-    except ValueError:
-        return text
-    return text if not np.isfinite(number) or (text[0] == "0" and text[1:2].isdigit()) else number
-
-
-def _note_doubtful_classes(cells: Cells, classes: list[str]) -> None:
-    if doubtful := [name for name in classes if name.lower() in NO_VALUE]:
-        cells.notes.append(
-            f"The label {listed(doubtful)} is read as a class. "
-            "If it means no label, list it under data.missing."
-        )
-    folded = Coded.of([name.casefold() for name in classes])
-    if alike := [
-        name for name, count in zip(classes, folded.counts()[folded.codes], strict=True) if count > 1
-    ]:
-        cells.notes.append(f"The classes {listed(alike)} differ in letter case only, and are kept apart.")
