@@ -11,11 +11,11 @@ from hpsearch.listener import Listener
 from hpsearch.spec.dimensions import Ask
 from hpsearch.study.attempt import Attempt, Stop
 from hpsearch.study.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
-from hpsearch.study.history import MAX_RETRIES, record_of
+from hpsearch.study.history import record_of
 from hpsearch.study.planner import StopReason
 from hpsearch.study.shared import SharedStudy
 from hpsearch.trainables.context import TrainerFactory
-from hpsearch.trial import UNSPENT, EpochReport, Outcome, TrialResult
+from hpsearch.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, TrialResult
 from hpsearch.workers.interruption import Interruption
 from hpsearch.workers.pool import Crashed, Finished, Pool, Reported
 

@@ -44,6 +44,9 @@ class Outcome(StrEnum):
 UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED)
 """These attempts spend no budget."""
 
+MAX_RETRIES = 2
+"""How often a trial or a job is run again after its worker was taken away."""
+
 
 @dataclass(frozen=True)
 class Stage:

@@ -28,7 +28,6 @@ OWN_ATTRIBUTES = {
 }
 AGAIN = "hpsearch:again"
 """Set on an unfinished attempt whose configuration is owed another."""
-MAX_RETRIES = 2
 _PLAIN_OUTCOMES = {
     TrialState.COMPLETE: Outcome.COMPLETED,
     TrialState.PRUNED: Outcome.PRUNED,

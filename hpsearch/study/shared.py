@@ -27,14 +27,14 @@ from hpsearch.study.attempt import Attempt
 from hpsearch.study.checkpoints import Checkpoints, has_progress
 from hpsearch.study.database import Database, T
 from hpsearch.study.export_lock import ExportLock
-from hpsearch.study.history import AGAIN, MAX_RETRIES, OWN_ATTRIBUTES, Lease, lease_of
+from hpsearch.study.history import AGAIN, OWN_ATTRIBUTES, Lease, lease_of
 from hpsearch.study.identity import Identity
 from hpsearch.study.optuna_bridge import distribution_of
 from hpsearch.study.planner import DrawFirst, Planner
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
 from hpsearch.study.view import StudyView
-from hpsearch.trial import UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
+from hpsearch.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
 
 _LONGEST_REASON = 2000
 # TPE ignores failed trials, so a diverged one is recorded as pruned.

@@ -16,7 +16,7 @@ from typing import Any, Literal, Self, TypeVar
 from hpsearch.errors import RunError
 from hpsearch.spec.dimensions import Ask
 from hpsearch.trainables.context import TrainerFactory
-from hpsearch.trial import EpochReport, Scalar, Trial, TrialResult
+from hpsearch.trial import MAX_RETRIES, EpochReport, Scalar, Trial, TrialResult
 from hpsearch.workers.launcher import Launcher, Request, Worker
 
 T = TypeVar("T")
@@ -24,7 +24,6 @@ T = TypeVar("T")
 # TensorFlow never frees all that a trial used, so a worker is replaced at whichever of these comes first.
 TRIALS_PER_WORKER = 1_000
 GROWTH_PER_WORKER = 600 * 2**20
-_JOB_RETRIES = 2
 _FAILED_STARTS = 3
 
 
@@ -203,7 +202,7 @@ class Pool:
             return Crashed(slot.task, reason, from_outside)
         if slot.doing == "job":
             self._lost_jobs[slot.task] += 1
-            if not from_outside or self._lost_jobs[slot.task] > _JOB_RETRIES:
+            if not from_outside or self._lost_jobs[slot.task] > MAX_RETRIES:
                 raise RunError(reason)
             self._waiting_jobs.insert(0, slot.task)
         elif slot.doing:
