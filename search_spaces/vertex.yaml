@@ -1,4 +1,4 @@
-# A Vertex AI trainer, unchanged. It needs: pip install scikit-learn cloudml-hypertune
+# A Vertex AI trainer, unchanged. The `python` on your PATH needs: pip install scikit-learn cloudml-hypertune
 command: python vertex_trainer.py {args}
 objective: {name: mae, direction: minimize}
 
