@@ -151,7 +151,7 @@ class DataSettings(ReadOptions):
     """The rows that rank the trials: a source like `train`, or a fraction of it."""
     test: ShareOrSource | None = None
     """Rows that the search never sees: a source like `train`, or a fraction of it."""
-    label: Annotated[str | tuple[str, ...], PlainValidator(_label, json_schema_input_type=Word | list[Word])]
+    label: Annotated[str | tuple[str, ...], BeforeValidator(_label, json_schema_input_type=Word | list[Word])]
     """The column to predict, or several: all numbers, or all yes/no."""
     task: TaskName | None = None
     """Inferred from the label when left out."""

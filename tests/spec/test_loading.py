@@ -132,3 +132,19 @@ def test_vertex_ai_parameters():
     assert (config.hidden_units, config.loss.name) == (((64, "relu"), (32, "elu")), "MeanAbsoluteError")
     assert (config.epochs, config.l2, config.dropout, searched) == (2, 0.1, 0, ["dropout"])
     assert (settings.training.metrics, settings.training.early_stopping_epochs) == (("rmse",), 3)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "written",
+    [
+        {"data": {"label": ["a", "b"]}},
+        {"data": {"class_weight": {"yes": 2}, "header": 2, "stream": True}},
+        {"export": {"threshold": {"recall": 0.9}}},
+        {"objective": ["mae", {"name": "profit", "direction": "maximize"}]},
+    ],
+)
+def test_settings_are_stored_without_warnings(written):
+    settings, _ = load_settings([{"data": {"train": "rows.csv", "label": "y"}}, written])
+    stored = settings.model_dump(mode="json")
+    assert stored["data"]["label"] == written.get("data", {}).get("label", "y")
