@@ -1,7 +1,7 @@
 """The epoch loop: every training step of an epoch as one compiled call, and the validation after it."""
 
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -43,6 +43,7 @@ class EpochLoop:
     """Trains a Keras model with a Keras optimizer, to the same weights as `model.fit`.
 
     After `restart`, the same programs train another model, whose `elastic` layers may have other widths.
+    An epoch is traced inside `tracing`, which may put tensors in place of the settings that differ.
     """
 
     def __init__(
@@ -54,8 +55,9 @@ class EpochLoop:
         data: Resident,
         division: Division | None = None,
         elastic: Container[str] = (),
+        tracing: Callable[[], AbstractContextManager[None]] = nullcontext,
     ) -> None:
-        self.data = data
+        self.data, self._tracing = data, tracing
         self._division = division or Division()
         self._optimizer, self._loss, self._to_predictions = optimizer, loss, to_predictions
         self._weights = FlatWeights(model, elastic)
@@ -124,7 +126,8 @@ class EpochLoop:
             return index + 1, total + loss
 
         steps, split = tf.shape(rows)[0], self._weights.splitter(layout)
-        return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[1]
+        with self._tracing():
+            return tf.while_loop(lambda index, _: index < steps, step, (0, 0.0), parallel_iterations=1)[1]
 
     def _differentiate(
         self, weights: list[Tensor], batch: Any, state: State, fraction: float

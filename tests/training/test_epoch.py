@@ -20,6 +20,7 @@ CASES = [
     ("regression", {"optimizer": {"AdamW": {"amsgrad": True, "beta_2": 0.5, "weight_decay": 0.5}}}),
     ("regression", {"optimizer": {"RMSprop": {"momentum": 0.8, "rho": 0.5, "epsilon": 0.01}}}),
     ("regression", {"optimizer": {"RMSprop": {"centered": True}}}),
+    ("regression", {"optimizer": {"RMSprop": {"centered": True, "momentum": 0.5}}}),
     ("regression", {"loss": "Huber", "l2": 0.01, "weight_decay": 0.1}),
     ("regression", {"optimizer": "SGD", "loss": "mape", "gradient_clip": 0.01}),
     ("binary", {"optimizer": "SGD", "label_smoothing": 0.1}),

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from hpsearch.spec.catalog import OPTIMIZER
 from hpsearch.spec.config import Part
+from hpsearch.spec.rules import Flag
 from hpsearch.trainables.mlp import fitting, loops
 from hpsearch.trainables.mlp.fitting import MlpFitting
 from hpsearch.trainables.mlp.loops import Loops
@@ -55,6 +57,35 @@ def test_a_lent_loop_gives_the_weights_of_one_traced_for_the_trial(tmp_path, mon
         np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
+def every_setting_of(optimizer, value):
+    """The flags off, and then each one on."""
+    rules = OPTIMIZER.options[optimizer]
+    flags = [name for name, rule in rules.items() if isinstance(rule, Flag)]
+    numbers = {name: value for name in rules if name not in (*flags, "initial_accumulator_value")}
+    numbers |= {"learning_rate_power": -value} if "learning_rate_power" in numbers else {}
+    return [Part(optimizer, numbers | on) for on in ({}, *({flag: True} for flag in flags))]
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZER.options)
+def test_rates_penalties_and_optimizer_settings_change_without_tracing(tmp_path, monkeypatch, optimizer):
+    settings, config, dataset = prepared(tmp_path)
+    shared = Loops(dataset, settings.training)
+    for first, second in zip(
+        every_setting_of(optimizer, 0.6), every_setting_of(optimizer, 0.01), strict=True
+    ):
+        earlier = replace(config, optimizer=first, dropout=0.5, l1=0.1, l2=0.2, weight_decay=0.9)
+        later = replace(config, optimizer=second, dropout=0.2, l1=0.003, l2=0.01, weight_decay=0.1)
+        traced, _ = trained(earlier, dataset, settings, 1, shared)
+        lent, _ = trained(later, dataset, settings, 2, shared)
+        assert lent._loop is traced._loop
+
+        with monkeypatch.context() as patch:
+            patch.setattr(loops, "_LARGEST_KEPT", 0)  # So Keras builds each number into the graph.
+            own, _ = trained(later, dataset, settings, 2)
+        for ours, theirs in zip(lent.weights()[0], own.weights()[0], strict=True):
+            np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
 def test_only_what_stays_out_of_the_graph_may_differ(tmp_path):
     settings, config, dataset = prepared(tmp_path, {"space": {"residual": True}})
     shared = Loops(dataset, settings.training)
@@ -63,6 +94,9 @@ def test_only_what_stays_out_of_the_graph_may_differ(tmp_path):
         with_widths(config, 8, 6),  # Its shortcut is a layer.
         with_widths(config, 8, 8, dropout=0.1),
         with_widths(config, 8, 8, optimizer=Part("Adam", {"beta_1": 0.5})),
+        with_widths(config, 8, 8, optimizer=Part("Adam", {"beta_1": 0})),
+        with_widths(config, 8, 8, l1=0.1),
+        with_widths(config, 8, 8, l2=0.1),
         with_widths(config, 8, 8, heads=2),
         with_widths(config, 6, 6, heads=2),
         replace(config, hidden_units=((8, "tanh"),) * 2),
@@ -76,8 +110,8 @@ def test_the_loops_used_longest_ago_are_let_go(tmp_path, monkeypatch):
     settings, config, dataset = prepared(tmp_path)
     shared = Loops(dataset, settings.training)
     given = [
-        MlpFitting(replace(config, dropout=rate), dataset, 0, settings, loops=shared)._loop
-        for rate in (0.1, 0.2, 0.1, 0.3, 0.1, 0.2)
+        MlpFitting(replace(config, gradient_clip=norm), dataset, 0, settings, loops=shared)._loop
+        for norm in (0.1, 0.2, 0.1, 0.3, 0.1, 0.2)
     ]
     assert given[0] is given[2] is given[4]
     assert given[1] is not given[5]

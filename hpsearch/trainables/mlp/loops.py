@@ -1,6 +1,8 @@
 """Builds epoch loops, and lends one to each later trial that differs only in what it takes at run time."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -13,6 +15,7 @@ from hpsearch.tasks.base import Task
 from hpsearch.trainables.mlp.network import elastic_layers
 from hpsearch.trainables.mlp.optimizers import build_optimizer
 from hpsearch.trainables.mlp.precision import apply_precision, with_loss_scaling
+from hpsearch.trainables.mlp.run_time_values import RunTimeValues, run_time_values
 from hpsearch.training.batches import Resident
 from hpsearch.training.chunks import Window
 from hpsearch.training.division import Division
@@ -30,33 +33,40 @@ class Loops:
     def __init__(self, dataset: Dataset, training: TrainingSettings) -> None:
         self._dataset, self._precision = dataset, training.precision
         self._division = Division(replicas_for(training.distribute_strategy), training.gradient_accumulation)
-        self._kept: dict[str, EpochLoop] = {}
+        self._kept: dict[str, tuple[EpochLoop, RunTimeValues]] = {}
         self._resident: dict[str, Resident] = {}
 
     def loop_for(self, network: keras.Model, config: Config) -> EpochLoop:
         apply_precision(network, self._precision)
         is_plain = not (self._division.is_divided or self._dataset.chunk_rows)
         if not is_plain or network.count_params() > _LARGEST_KEPT:
-            return self._build(network, config, elastic=set())
-        elastic = elastic_layers(network, config)
-        key = _what_is_traced(network, config, is_elastic=bool(elastic))
-        if loop := self._kept.pop(key, None):
+            return self._build(network, config, build_optimizer(config))
+        elastic, values = elastic_layers(network, config), run_time_values(network, config)
+        key = _what_is_traced(network, config, values, is_elastic=bool(elastic))
+        if key in self._kept:
+            loop, variable = self._kept.pop(key)
             loop.restart(network)
-        self._kept[key] = loop or self._build(network, config, elastic)
+            variable.assign(values)
+        else:
+            variable = RunTimeValues(network, optimizer := build_optimizer(config), values)
+            loop = self._build(network, config, optimizer, elastic=elastic, tracing=variable.in_place)
+        self._kept[key] = loop, variable
         if len(self._kept) > _MOST_KEPT:
             del self._kept[next(iter(self._kept))]
-        return self._kept[key]
+        return loop
 
-    def _build(self, network: keras.Model, config: Config, elastic: set[str]) -> EpochLoop:
+    def _build(
+        self, network: keras.Model, config: Config, optimizer: keras.Optimizer, **lent: Any
+    ) -> EpochLoop:
         label = self._dataset.encoding.label
         return EpochLoop(
             network,
-            with_loss_scaling(build_optimizer(config), self._precision),
+            with_loss_scaling(optimizer, self._precision),
             build_loss(config, label),
             label.predictions,
             self._data(config.scaling),
             self._division,
-            elastic,
+            **lent,
         )
 
     def _data(self, scaling: str) -> Resident:
@@ -82,10 +92,16 @@ def build_loss(config: Config, label: Task) -> RowLoss:
     return RowLoss(mean_over_heads, of_head.unit)
 
 
-def _what_is_traced(network: keras.Model, config: Config, is_elastic: bool) -> str:
+def _what_is_traced(network: keras.Model, config: Config, values: Collection[str], is_elastic: bool) -> str:
     """Everything but what is known to stay out of the graph, so that a new setting is safe by default."""
+    settings = {name: value for name, value in config.optimizer.settings.items() if name not in values}
     traced = replace(
         config,
+        optimizer=Part(config.optimizer.name, settings),
+        weight_decay=0,
+        dropout=0,
+        l1=0,
+        l2=0,
         hidden_units=tuple((0 if is_elastic else width, name) for width, name in config.hidden_units),
         learning_rate=0,
         schedule=Part("", {}),
@@ -94,4 +110,5 @@ def _what_is_traced(network: keras.Model, config: Config, is_elastic: bool) -> s
         max_teraflops=0,
         batch_size=0,
     )
-    return repr((traced, [(layer.name, layer.trainable) for layer in network.layers if layer.weights]))
+    layers = [(layer.name, layer.trainable) for layer in network.layers if layer.weights]
+    return repr((traced, list(values), layers))

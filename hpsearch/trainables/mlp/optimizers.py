@@ -1,6 +1,6 @@
 """The Keras optimizer that a `Config` names, for the epoch loop's one flat variable.
 
-Adam, AdamW and RMSprop take their step in one of TensorFlow's fused kernels, not in twenty operations.
+Adam, AdamW, RMSprop and SGD take their step in one of TensorFlow's fused kernels, not in twenty operations.
 """
 
 import keras
@@ -60,22 +60,31 @@ class _RMSprop(keras.optimizers.RMSprop):  # type: ignore[misc]
         super().build(variables)
         if not self.momentum:  # The kernel wants somewhere to keep it all the same.
             self.unused_momentum = self.add_variable_from_reference(variables[0])
+        # In the order of `variables`, where that comes last.
+        self.moment_names = (
+            ("ms", "mg", "mom") if self.centered and not self.momentum else ("ms", "mom", "mg")
+        )
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        if self.centered:
-            super().update_step(gradient, variable, learning_rate)
+        moments = dict(zip(self.moment_names, _moments(self), strict=False))
+        apply = tf.raw_ops.ResourceApplyCenteredRMSProp if self.centered else tf.raw_ops.ResourceApplyRMSProp
+        settings = {"lr": learning_rate, "rho": self.rho, "momentum": self.momentum, "epsilon": self.epsilon}
+        apply(var=variable.handle, grad=gradient, **moments, **settings)
+
+
+class _SGD(keras.optimizers.SGD):  # type: ignore[misc]
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        if not self.momentums:
+            tf.raw_ops.ResourceApplyGradientDescent(var=variable.handle, alpha=learning_rate, delta=gradient)
             return
-        velocity, momentum = _moments(self)
-        tf.raw_ops.ResourceApplyRMSProp(
+        tf.raw_ops.ResourceApplyKerasMomentum(
             var=variable.handle,
-            ms=velocity,
-            mom=momentum,
+            accum=self.momentums[0].value.handle,
             lr=learning_rate,
-            rho=self.rho,
-            momentum=self.momentum,
-            epsilon=self.epsilon,
             grad=gradient,
+            momentum=self.momentum,
+            use_nesterov=self.nesterov,
         )
 
 
-_FUSED = {"Adam": _Adam, "AdamW": _AdamW, "RMSprop": _RMSprop}
+_FUSED = {"Adam": _Adam, "AdamW": _AdamW, "RMSprop": _RMSprop, "SGD": _SGD}
