@@ -1,0 +1,1 @@
+"""Test errors on a folder of tables, beside CatBoost and AutoGluon."""
