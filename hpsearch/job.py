@@ -50,10 +50,11 @@ class Job(JobContext):
             sized=plan.sized,
             searches=searches,
         )
+        self.trainable.settings = self.trainable.settings.model_copy(update={"study": study.settings.study})
         if searches and study.settings.space != plan.settings.space:
             self.notice(
-                "The built-in space stays sized for the study's first timeout, so that its trials compare. "
-                "To size it for this one, start a new study with `--set study.name=NEW`."
+                "The built-in space stays sized as when the study began, so that its trials compare. "
+                "For this timeout's, start a new study with `--set study.name=NEW`."
             )
         return study
 

@@ -94,5 +94,8 @@ def has_own_code(written: Mapping[str, Any]) -> bool:
     return written.get("function") is not None or written.get("command") is not None
 
 
-Sized = Callable[[float | None], Settings]
-"""Gives completed settings whose space is sized for a timeout."""
+EDITION = 2
+"""Of the defaults. A study keeps those that it began with: edition 1 has TPE, the median pruner and MLPs alone."""
+
+Sized = Callable[[float | None, int], Settings]
+"""Gives completed settings with the built-in space for a timeout, in an edition."""

@@ -33,6 +33,7 @@ class Methods:
 
     kind: str
     default: str
+    """Whose options they are, where a space file gives options and no name."""
     paths: dict[str, str]
 
     def method(self, name: str) -> Any:
@@ -156,10 +157,10 @@ class StudySettings(Section):
     patience: Positive | None = None
     """No new trial starts after this many results in a row with no gain."""
     seed: Count = 0
-    sampler: Annotated[Method, SAMPLERS] = Field(default_factory=lambda: SAMPLERS.parse(None))
-    """tpe, gp, auto, cmaes, nsga2, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
-    pruner: Annotated[Method, PRUNERS] = Field(default_factory=lambda: PRUNERS.parse(None))
-    """median, auto, asha, hyperband, pbt or none, or {name: ..., OPTION: VALUE}."""
+    sampler: Annotated[Method, SAMPLERS] = Field(default_factory=lambda: SAMPLERS.parse("auto"))
+    """auto, tpe, gp, cmaes, nsga2, random, grid or qmc, or {name: ..., OPTION: VALUE}."""
+    pruner: Annotated[Method, PRUNERS] = Field(default_factory=lambda: PRUNERS.parse("auto"))
+    """auto, median, asha, hyperband, pbt or none, or {name: ..., OPTION: VALUE}."""
     workers: Positive | Literal["auto"] = "auto"
     """Trials at a time on this machine."""
     start_with: tuple[dict[str, Any], ...] = ()
@@ -183,6 +184,17 @@ class StudySettings(Section):
         if given != "auto" and not (type(given) is int and given >= 1):
             raise ValueError(f'expected a whole number of at least 1, or "auto", got {given!r}.')
         return given
+
+    def with_tpe_and_median(self) -> Self:
+        """In place of `auto`, where no method was named. They still count as not named."""
+        defaults = {"sampler": SAMPLERS.parse("tpe"), "pruner": PRUNERS.parse("median")}
+        unnamed = {key: method for key, method in defaults.items() if key not in self.model_fields_set}
+        return self.model_construct(set(self.model_fields_set), **dict(self) | unnamed)
+
+    @property
+    def waits_for_schedule(self) -> bool:
+        """Whether nothing is pruned until its learning rate has fallen. A named pruner follows its own options."""
+        return self.pruner.name == "median" and "pruner" not in self.model_fields_set
 
     @property
     def budget(self) -> int | None:

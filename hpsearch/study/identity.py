@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from hpsearch.errors import InputError
 from hpsearch.metrics import Objective, direction_of
 from hpsearch.spec.objectives import Limit
-from hpsearch.spec.settings import Settings
+from hpsearch.spec.settings import EDITION, Settings
 from hpsearch.study import tables
 from hpsearch.study.tables import STUDY_SYSTEM, STUDY_USER
 from hpsearch.trial import Params
@@ -37,6 +37,7 @@ class Identity:
     """Those of the last command to search."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """That command's, as JSON."""
+    edition: int = 1
 
 
 def find(connection: Connection, name: str) -> Identity | None:
@@ -71,6 +72,7 @@ def find(connection: Connection, name: str) -> Identity | None:
         own["warm_start"],
         constraints,
         settings,
+        own.get("edition", 1),
     )
 
 
@@ -84,10 +86,14 @@ def create(
         (STUDY_USER, "objective", settings.objective),
         (STUDY_USER, "fingerprint", dict(fingerprint)),
         (STUDY_SYSTEM, "study:metric_names", objectives),
-        (STUDY_SYSTEM, _OWN, {"uid": uid, "costs": objectives[1:], "warm_start": warm_start}),
+        (
+            STUDY_SYSTEM,
+            _OWN,
+            {"uid": uid, "costs": objectives[1:], "warm_start": warm_start, "edition": EDITION},
+        ),
     ):
         tables.set_study_attribute(connection, table, id, key, value)
-    return Identity(id, name, uid, objectives, fingerprint, None, warm_start)
+    return Identity(id, name, uid, objectives, fingerprint, None, warm_start, edition=EDITION)
 
 
 def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: Mapping[str, str]) -> None:

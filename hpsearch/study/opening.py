@@ -41,7 +41,7 @@ def open_study(
 
     Any number of processes may call this at once. `notice` is told of waits for the database.
     `code` is a digest of the user's code, if that defines parameters as it runs.
-    `sized` gives the settings with a built-in space that is sized for a timeout: the study's first one.
+    `sized` gives the settings with a built-in space, here for the study's first timeout and its edition.
     Only a command that `searches` changes the study's stored settings.
     """
     check_study(settings, code is not None)
@@ -57,7 +57,11 @@ def open_study(
             )
             identity.refuse_changes(found, settings.objectives, fingerprint)
             tables.lock_study(connection, found.id)
-            own = sized(identity.first_timeout(connection, found.id, settings)) if sized else settings
+            own = settings
+            if sized:
+                own = sized(identity.first_timeout(connection, found.id, settings), found.edition)
+            if found.edition == 1:
+                own = own.model_copy(update={"study": own.study.with_tpe_and_median()})
             spaces = Spaces(found.id, own.space, code)
             if searches:
                 identity.store_settings(connection, found.id, own, spaces.planned_trials(own.study.budget))

@@ -43,8 +43,7 @@ class KerasTrainer(ABC):
             context.report,
             costs=costs,
             patience=settings.training.early_stopping_epochs,
-            # A pruner that the user named follows its own options. Its rungs would all lie before that epoch.
-            prunable_from=1 if "pruner" in settings.study.model_fields_set else fitting.settled_epoch,
+            prunable_from=fitting.settled_epoch if settings.study.waits_for_schedule else 1,
             checkpoint=context.checkpoint,
         ).run()
 

@@ -1,6 +1,6 @@
 """The studies and `best/` folders that the release wrote, used as their owner would after an upgrade.
 
-Only the command, `hpsearch.load`, Optuna and SQL are used here, so that no refactoring needs to touch it.
+It uses the command, `hpsearch.load`, Optuna and SQL, so that refactoring need not touch it.
 """
 
 import json
@@ -106,6 +106,8 @@ def test_a_search_resumes_and_leaves_earlier_trials_as_they_were(name, released)
 
     done = command("run", name, f"--trials={len(earlier) + 1}")
     *kept, added = study_in(released).trials
+    methods = study_in(released).user_attrs["settings"]["study"]
+    assert "auto" not in (methods["sampler"]["name"], methods["pruner"]["name"])
     assert kept == earlier and before < trial_rows(released)
     assert added.user_attrs["outcome"] in ("completed", "early_stopped", "pruned")
     assert added.params not in [trial.params for trial in earlier]
@@ -130,8 +132,11 @@ def test_the_same_data_has_the_same_fingerprint(name, released, stream):
 
 
 @quick_for("regression", "user_model")
-def test_one_worker_and_one_seed_give_the_search_of_the_release(name, released):
+def test_one_worker_and_one_seed_give_the_search_of_the_release(name, released, monkeypatch):
     """Sampled values are exact but for the last digits. Trained ones differ between processors."""
+    monkeypatch.setattr(
+        "hpsearch.study.identity.EDITION", 1
+    )  # A study that began with the release's defaults.
     command("worker", name, "--output=fresh")
     then, now = study_in(released), study_in("fresh")
     assert now.user_attrs["fingerprint"] == then.user_attrs["fingerprint"]

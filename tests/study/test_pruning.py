@@ -126,3 +126,25 @@ def test_auto_compares_long_and_short_trials_at_the_same_share_of_their_schedule
 def test_auto_spares_a_trial_that_starts_no_slower_than_the_best_did():
     quick_starters = [falling(6, end) for end in (5, 4, 3)]
     assert epochs_under_auto([falling(10, 1), *quick_starters, falling(9.9, 0.5)])[-1] == 16
+
+
+@pytest.mark.parametrize(
+    ("edition", "named", "expected"),
+    [
+        (2, {}, ("auto", "auto", False)),
+        (1, {}, ("tpe", "median", True)),
+        (1, {"sampler": "auto", "pruner": "median"}, ("auto", "median", False)),
+        (2, {"sampler": {"multivariate": False}, "pruner": {"percentile": 25}}, ("tpe", "median", False)),
+    ],
+)
+def test_a_study_keeps_the_default_methods_that_it_began_with(
+    tmp_path, monkeypatch, edition, named, expected
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("hpsearch.study.identity.EDITION", edition)
+        run(settings_for(tmp_path, trials=1))
+    with open_study(
+        settings_for(tmp_path, **{"sampler": None, "pruner": None} | named), FINGERPRINT
+    ) as study:
+        own = study.settings.study
+    assert (own.sampler.name, own.pruner.name, own.waits_for_schedule) == expected

@@ -40,11 +40,13 @@ def with_builtin(settings: Settings, task: str, rows: int, timeout: float | None
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
     starts = [{name: value for name, value in start.items() if name in searched} for start in _starts()]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
-    sampler = settings.study.sampler
+    # An average needs trials that finish and differ, which `auto` would prune or never draw.
+    study = settings.study.with_tpe_and_median()
+    sampler = study.sampler
     if sampler.name == "tpe":
         sampler = _defaults(sampler, n_startup_trials=len(starts))
     first = [*settings.study.start_with, *(starts if sampler.name != "grid" else ())]
-    study = settings.study.model_copy(update={"sampler": sampler, "start_with": tuple(first)})
+    study = study.model_copy(update={"sampler": sampler, "start_with": tuple(first)})
     # An average's loss is not the average of losses, and it would break limits on size or speed.
     one_network = settings.objective == LOSS or settings.recorded_costs
     export = _defaults(settings.export, ensemble=1 if one_network else _ENSEMBLE)

@@ -8,7 +8,7 @@ from hpsearch.data.dataset import Dataset
 from hpsearch.errors import InputError, SettingError
 from hpsearch.export.folder import read_folder
 from hpsearch.spec.dimensions import fixed
-from hpsearch.spec.settings import Settings
+from hpsearch.spec.settings import EDITION, Settings
 from hpsearch.spec.space import Space
 from hpsearch.tasks.registry import TASKS, task_for
 from hpsearch.trainables.base import JobContext, Plan
@@ -52,7 +52,7 @@ class Mlp(KerasTrainable):
         written = self._starting_from_earlier() if self.settings.training.init_from else self.settings
         self.table = self.read_table(task := task_for(written.objective))
         sized = partial(complete, written, self.table.task, self.table.row_counts["train"])
-        self.settings = sized(written.study.timeout)
+        self.settings = sized(written.study.timeout, EDITION)
         if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
             self.table = self.read_table(task)
         fingerprint = self.checked_fingerprint()
@@ -85,7 +85,9 @@ class Mlp(KerasTrainable):
         return settings.model_copy(update={"space": _with_architecture(settings.space, config)})
 
 
-def complete(settings: Settings, task: str, rows: int, timeout: float | None = None) -> Settings:
+def complete(
+    settings: Settings, task: str, rows: int, timeout: float | None = None, edition: int = EDITION
+) -> Settings:
     """Fill in the objective and the space, sized for `timeout`, and refuse what does not fit the task."""
     settings = with_objective(settings, task)
     if settings.space.preset:
