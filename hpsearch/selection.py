@@ -3,10 +3,10 @@
 import math
 import statistics
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.errors import InputError, RunError
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 def select(job: Job, study: "SharedStudy") -> Selection:
     settings, confirm = job.settings, job.settings.study.confirm
     require_result(study)
-    allowed = filter(None, (_if_allowed(job, _candidate(study, record)) for record in study.ranked()))
-    top = list(islice(allowed, max(settings.export.candidates, confirm.trials if confirm else 1)))
+    top = _best_of_each_family(job, study, max(settings.export.candidates, confirm.trials if confirm else 1))
     if not top:
         raise _none_within_constraints(settings)
     if len(top) == 1:
@@ -61,6 +60,17 @@ def require_result(study: "SharedStudy") -> TrialRecord:
         detail = f"The last was {reasons[-1]}" if reasons else "Run it for longer."
         raise RunError(f"No trial has completed, so there is nothing to export. {detail}")
     return best
+
+
+def _best_of_each_family(job: Job, study: "SharedStudy", count: int) -> list[Candidate]:
+    """From the best. A family whose trials are all worse alone often adds the most to an average."""
+    top, taken = [], Counter[str]()
+    for record in study.ranked():
+        family = job.settings.space.family_of(record.params) if job.settings.export.ensemble > 1 else ""
+        if taken[family] < count and (candidate := _if_allowed(job, _candidate(study, record))):
+            top.append(candidate)
+            taken[family] += 1
+    return top
 
 
 def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
@@ -131,9 +141,12 @@ def _with_ensemble(job: Job, single: Selection, top: list[Candidate]) -> Selecti
     predictions = {number: each.snapshot.predictions for number, each in candidates.items() if each.snapshot}
     if not predictions:
         return single
-    shares = choose_ensemble(predictions, cost, settings.export.ensemble)
+    # Fine-tuning starts from a member of the usual family, so there must be one.
+    usual = [n for n in predictions if not settings.space.family_of(candidates[n].record.params)]
+    shares = choose_ensemble(predictions, cost, settings.export.ensemble, one_of=usual)
     average: Any = sum(share * predictions[number] for number, share in shares.items())
-    if len(shares) == 1 or cost(average) >= as_cost(objective, single.winner.record.value or 0):
+    is_no_better = len(shares) == 1 or cost(average) >= as_cost(objective, single.winner.record.value or 0)
+    if is_no_better and not (usual and settings.space.family_of(single.winner.record.params)):
         job.notice("No average of trials beats the best one on the validation rows, so it is exported alone.")
         return single
     validation = job.trainable.score(average, settings.recorded_metrics)

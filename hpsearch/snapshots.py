@@ -19,7 +19,7 @@ class BestSnapshots(Listener):
     def __init__(self, settings: Settings) -> None:
         name = quote(settings.study.name, safe="")[:200].replace(".", "%2E")
         self._folder, self._logs = settings.output / "kept" / name, settings.output / "logs" / name
-        self._objective = settings.objective
+        self._objective, self._family_of = settings.objective, settings.space.family_of
         self._size = settings.export.candidates
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
@@ -31,8 +31,9 @@ class BestSnapshots(Listener):
                 shutil.copyfile(log, self._logs / f"trial-{trial.number}.log")
         if not result.outcome.is_complete or result.value is None:
             return
-        path = self._path(trial.number, result.value, ".npz" if result.snapshot else ".files")
-        if path not in self._ranked([*self._files(), path])[: self._size]:
+        path = self._path(trial, result.value, ".npz" if result.snapshot else ".files")
+        family = self._family_of(trial.params)
+        if path not in self._ranked([*self._files(family), path])[: self._size]:
             return
         with suppress(OSError):
             if result.snapshot:
@@ -40,30 +41,34 @@ class BestSnapshots(Listener):
             elif trial.checkpoint and trial.checkpoint.with_name(LOG_FILE).exists():
                 self._folder.mkdir(parents=True, exist_ok=True)
                 trial.checkpoint.parent.rename(path)
-            for worse in self._ranked(self._files())[self._size :]:
+            for worse in self._ranked(self._files(family))[self._size :]:
                 _remove(worse)
 
     def load(self, record: TrialRecord) -> Snapshot | None:
         with suppress(OSError, ValueError):
-            return Snapshot.from_bytes(self._path(record.number, record.value, ".npz").read_bytes())
+            return Snapshot.from_bytes(self._path(record, record.value, ".npz").read_bytes())
         return None
 
     def folder(self, record: TrialRecord) -> Path | None:
-        return path if (path := self._path(record.number, record.value, ".files")).is_dir() else None
+        return path if (path := self._path(record, record.value, ".files")).is_dir() else None
 
     def drop_strays(self, trials: Callable[[], Sequence[TrialRecord]]) -> None:
         """Remove what an earlier study of the same name left behind."""
         # Listed before the study is read, because another process stores a result before it keeps the file.
-        if files := self._files():
-            known = {self._path(record.number, record.value, "").name for record in trials()}
+        if files := self._files("*"):
+            known = {self._path(record, record.value, "").name for record in trials()}
             for stray in (file for file in files if file.stem not in known):
                 _remove(stray)
 
-    def _path(self, number: int, value: float | None, suffix: str) -> Path:
-        return self._folder / f"trial_{number}_{value or 0:.10g}{suffix}"
+    def _path(self, trial: Trial | TrialRecord, value: float | None, suffix: str) -> Path:
+        return (
+            self._folder
+            / f"{self._family_of(trial.params) or 'trial'}_{trial.number}_{value or 0:.10g}{suffix}"
+        )
 
-    def _files(self) -> list[Path]:
-        return [path for path in self._folder.glob("trial_*_*") if path.suffix in (".npz", ".files")]
+    def _files(self, family: str) -> list[Path]:
+        found = self._folder.glob(f"{family or 'trial'}_*_*")
+        return [path for path in found if path.suffix in (".npz", ".files")]
 
     def _ranked(self, paths: list[Path]) -> list[Path]:
         def rank(path: Path) -> tuple[float, int]:

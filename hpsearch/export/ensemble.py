@@ -1,19 +1,30 @@
 """Chooses a weighted average of trials from their validation predictions. No TensorFlow."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from hpsearch.metrics import Array
 
 _ROUNDS_PER_MEMBER = 3
+_TOKEN_SHARE = 0.01
 
 
 def choose_ensemble(
-    predictions: Mapping[int, Array], cost: Callable[[Array], float], size: int
+    predictions: Mapping[int, Array], cost: Callable[[Array], float], size: int, one_of: Collection[int] = ()
 ) -> dict[int, float]:
-    """Trial number -> share, largest first, for at most `size` trials.
+    """Trial number -> share, largest first, for at most `size` trials, among them `one_of` these."""
+    shares = _greedy(predictions, cost, size)
+    if not one_of or shares.keys() & set(one_of):
+        return shares
+    shares = shares if len(shares) < size else _greedy(predictions, cost, size - 1)
+    shares = {number: (1 - _TOKEN_SHARE) * share for number, share in shares.items()}
+    rest = sum(share * predictions[number] for number, share in shares.items())
+    added = min(one_of, key=lambda each: cost(rest + _TOKEN_SHARE * predictions[each]))
+    return shares | {added: shares.get(added, 0) + _TOKEN_SHARE}
 
-    Greedy selection with replacement (Caruana et al., 2004): each round adds the trial that helps the
+
+def _greedy(predictions: Mapping[int, Array], cost: Callable[[Array], float], size: int) -> dict[int, float]:
+    """Greedy selection with replacement (Caruana et al., 2004): each round adds the trial that helps the
     average most, and the best round wins. The first round is the best single trial, so it is never worse.
     """
     picks: Counter[int] = Counter()

@@ -29,8 +29,7 @@ class Unseen:
     rows: Examples
     on: str
     """Their role: `training` where the trial's weights or the validation rows are not at hand."""
-    network: int = 0
-    weights: list[Array] | None = None
+    network: TrainedNetwork | None = None
     """None stands for the exported model as a whole."""
 
 

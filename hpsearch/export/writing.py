@@ -1,8 +1,7 @@
 """Writes and verifies a model folder."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from hpsearch.export.diagnosis import Predictor, diagnose, ranked_columns
 from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
 from hpsearch.export.names import input_names
-from hpsearch.export.plan import ExportPlan, Unseen
+from hpsearch.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.export.scoring import score_test_rows
 from hpsearch.export.serving import Columns, Network, as_numpy, as_tensors, build_serving_model, predict
 from hpsearch.export.verification import training_path_outputs, verify, with_awkward_rows
@@ -38,8 +37,17 @@ class Servable:
     """More for info.json."""
 
 
-def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
-    encoding = plan.dataset.encoding
+def behind_encoding(build: Callable[[TrainedNetwork, str], keras.Model], plan: ExportPlan) -> Servable:
+    """`build` gives a network with its weights, under a name. No input can have one of those: see `names`."""
+    encoding, unseen = plan.dataset.encoding, plan.unseen
+    kinds = [each.config.is_mlp for each in plan.networks]
+    first = kinds.index(max(kinds))  # Fine-tuning starts from the first MLP.
+    networks = [
+        Network(build(each, "network" if at == first else f"network-{at}"), each.config.scaling, each.share)
+        for at, each in enumerate(plan.networks)
+    ]
+    before = unseen and unseen.network
+    alone = before and Network(build(before, "before"), before.config.scaling, 1)
     names, model = input_names(encoding), build_serving_model(networks, encoding)
     sample = with_awkward_rows(plan.sample.inputs)
     expected = training_path_outputs(networks, sample, encoding)
@@ -51,10 +59,9 @@ def behind_encoding(networks: list[Network], plan: ExportPlan) -> Servable:
         return predict(model, {names[column]: values for column, values in inputs.items()})
 
     def predict_columns(inputs: Columns) -> Array:
-        if plan.unseen and plan.unseen.weights is not None:
-            alone = replace(networks[plan.unseen.network], share=1)
-            return encoding.label.scored(training_path_outputs([alone], inputs, encoding))
-        return encoding.label.scored(serve(inputs))
+        return encoding.label.scored(
+            training_path_outputs([alone], inputs, encoding) if alone else serve(inputs)
+        )
 
     tensors = as_tensors({names[column]: values for column, values in sample.items()})
     on_test, facts = None, {}
@@ -76,8 +83,7 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     scores: dict[str, Any] = {"test": {}}
     if plan.test is not None and servable.test_predictions is not None:
         scores = score_test_rows(plan.metrics, plan.test, servable.test_predictions, plan.dataset)
-    with _as_before_retraining(servable, plan.unseen):
-        diagnostics = diagnose(plan, servable.predict_columns, servable.test_predictions)
+    diagnostics = diagnose(plan, servable.predict_columns, servable.test_predictions)
     write_json(folder / DIAGNOSTICS_FILE, diagnostics)
     encoding, models = plan.dataset.encoding, servable.networks
     names = input_names(encoding)
@@ -98,18 +104,10 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     write_json(folder / INFO_FILE, info)
     write_json(folder / "history.json", plan.history)
     (folder / "weights.txt").write_text(_describe_weights(models), "utf-8")
-    _write_assets(folder, encoding, models[0], names)
+    _write_assets(
+        folder, encoding, next((each for each in models if each.name == "network"), models[0]), names
+    )
     return info
-
-
-@contextmanager
-def _as_before_retraining(servable: Servable, unseen: Unseen | None) -> Iterator[None]:
-    with ExitStack() as stack:
-        if unseen and unseen.weights is not None:
-            network = servable.networks[unseen.network]
-            stack.callback(network.set_weights, network.get_weights())
-            network.set_weights(unseen.weights)
-        yield
 
 
 def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -65,6 +65,27 @@ NUMERIC_EMBEDDING = Name(
     },
 )
 
+MLP = "mlp"
+FAMILY = Name(
+    "a family of models",
+    {
+        MLP: {},
+        "kernel": {
+            "criterion": Name("a criterion", {"leave_one_out": {}, "likelihood": {}}),
+            "steps": Number(at_least=0, at_most=10_000, whole=True),
+            "prior": NOT_NEGATIVE,
+            "mixing": Number(at_least=0, at_most=10),
+            "smooth": Flag(),
+        },
+        "trees": {
+            "depth": Number(at_least=1, at_most=10, whole=True),
+            "learning_rate": Number(above=0, at_most=1),
+            "columns": Number(above=0, at_most=1),
+            "l2": POSITIVE,
+        },
+    },
+)
+
 _SHRINKS_TO = Number(above=0, at_most=1)
 SCHEDULE = Name(
     "a schedule",

@@ -1,9 +1,10 @@
 """One point of the space: everything that defines a network and how it is trained."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from hpsearch.spec.catalog import MLP
 from hpsearch.spec.hidden_units import Layers
 
 
@@ -40,3 +41,8 @@ class Config:
     label_smoothing: float
     schedule: Part
     warmup: float
+    family: Part = field(default_factory=lambda: Part(MLP, {}))
+
+    @property
+    def is_mlp(self) -> bool:
+        return self.family.name == MLP

@@ -28,6 +28,10 @@ class SearchSpace(Section):
         config = self.configure(params)
         return dict(config if isinstance(config, Mapping) else params)
 
+    def family_of(self, params: Params) -> str:
+        """Empty for the usual kind of model. Each family has its own candidates for an ensemble."""
+        return ""
+
     def with_implied(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """A `start_with` entry, with the parameters that follow from it."""
         return dict(written)

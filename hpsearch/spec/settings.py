@@ -95,7 +95,7 @@ def has_own_code(written: Mapping[str, Any]) -> bool:
 
 
 EDITION = 2
-"""Of the defaults. A study keeps those that it began with: edition 1 has TPE, the median pruner and MLPs alone."""
+"""Of the defaults. A study keeps those it began with. The first had TPE, the median pruner and only MLPs."""
 
 Sized = Callable[[float | None, int], Settings]
 """Gives completed settings with the built-in space for a timeout, in an edition."""

@@ -1,7 +1,7 @@
 """The `space` section: what may vary, and the walk that turns drawn parameters into a `Config`."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,12 +15,16 @@ from pydantic import (
 
 from hpsearch.errors import InputError
 from hpsearch.spec import catalog
+from hpsearch.spec.catalog import MLP
 from hpsearch.spec.config import Config, Part
 from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, fixed, is_searched
 from hpsearch.spec.hidden_units import HiddenUnits, Networks, Shape, spell_out_layers
 from hpsearch.spec.rules import Flag, Number, inside
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.trial import Params, Scalar
+
+SHARED_KEYS = ("family", "scaling", "loss", "max_teraflops")
+"""Those that every family takes. The others are the MLP's."""
 
 
 def _default(as_written: Any) -> Any:
@@ -34,6 +38,8 @@ class Space(SearchSpace):
 
     preset: Literal["auto", "light", "full"] | None = None
     """A built-in space, which the other keys here then override."""
+    family: Annotated[Choice, catalog.FAMILY] = _default(MLP)
+    """mlp; or kernel or trees, which of the keys below take only scaling, loss and max_teraflops."""
     hidden_units: Annotated[Shape | Networks, HiddenUnits()] = _default([64, 64])
     """{layers, units, activation}, one network such as [64, 32], or {values: [[64], [128, 64]]}."""
     optimizer: Annotated[Choice, catalog.OPTIMIZER] = _default("Adam")
@@ -73,6 +79,8 @@ class Space(SearchSpace):
     def _write_zero_decay(self, write: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
         """A stored space lists every key, with 0 for a decay that is not set. So AdamW's real 0 is [0]."""
         written = write(self)
+        if "family" not in self.model_fields_set:  # A stored space's digest must not change with a new key.
+            written.pop("family", None)
         is_zero = "weight_decay" in self.model_fields_set and self.weight_decay == fixed(0)
         if is_zero and not info.exclude_unset and self._applies_to_adamw():
             written["weight_decay"] = [0]
@@ -81,7 +89,8 @@ class Space(SearchSpace):
     @model_validator(mode="before")
     @classmethod
     def _read_unset_decay(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.keys() == cls.model_fields.keys() and given["weight_decay"] == 0:
+        is_stored = isinstance(given, dict) and {*given, "family"} == cls.model_fields.keys()
+        if is_stored and given["weight_decay"] == 0:
             return {key: value for key, value in given.items() if key != "weight_decay"}
         return given
 
@@ -109,12 +118,17 @@ class Space(SearchSpace):
             found[name] = dimension
             for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
                 found |= {f"{name}.{value}.{key}": inner for key, inner in nested.items()}
+        if MLP not in self.family.values:
+            found = {name: each for name, each in found.items() if name.partition(".")[0] in SHARED_KEYS}
         return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
+
+    def family_of(self, params: Params) -> str:
+        return "" if (name := params.get("family", MLP)) == MLP else str(name)
 
     def spell_out(self, params: Params) -> dict[str, Scalar]:
         config = self.configure(params)
-        values = spell_out_layers(config.hidden_units)
-        for name in self._settings():
+        values = spell_out_layers(config.hidden_units) if config.is_mlp else {}
+        for name in self._settings() if config.is_mlp else SHARED_KEYS:
             if isinstance(value := getattr(config, name), Part):
                 values[name] = value.name
                 values |= {f"{name}.{value.name}.{key}": inner for key, inner in value.settings.items()}
@@ -125,6 +139,8 @@ class Space(SearchSpace):
     def with_implied(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """A whole network gives its depth and widths, and a width asks for its layer."""
         given, dimensions = dict(written), self.dimensions()
+        if "family" in dimensions and any(name.partition(".")[0] not in SHARED_KEYS for name in given):
+            given.setdefault("family", MLP)
         if isinstance(given.get("hidden_units"), list | tuple):
             with inside("hidden_units"):
                 given |= spell_out_layers(HiddenUnits().parse(given["hidden_units"]).pick(None))
@@ -155,13 +171,19 @@ class Space(SearchSpace):
         }
 
     def _walk(self, suggest: Suggest) -> Config:
-        values: dict[str, Any] = {"hidden_units": self.hidden_units.pick(suggest)}
-        for name, dimension in self._settings().items():
-            values[name] = value = draw(name, dimension, suggest)
-            if name in _PARTS and isinstance(dimension, Choice):
-                nested = dimension.settings.get(value, {})
-                drawn = {key: draw(f"{name}.{value}.{key}", inner, suggest) for key, inner in nested.items()}
-                values[name] = Part(value, drawn)
+        def drawn(name: str) -> Any:
+            value = draw(name, dimension := getattr(self, name), suggest)
+            if name not in _PARTS or not isinstance(dimension, Choice):
+                return value
+            nested = dimension.settings.get(value, {}).items()
+            return Part(value, {key: draw(f"{name}.{value}.{key}", inner, suggest) for key, inner in nested})
+
+        values = {"family": drawn("family")}
+        if values["family"].name != MLP:
+            values |= {name: drawn(name) for name in SHARED_KEYS if name not in values}
+            return replace(Space().configure({}), hidden_units=(), epochs=1, **values)
+        values["hidden_units"] = self.hidden_units.pick(suggest)
+        values |= {name: drawn(name) for name in self._settings() if name not in values}
         is_unset = "weight_decay" not in self.model_fields_set
         if is_unset and values["optimizer"].name == "AdamW" and self._applies_to_adamw():
             values["weight_decay"] = catalog.ADAMW_WEIGHT_DECAY

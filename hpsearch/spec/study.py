@@ -185,15 +185,17 @@ class StudySettings(Section):
             raise ValueError(f'expected a whole number of at least 1, or "auto", got {given!r}.')
         return given
 
-    def with_tpe_and_median(self) -> Self:
+    def with_tpe_and_median(self, **median: Any) -> Self:
         """In place of `auto`, where no method was named. They still count as not named."""
-        defaults = {"sampler": SAMPLERS.parse("tpe"), "pruner": PRUNERS.parse("median")}
+        defaults = {"sampler": SAMPLERS.parse("tpe"), "pruner": PRUNERS.parse({"name": "median", **median})}
         unnamed = {key: method for key, method in defaults.items() if key not in self.model_fields_set}
-        return self.model_construct(set(self.model_fields_set), **dict(self) | unnamed)
+        study = self.model_copy(update=unnamed)
+        study.model_fields_set.difference_update(unnamed)
+        return study
 
     @property
     def waits_for_schedule(self) -> bool:
-        """Whether nothing is pruned until its learning rate has fallen. A named pruner follows its own options."""
+        """Whether no trial is pruned until its learning rate has fallen."""
         return self.pruner.name == "median" and "pruner" not in self.model_fields_set
 
     @property

@@ -159,11 +159,13 @@ class KerasTrainable(Trainable):
 
     def _unseen(self, finals: Sequence[Final]) -> Unseen:
         """With the first fold of the member that has the largest share."""
-        rows, first = self.table.held_out_sample(_WEIGHED_ROWS), 0
+        rows = self.table.held_out_sample(_WEIGHED_ROWS)
         for final in finals if len(rows) else ():
             if before := final.member.snapshot if final.is_on_all_rows else final.snapshot:
-                return Unseen(rows, "validation", first, before.weights[0])
-            first += len(final.snapshot.weights)
+                network = TrainedNetwork(
+                    final.member.config, final.member.record.params, before.weights[0], 1
+                )
+                return Unseen(rows, "validation", network)
         return Unseen(self.table.sample(_WEIGHED_ROWS), "training")
 
     def _held_out(self, job: JobContext, finals: Sequence[Final]) -> HeldOut | None:

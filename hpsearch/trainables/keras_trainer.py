@@ -48,7 +48,13 @@ class KerasTrainer(ABC):
         ).run()
 
     def retrain(
-        self, trial: Trial, epochs: int, *, on_all_rows: bool, deadline: float = math.inf
+        self,
+        trial: Trial,
+        epochs: int,
+        *,
+        on_all_rows: bool,
+        deadline: float = math.inf,
+        fitting: Fitting | None = None,
     ) -> Retrained:
         """The schedule is the trial's own, left at the same point. `deadline` is a `time.time()`."""
         history: dict[str, list[float]] = {}
@@ -70,9 +76,12 @@ class KerasTrainer(ABC):
             def report(epoch: int, metrics: Mapping[str, float], *, prunable: bool = True) -> Decision:
                 return record(epoch, metrics) and context.report(epoch, metrics)
 
-            fitting, objective = self.fitting(context, on_all_rows=on_all_rows), self.settings.objective
+            own, objective = (
+                fitting or self.fitting(context, on_all_rows=on_all_rows),
+                self.settings.objective,
+            )
             drivers.append(
-                EpochDriver(fitting, objective, report, checkpoint=context.checkpoint, keeps_last=True)
+                EpochDriver(own, objective, report, checkpoint=context.checkpoint, keeps_last=True)
             )
             return drivers[-1].run()
 

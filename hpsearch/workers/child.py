@@ -2,7 +2,7 @@
 
 import ctypes
 import gc
-import importlib.util
+import importlib
 import os
 import pickle
 import signal
@@ -13,6 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import psutil
@@ -86,11 +87,14 @@ def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
 
 def _import_for_good(names: list[str]) -> None:
     """What they create lives as long as the process, so the garbage collector is told never to scan it."""
-    hidden = [name for name in _INCIDENTAL if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail.
+    hidden: dict[str, Any] = dict.fromkeys(_INCIDENTAL)  # None makes an import fail.
+    hidden["scipy.signal"] = _imported_when_used(
+        "scipy.signal"
+    )  # A fifth of the whole, for resampling sound.
+    hidden = {name: module for name, module in hidden.items() if name not in sys.modules}
+    sys.modules.update(hidden)
     gc.disable()
     try:
-        _import_when_used("scipy.signal")  # A fifth of the whole, for resampling sound.
         for name in names:
             importlib.import_module(name)
     finally:
@@ -101,14 +105,17 @@ def _import_for_good(names: list[str]) -> None:
         gc.enable()
 
 
-def _import_when_used(name: str) -> None:
-    if name in sys.modules or not (spec := importlib.util.find_spec(name)) or not spec.loader:
-        return
-    spec.loader = importlib.util.LazyLoader(spec.loader)
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    package, _, attribute = name.rpartition(".")
-    setattr(sys.modules[package], attribute, module)
+def _imported_when_used(name: str) -> ModuleType:
+    """Not `LazyLoader`'s: that stays in `sys.modules`, where AutoGraph's search for source files loads it."""
+
+    def forward(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        return getattr(importlib.import_module(name), attribute)
+
+    module = ModuleType(name)
+    vars(module)["__getattr__"] = forward
+    return module
 
 
 def _die_with_parent(by_kernel: bool) -> None:

@@ -53,7 +53,7 @@ def test_the_builtin_space_follows_the_rows_and_the_time():
     hurried = builtin({"study": {"timeout": "1m"}}, rows=1_000_000)
     assert (usual.data.folds, small.data.folds) == (None, 5)
     assert (usual.space.heads.values, hurried.space.heads) == ((1, 4, 8), fixed(1))
-    assert (usual.export.ensemble, len(usual.study.start_with)) == (6, 6)
+    assert (usual.export.ensemble, len(usual.study.start_with)) == (6, 11)
     assert builtin({"data": {"validation": 0.3}}, rows=500).data.folds is None
     assert "label_smoothing" in builtin({"objective": "f1"}, task="binary").space.dimensions()
 
@@ -68,3 +68,32 @@ def test_the_builtin_space_can_be_named_and_overridden():
 def test_a_written_space_means_what_it_says():
     settings = builtin({"space": {"dropout": 0.1}})
     assert (settings.space.dimensions(), settings.export.ensemble, settings.study.start_with) == ({}, 1, ())
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"space": {"preset": "auto", "dropout": 0}},
+        {"training": {"epochs": 3}},
+        {"export": {"ensemble": 1}},
+        {"study": {"pruner": "asha"}},
+        {"objective": "val_loss"},
+    ],
+    ids=str,
+)
+def test_a_file_that_speaks_of_one_network_gets_no_other_family(layer):
+    assert builtin().space.family.values == ("kernel", "mlp", "trees")
+    assert builtin(layer).space.family == fixed("mlp")
+
+
+def test_a_study_of_the_first_edition_keeps_its_space():
+    settings = complete(load_settings([DATA])[0], "regression", 10_000, None, edition=1)
+    assert "family" not in settings.space.model_dump(mode="json")
+    assert len(settings.study.start_with) == 6
+
+
+def test_a_family_draws_only_its_own_parameters():
+    space = Space.model_validate(SPACE | {"family": {"mlp": {}, "trees": {"depth": [3, 4]}}})
+    answers = {"family": "trees", "family.trees.depth": 4}
+    assert space.sample(lambda name, _: answers[name]) == answers
+    assert space.with_implied({"layers": 1}) == {"layers": 1, "family": "mlp"}

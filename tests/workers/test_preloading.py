@@ -19,7 +19,9 @@ def test_what_is_hidden_while_preloading_can_be_imported_later(tmp_path, monkeyp
 def test_signal_processing_is_loaded_only_when_used():
     def look():
         before = "scipy.stats" in sys.modules
-        return before, __import__("scipy.signal").signal.resample([1.0, 1.0], 3).round(6).tolist()
+        return before, sys.modules["keras.src.utils.audio_dataset_utils"].signal.resample(
+            [1.0, 1.0], 3
+        ).round(6).tolist()
 
     with local_pool(1, ["hpsearch.trainables.mlp.trainer"]) as pool:
         assert pool.map([look]) == [(False, [1, 1, 1])]

@@ -19,7 +19,6 @@ from hpsearch.export.arrays import compare_outputs, describe_interface, made_up
 from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.export.serving import Network
 from hpsearch.export.verification import compare
 from hpsearch.export.writing import Servable, behind_encoding, write_model
 from hpsearch.metrics import LOSS, Array, Tensor
@@ -45,20 +44,15 @@ class _Member(NamedTuple):
 
 
 def write_user_model(user: UserModel, plan: ExportPlan, folder: Path) -> dict[str, Any]:
-    members = [_rebuilt(user, trained) for trained in plan.networks]
     metrics = [name for name in scored_metrics(user.settings) if name != LOSS] or [user.label.objective]
     plan = replace(plan, metrics=metrics, info=_described(user, plan))
     if not user.settings.data.loader:
-        names = ["network", *(f"network-{index}" for index in range(1, len(members)))]
-        networks = [
-            Network(
-                _as_network(each, plan.dataset.encoding, name),
-                each.trained.config.scaling,
-                each.trained.share,
-            )
-            for each, name in zip(members, names, strict=True)
-        ]
-        return _write(behind_encoding(networks, plan), plan, folder, {})
+
+        def build(trained: TrainedNetwork, name: str) -> keras.Model:
+            return _as_network(_rebuilt(user, trained), plan.dataset.encoding, name)
+
+        return _write(behind_encoding(build, plan), plan, folder, {})
+    members = [_rebuilt(user, trained) for trained in plan.networks]
     splits = user.folds(members[0].trained.config.scaling)[0]
     facts: dict[str, Any] = {} if user.is_scored else {"task": None, "label": None, "test": {}}
     try:

@@ -20,7 +20,9 @@ _TERAFLOPS_PER_ROW_FOR_HEADS = 2e-5
 """Ten epochs of a small network with eight heads."""
 
 
-def with_builtin(settings: Settings, task: str, rows: int, timeout: float | None) -> Settings:
+def with_builtin(
+    settings: Settings, task: str, rows: int, timeout: float | None, *, has_families: bool
+) -> Settings:
     """Sized for `timeout`. Whatever the user did write, in any section, stays as written."""
     written = settings.space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
     if "epochs" in settings.training.model_fields_set:
@@ -34,11 +36,13 @@ def with_builtin(settings: Settings, task: str, rows: int, timeout: float | None
     if preset not in ("light", "full"):
         preset = "full" if teraflops >= rows * (data.folds or 1) * _TERAFLOPS_PER_ROW_FOR_HEADS else "light"
     builtin = _space(preset, task, settings.objective, rows) | {"max_teraflops": teraflops}
-    space = Space.model_validate(builtin | written)
+    has_families = has_families and _leaves_family_open(settings, written)
+    space = Space.model_validate(builtin | ({"family": _FAMILIES} if has_families else {}) | written)
 
     overridden = {*written, *(("layers", "width", "activation") if "hidden_units" in written else ())}
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
-    starts = [{name: value for name, value in start.items() if name in searched} for start in _starts()]
+    starts = _starts_of_every_family() if has_families else _starts()
+    starts = [{name: value for name, value in start.items() if name in searched} for start in starts]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
     # An average needs trials that finish and differ, which `auto` would prune or never draw.
     study = settings.study.with_tpe_and_median()
@@ -47,6 +51,8 @@ def with_builtin(settings: Settings, task: str, rows: int, timeout: float | None
         sampler = _defaults(sampler, n_startup_trials=len(starts))
     first = [*settings.study.start_with, *(starts if sampler.name != "grid" else ())]
     study = study.model_copy(update={"sampler": sampler, "start_with": tuple(first)})
+    if has_families and study.waits_for_schedule:
+        study = study.with_tpe_and_median(n_startup_trials=len(starts))
     # An average's loss is not the average of losses, and it would break limits on size or speed.
     one_network = settings.objective == LOSS or settings.recorded_costs
     export = _defaults(settings.export, ensemble=1 if one_network else _ENSEMBLE)
@@ -54,6 +60,17 @@ def with_builtin(settings: Settings, task: str, rows: int, timeout: float | None
     training = _defaults(settings.training, early_stopping_epochs=0)
     return settings.model_copy(
         update={"data": data, "space": space, "training": training, "study": study, "export": export}
+    )
+
+
+def _leaves_family_open(settings: Settings, written: dict[str, Any]) -> bool:
+    """Not where the file says what network it wants, or that it wants one network, or needs epochs."""
+    export, study = settings.export, settings.study
+    return not (
+        written.keys() - {"scaling", "loss", "max_teraflops"}
+        or settings.objective == LOSS
+        or (export.ensemble == 1 and "ensemble" in export.model_fields_set)
+        or ("pruner" in study.model_fields_set and study.pruner.name not in ("median", "none"))
     )
 
 
@@ -127,3 +144,41 @@ def _starts() -> list[dict[str, Any]]:
         smooth | {"width": 384, "dropout": 0.2, "scaling": "quantile", "epochs": 64},
     ]
     return [usual | start for start in starts]
+
+
+_FAMILIES = {
+    "mlp": {},
+    "kernel": {
+        "criterion": ["leave_one_out", "likelihood"],
+        "prior": {"min": 0.25, "max": 8, "log": True},
+        "smooth": [True, False],
+    },
+    "trees": {
+        "depth": {"min": 3, "max": 8},
+        "learning_rate": {"min": 0.02, "max": 0.2, "log": True},
+        "columns": {"min": 0.2, "max": 1},
+    },
+}
+
+
+def _starts_of_every_family() -> list[dict[str, Any]]:
+    """Those that add the most to an average for their time come first."""
+
+    def start(family: str, scaling: str, **settings: Any) -> dict[str, Any]:
+        own = {f"family.{family}.{name}": value for name, value in settings.items()}
+        return {"family": family, "scaling": scaling, **own}
+
+    quick, smooth, binned, noisy, periodic, wide = ({"family": "mlp", **each} for each in _starts())
+    return [
+        quick,
+        start("kernel", "quantile", criterion="leave_one_out", prior=1, smooth=False),
+        start("trees", "robust", depth=5, learning_rate=0.08, columns=0.5),
+        start("kernel", "quantile", criterion="likelihood", prior=1, smooth=True),
+        binned,
+        smooth,
+        periodic,
+        start("kernel", "robust", criterion="leave_one_out", prior=4, smooth=True),
+        noisy,
+        start("trees", "robust", depth=3, learning_rate=0.1, columns=0.3),
+        wide,
+    ]

@@ -1,7 +1,10 @@
 """A network's size, known before it is built. No TensorFlow."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from hpsearch.columns.base import ColumnKind
+from hpsearch.columns.categories import INFERRED_ONE_HOT
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.spec.config import Config
@@ -57,3 +60,15 @@ def within_work_limit(config: Config, dataset: Dataset) -> Config:
     rows = len(dataset.fitted_rows()) * max(1, dataset.fold_count - 1)
     affordable = int(config.max_teraflops * 1e12 / (flops_per_row(config, dataset.encoding) * rows))
     return replace(config, epochs=max(1, min(config.epochs, affordable)))
+
+
+def has_few_values(feature: ColumnKind) -> bool:
+    return feature.index_count == 1 and len(feature.vocabulary) <= INFERRED_ONE_HOT
+
+
+def one_hot_width(features: Iterable[ColumnKind]) -> int:
+    """About how many numbers a row is to the other families."""
+    return sum(
+        len(each.measure_names) + min(len(each.vocabulary), INFERRED_ONE_HOT) * bool(each.index_count)
+        for each in features
+    )

@@ -1,27 +1,32 @@
 """The built-in network, as the command sees it: its table, its space, and any model that it starts from."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import InputError, SettingError
 from hpsearch.export.folder import read_folder
+from hpsearch.spec.catalog import MLP
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import EDITION, Settings
 from hpsearch.spec.space import Space
 from hpsearch.tasks.registry import TASKS, task_for
-from hpsearch.trainables.base import JobContext, Plan
+from hpsearch.trainables.base import Candidate, JobContext, Plan
 from hpsearch.trainables.defaults import with_epochs_and_checked, with_objective
 from hpsearch.trainables.keras_trainable import KerasTrainable
 from hpsearch.trainables.mlp.builtin import with_builtin
+from hpsearch.trainables.mlp.size import one_hot_width
 from hpsearch.trainables.own_metric import with_own_metrics
+from hpsearch.training.snapshot import Retrained
 
 if TYPE_CHECKING:
     from hpsearch.data.table import Table
     from hpsearch.trainables.keras_trainer import KerasTrainer
 
 _ARCHITECTURE = ("scaling", "category_embedding", "normalization", "residual", "heads")
+_FAMILY_ROWS, _FAMILY_WIDTH, _FAMILY_UNITS = 100_000, 1_000, 100
 _FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
 
 
@@ -51,7 +56,11 @@ class Mlp(KerasTrainable):
         self.settings = with_own_metrics(self.settings, job)
         written = self._starting_from_earlier() if self.settings.training.init_from else self.settings
         self.table = self.read_table(task := task_for(written.objective))
-        sized = partial(complete, written, self.table.task, self.table.row_counts["train"])
+        obstacle = _why_only_mlps(written, self.table)
+        if obstacle and (others := [name for name in written.space.family.values if name != MLP]):
+            raise SettingError(("space", "family"), f"{others[0]} {obstacle}.")
+        rows = self.table.row_counts["train"]
+        sized = partial(complete, written, self.table.task, rows, has_families=not obstacle)
         self.settings = sized(written.study.timeout, EDITION)
         if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
             self.table = self.read_table(task)
@@ -71,6 +80,13 @@ class Mlp(KerasTrainable):
         self.table.read_every_cell()
         return self.table
 
+    def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
+        if member.config.is_mlp or not (on_all_rows and member.snapshot):
+            return super()._job(member, on_all_rows, deadline)
+        trainer: Any = self.trainer()
+        trial, fitted = member.trial(self.settings.objective), member.snapshot.weights
+        return lambda: trainer().refit(trial, fitted, deadline)
+
     def _starting_from_earlier(self) -> Settings:
         key, settings = ("training", "init_from"), self.settings
         assert settings.training.init_from is not None
@@ -81,17 +97,26 @@ class Mlp(KerasTrainable):
             self._earlier_model = (folder / "model.keras").read_bytes()
         except (InputError, OSError) as error:
             raise SettingError(key, str(error)) from None
-        config = (info["ensemble"]["members"][0] if "ensemble" in info else info)["config"]
+        configs = [each["config"] for each in (info["ensemble"]["members"] if "ensemble" in info else [info])]
+        config = next((each for each in configs if each.get("family", {"name": MLP})["name"] == MLP), None)
+        if config is None:
+            raise SettingError(key, "only an MLP can be fine-tuned, and it holds none.")
         return settings.model_copy(update={"space": _with_architecture(settings.space, config)})
 
 
 def complete(
-    settings: Settings, task: str, rows: int, timeout: float | None = None, edition: int = EDITION
+    settings: Settings,
+    task: str,
+    rows: int,
+    timeout: float | None = None,
+    edition: int = EDITION,
+    *,
+    has_families: bool = True,
 ) -> Settings:
     """Fill in the objective and the space, sized for `timeout`, and refuse what does not fit the task."""
     settings = with_objective(settings, task)
     if settings.space.preset:
-        settings = with_builtin(settings, task, rows, timeout)
+        settings = with_builtin(settings, task, rows, timeout, has_families=has_families and edition > 1)
     space, losses = settings.space, TASKS[task].losses
     if "loss" not in space.model_fields_set:
         space = space.model_copy(update={"loss": fixed(losses[0])})
@@ -102,6 +127,20 @@ def complete(
         problem = f"only classes can be smoothed, and this is a {task}."
         raise SettingError(("space", "label_smoothing"), problem)
     return with_epochs_and_checked(settings, space, task)
+
+
+def _why_only_mlps(settings: Settings, table: "Table") -> str | None:
+    reasons = {
+        f"takes at most {_FAMILY_ROWS:,} training rows": table.row_counts["train"] > _FAMILY_ROWS,
+        f"takes at most {_FAMILY_WIDTH:,} numbers and categories": one_hot_width(table.features)
+        > _FAMILY_WIDTH,
+        f"takes at most {_FAMILY_UNITS} classes or labels": len(table.label.unit_names) > _FAMILY_UNITS,
+        "cannot be fitted to a streamed table": table.stream,
+        "cannot be fine-tuned": settings.training.init_from,
+        "is fitted on one device": settings.training.distribute_strategy != "single",
+        "takes no limit on parameters or latency": settings.recorded_costs,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 def _with_architecture(space: Space, earlier: dict[str, Any]) -> Space:

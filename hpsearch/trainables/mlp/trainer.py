@@ -4,23 +4,33 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from hpsearch.errors import RunError
-from hpsearch.export.plan import ExportPlan
-from hpsearch.export.serving import Network
+from hpsearch.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.export.writing import behind_encoding, write_model
+from hpsearch.spec.config import Config
 from hpsearch.spec.objectives import violation
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.keras_trainer import KerasTrainer
+from hpsearch.trainables.mlp.families.base import Family, FamilyFitting, Weights
+from hpsearch.trainables.mlp.families.registry import FAMILIES
 from hpsearch.trainables.mlp.fitting import MlpFitting
 from hpsearch.trainables.mlp.loops import Loops
 from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.size import MAX_PARAMETERS, count_parameters, within_work_limit
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.training.driver import Fitting
+from hpsearch.training.snapshot import Retrained
+from hpsearch.trial import Outcome, Trial, TrialResult
 
 
 class MlpTrainer(KerasTrainer):
     def __call__(self, context: TrialContext) -> TrialResult:
         """A network that is too large is never built."""
+        if not context.config.is_mlp:
+            if costs := self.settings.recorded_costs:  # The file has gained them since the trial was drawn.
+                return TrialResult(Outcome.RULED_OUT, reason=f"Only an MLP's {costs[0]} can be limited.")
+            return super().__call__(context)
         size = count_parameters(context.config, self.dataset.encoding)
         if reason := violation(self.settings.study.constraints, {"parameters": size}):
             return TrialResult(Outcome.RULED_OUT, metrics={"parameters": size}, reason=reason)
@@ -28,21 +38,33 @@ class MlpTrainer(KerasTrainer):
             raise RunError(f"The network would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}.")
         return super().__call__(context)
 
-    def fitting(self, context: TrialContext, *, on_all_rows: bool = False) -> MlpFitting:
+    def fitting(self, context: TrialContext, *, on_all_rows: bool = False) -> Fitting:
+        if not context.config.is_mlp:
+            family = self._family(context.config, context.seed)
+            return FamilyFitting(family, self.settings.recorded_metrics, on_all_rows=on_all_rows)
         config = within_work_limit(context.config, self.dataset)
         return MlpFitting(
             config, self.dataset, context.seed, self.settings, on_all_rows=on_all_rows, loops=self._loops
         )
 
+    def refit(self, trial: Trial, fitted: list[Weights], deadline: float) -> Retrained:
+        """Retrain a trial of another family on all rows, from what its folds have learned."""
+        family, metrics = self._family(trial.config, trial.seed), self.settings.recorded_metrics
+        fitting = FamilyFitting(family, metrics, on_all_rows=True, fitted=fitted)
+        return self.retrain(trial, 1, on_all_rows=True, deadline=deadline, fitting=fitting)
+
     def write(self, plan: ExportPlan, folder: Path) -> dict[str, Any]:
-        networks = []
-        for index, trained in enumerate(plan.networks):
-            # No input can be called this: see `export.names`.
-            name = "network" if index == 0 else f"network-{index}"
+        def build(trained: TrainedNetwork, name: str) -> keras.Model:
+            if not trained.config.is_mlp:
+                return self._family(trained.config).network(trained.weights, name)
             model = build_network(trained.config, plan.dataset, seed=0, name=name)
             model.set_weights(trained.weights)
-            networks.append(Network(model, trained.config.scaling, trained.share))
-        return write_model(behind_encoding(networks, plan), plan, folder)
+            return model
+
+        return write_model(behind_encoding(build, plan), plan, folder)
+
+    def _family(self, config: Config, seed: int = 0) -> Family:
+        return FAMILIES[config.family.name](config, self.dataset, seed)
 
     @cached_property
     def _loops(self) -> Loops:
