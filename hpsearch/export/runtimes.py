@@ -43,9 +43,9 @@ def litert_runner(path: Path) -> Runner:
 
 
 def tensorflow_runner(model: Callable[[dict[str, Any]], Mapping[str, Any]]) -> Runner:
-    from hpsearch.export.serving import as_tensors
+    from hpsearch.export.serving import as_tensors, in_full_precision
 
-    return lambda inputs: model(as_tensors(inputs))
+    return in_full_precision()(lambda inputs: model(as_tensors(inputs)))
 
 
 def load_keras(folder: Path) -> Any:

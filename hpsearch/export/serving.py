@@ -1,6 +1,7 @@
 """The serving model: raw columns in, predictions out."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -52,6 +53,17 @@ def as_features(inputs: Mapping[str, Tensor]) -> Tensor:
     """A network's inputs side by side, as in `HeldOut.features`."""
     matrices = [ops.cast(inputs[name], "float32") for name in ("numbers", "categories") if name in inputs]
     return ops.concatenate(matrices, axis=1) if len(matrices) > 1 else matrices[0]
+
+
+@contextmanager
+def in_full_precision() -> Iterator[None]:
+    """Recent NVIDIA cards multiply float32 in TF32 by default, which is too coarse for a kernel's distances."""
+    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_on)
 
 
 def as_tensors(inputs: Columns) -> dict[str, Any]:

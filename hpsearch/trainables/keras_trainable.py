@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _VERIFIED_ROWS = 256
 _WEIGHED_ROWS = 2048
-_EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK = 4.3, 1.5
+_EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.6, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
 _CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
 _CLEARLY_WORSE = 0.05
@@ -117,7 +117,9 @@ class KerasTrainable(Trainable):
     def export_seconds(self, members: int) -> float:
         conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
         conversions = len(converted(self.settings.export.formats))
-        return _EXPORT_SECONDS + _EXPORT_SECONDS_PER_NETWORK * members + conversions * conversion
+        lookups = sum(each.is_text for each in self.dataset.encoding.features)
+        writing = _EXPORT_SECONDS_PER_NETWORK * members + _EXPORT_SECONDS_PER_LOOKUP * lookups
+        return _EXPORT_SECONDS + writing + conversions * conversion
 
     def export_digest(self, *facts: object) -> str:
         digest, test = hashlib.sha256(repr((*facts, self.table.fingerprint)).encode()), self.table.test

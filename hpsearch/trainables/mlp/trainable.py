@@ -85,7 +85,9 @@ class Mlp(KerasTrainable):
             return super()._job(member, on_all_rows, deadline)
         trainer: Any = self.trainer()
         trial, fitted = member.trial(self.settings.objective), member.snapshot.weights
-        return lambda: trainer().refit(trial, fitted, deadline)
+        # Once begun it cannot be cut short.
+        latest_start = deadline - (member.record.seconds or 0) * self.retraining_ratio
+        return lambda: trainer().refit(trial, fitted, latest_start)
 
     def _starting_from_earlier(self) -> Settings:
         key, settings = ("training", "init_from"), self.settings

@@ -8,6 +8,7 @@ import keras
 
 from hpsearch.errors import RunError
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.serving import in_full_precision
 from hpsearch.export.writing import behind_encoding, write_model
 from hpsearch.spec.config import Config
 from hpsearch.spec.objectives import violation
@@ -53,6 +54,7 @@ class MlpTrainer(KerasTrainer):
         fitting = FamilyFitting(family, metrics, on_all_rows=True, fitted=fitted)
         return self.retrain(trial, 1, on_all_rows=True, deadline=deadline, fitting=fitting)
 
+    @in_full_precision()
     def write(self, plan: ExportPlan, folder: Path) -> dict[str, Any]:
         def build(trained: TrainedNetwork, name: str) -> keras.Model:
             if not trained.config.is_mlp:
