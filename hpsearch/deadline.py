@@ -3,14 +3,18 @@
 import math
 import time
 from bisect import insort
+from collections import defaultdict
+from itertools import chain, zip_longest
 
 from hpsearch.job import Job
 from hpsearch.listener import Listener, TrialRecord
 from hpsearch.metrics import as_cost
-from hpsearch.trial import Trial, TrialResult
+from hpsearch.trial import EpochReport, Trial, TrialResult
 
 _MARGIN = 1.15
 _LARGEST_SHARE = 0.45
+_SECONDS_TO_CHOOSE = 2.0
+"""For an ensemble: the last trials must end, and the candidates be loaded and compared."""
 
 
 class SearchDeadline(Listener):
@@ -20,9 +24,11 @@ class SearchDeadline(Listener):
         self._job = job
         self._most = _LARGEST_SHARE * (job.settings.study.timeout or math.inf) if exports else 0
         self._started: dict[int, float] = {}
+        self._epochs: dict[int, int] = {}
+        """The latest of each running trial."""
         self._trials: set[int] = set()
-        self._ranked: list[tuple[float, float]] = []
-        """The cost and the seconds of those trials, best first."""
+        self._ranked: defaultdict[str, list[tuple[float, float, float]]] = defaultdict(list)
+        """By family, best first: each trial's cost, its seconds, and those up to its best epoch."""
         self._needed = job.trainable.export_seconds(1)
 
     def seconds_left(self) -> float:
@@ -33,22 +39,35 @@ class SearchDeadline(Listener):
     def trial_started(self, trial: Trial) -> None:
         self._started[trial.number] = time.monotonic() - trial.seconds_before
 
+    def epoch_ended(self, trial: Trial, report: EpochReport) -> None:
+        self._epochs[trial.number] = report.epoch
+
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
-        seconds = time.monotonic() - self._started.pop(trial.number)
+        seconds, epochs = (
+            time.monotonic() - self._started.pop(trial.number),
+            self._epochs.pop(trial.number, 0),
+        )
         if result.outcome.is_complete and result.value is not None:
-            self._add(trial.number, result.value, seconds)
+            self._add(trial, result.value, seconds, _share(result.best_epoch, epochs))
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
         if best and best.value is not None and best.seconds and best.number not in self._trials:
-            self._add(best.number, best.value, best.seconds)
+            self._add(best, best.value, best.seconds, _share(best.best_epoch, best.epochs))
 
-    def _add(self, number: int, value: float, seconds: float) -> None:
+    def _add(self, trial: Trial | TrialRecord, value: float, seconds: float, retrained: float) -> None:
         settings, trainable, workers = self._job.settings, self._job.trainable, self._job.workers.count
-        self._trials.add(number)
-        insort(self._ranked, (as_cost(settings.objective, value), seconds))
-        members = [each * trainable.retraining_ratio for _, each in self._ranked[: settings.export.ensemble]]
+        self._trials.add(trial.number)
+        ranked = self._ranked[settings.space.family_of(trial.params)]
+        insort(ranked, (as_cost(settings.objective, value), seconds, seconds * retrained))
+        # An average draws on the best of every family.
+        best = list(filter(None, chain.from_iterable(zip_longest(*self._ranked.values()))))
+        members = [each * trainable.retraining_ratio for *_, each in best[: settings.export.ensemble]]
         training = max(*members, sum(members) / workers)
         if confirm := settings.study.confirm:
-            once = sum(seconds for _, seconds in self._ranked[: confirm.trials])
-            training += once * confirm.seeds / workers
-        self._needed = _MARGIN * training + trainable.export_seconds(len(members))
+            training += sum(each for _, each, _ in sorted(best)[: confirm.trials]) * confirm.seeds / workers
+        choosing = _SECONDS_TO_CHOOSE * (len(members) > 1)
+        self._needed = _MARGIN * training + trainable.export_seconds(len(members)) + choosing
+
+
+def _share(best_epoch: int | None, epochs: int | None) -> float:
+    return min(1, best_epoch / epochs) if best_epoch and epochs else 1

@@ -1,13 +1,12 @@
 """The serving model: raw columns in, predictions out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from keras import ops
 
@@ -17,8 +16,6 @@ from hpsearch.export.names import input_names
 from hpsearch.metrics import Array, Tensor
 
 Columns = Mapping[str, Array]
-
-_BATCH_ROWS = 2048
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ def as_features(inputs: Mapping[str, Tensor]) -> Tensor:
 
 @contextmanager
 def in_full_precision() -> Iterator[None]:
-    """Recent NVIDIA cards multiply float32 in TF32 by default, which is too coarse for a kernel's distances."""
+    """Recent NVIDIA cards multiply in TF32 by default, which is too coarse for a kernel's distances."""
     was_on = tf.config.experimental.tensor_float_32_execution_enabled()
     tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
@@ -71,21 +68,3 @@ def as_tensors(inputs: Columns) -> dict[str, Any]:
         name: tf.constant(values, tf.string if values.dtype == object else tf.float32)
         for name, values in inputs.items()
     }
-
-
-def predict(model: Callable[[dict[str, Any]], Mapping[str, Any]], inputs: Columns) -> dict[str, Array]:
-    """Run a serving model in batches. `inputs` is by input name."""
-    rows = len(next(iter(inputs.values())))
-    batches = [
-        model(as_tensors({name: values[start : start + _BATCH_ROWS] for name, values in inputs.items()}))
-        for start in range(0, rows, _BATCH_ROWS)
-    ]
-    return {name: as_numpy(np.concatenate([batch[name] for batch in batches])) for name in batches[0]}
-
-
-def as_numpy(output: Array) -> Array:
-    """Runtimes give class names as bytes."""
-    if output.dtype.kind == "f":
-        return output
-    names = [name.decode() if isinstance(name, bytes) else str(name) for name in output.ravel()]
-    return np.array(names, object).reshape(output.shape)

@@ -16,8 +16,9 @@ from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSI
 from hpsearch.export.formats import FORMATS
 from hpsearch.export.names import input_names
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.runtimes import as_numpy, in_batches, tensorflow_runner
 from hpsearch.export.scoring import score_test_rows
-from hpsearch.export.serving import Columns, Network, as_numpy, as_tensors, build_serving_model, predict
+from hpsearch.export.serving import Columns, Network, as_tensors, build_serving_model
 from hpsearch.export.verification import training_path_outputs, verify, with_awkward_rows
 from hpsearch.metrics import Array
 
@@ -56,7 +57,9 @@ def behind_encoding(build: Callable[[TrainedNetwork, str], keras.Model], plan: E
         verify(name, {key: as_numpy(each.numpy()) for key, each in outputs.items()}, expected, encoding.label)
 
     def serve(inputs: Columns) -> Columns:
-        return predict(model, {names[column]: values for column, values in inputs.items()})
+        return in_batches(
+            tensorflow_runner(model), {names[column]: values for column, values in inputs.items()}
+        )
 
     def predict_columns(inputs: Columns) -> Array:
         return encoding.label.scored(

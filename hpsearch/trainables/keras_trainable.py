@@ -193,6 +193,8 @@ class KerasTrainable(Trainable):
         """A trial's own checkpoint is kept where that is clearly better."""
         on_all_rows = self.settings.export.retrain_on == "all"
         deadline = job.deadline - self.export_seconds(len(members))
+        # A checkpoint has a network for each fold, and exporting those may take longer than retraining.
+        deadline += _EXPORT_SECONDS_PER_NETWORK * (self.dataset.fold_count - 1) * len(members)
         which = f"trial {members[0].record.number}" if len(members) == 1 else f"{len(members)} trials"
         # Only a trial that has a checkpoint to fall back on may be cut short.
         jobs = [self._job(each, on_all_rows, deadline if each.snapshot else math.inf) for each in members]

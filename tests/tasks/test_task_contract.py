@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hpsearch.data.encoding import Encoding
-from hpsearch.export.serving import as_numpy
+from hpsearch.export.runtimes import as_numpy
 from hpsearch.metrics import METRICS, as_cost, score
 from hpsearch.tasks.registry import TASKS
 from tests.data.tables import load, with_label
