@@ -17,6 +17,7 @@ from hpsearch.errors import InputError, RunError
 from hpsearch.export import conversion
 from hpsearch.export.model import Model
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.export.runtimes import in_batches, tensorflow_runner
 from hpsearch.export.scoring import loss_table
 from hpsearch.export.verification import with_awkward_rows
 from hpsearch.metrics import score
@@ -98,10 +99,9 @@ def test_both_convert_without_a_saved_model_being_asked_for(export):
 @pytest.mark.parametrize("name", EDGE)
 @pytest.mark.parametrize("rows", [slice(None), slice(-2, -1)], ids=["many rows", "one row, all missing"])
 def test_it_agrees_with_keras_where_there_is_no_tensorflow(export, name, rows, tmp_path):
-    from hpsearch.export.serving import predict
-
     inputs = {export.info["inputs"][k]: v[rows] for k, v in with_awkward_rows(export.sample.inputs).items()}
-    expected, got = predict(export.model.keras, inputs), outputs_of(export.folder, name, inputs, tmp_path)
+    expected = in_batches(tensorflow_runner(export.model.keras), inputs)
+    got = outputs_of(export.folder, name, inputs, tmp_path)
     np.testing.assert_allclose(got["probabilities"], expected["probabilities"], rtol=1e-4)
     assert list(got["prediction"]) == list(expected["prediction"])
 
