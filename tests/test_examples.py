@@ -59,7 +59,7 @@ def test_example(python, folder, files, monkeypatch):
     spaces = [f"search_spaces/{name}.yaml" for name in files]
     result = json.loads(succeeding("worker", *spaces, *QUICK, "--json")[0])
     assert (result["study"], result["trials"]) == (files[-1], 2)
-    assert set(result["outcomes"]) <= {"completed", "early_stopped", "ruled_out"}
+    assert set(result["outcomes"]) <= {"completed", "early_stopped", "ruled_out", "pruned"}
     assert result["best"]["value"] < GOOD_MAE
     if "small" in files:
         assert result["front"] and all(trial["parameters"] <= 20_000 for trial in result["front"])

@@ -60,7 +60,8 @@ def open_study(
             own = settings
             if sized:
                 own = sized(identity.first_timeout(connection, found.id, settings), found.edition)
-            if found.edition == 1:
+            # An average needs trials that finish and differ, which `auto` would prune or never draw.
+            if found.edition == 1 or own.export.ensemble > 1:
                 own = own.model_copy(update={"study": own.study.with_tpe_and_median()})
             spaces = Spaces(found.id, own.space, code)
             if searches:

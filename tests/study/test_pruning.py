@@ -148,3 +148,10 @@ def test_a_study_keeps_the_default_methods_that_it_began_with(
     ) as study:
         own = study.settings.study
     assert (own.sampler.name, own.pruner.name, own.waits_for_schedule) == expected
+
+
+def test_an_ensemble_is_searched_with_tpe_and_median(tmp_path):
+    settings = settings_for(tmp_path, sampler=None, pruner=None)
+    averaging = settings.model_copy(update={"export": settings.export.model_copy(update={"ensemble": 3})})
+    with open_study(averaging, FINGERPRINT) as study:
+        assert (study.settings.study.sampler.name, study.settings.study.waits_for_schedule) == ("tpe", True)

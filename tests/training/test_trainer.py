@@ -70,11 +70,12 @@ def test_divergence_ends_the_trial_at_once(tmp_path):
     assert [math.isnan(report.value) for report in reports] == [True]
 
 
-def test_a_schedule_is_judged_only_after_its_decay(tmp_path):
+def test_the_default_median_pruner_judges_a_schedule_only_after_its_decay(tmp_path):
     layer = {"space": {"schedule": "cosine", "learning_rate": 0.5}, "training": {"early_stopping_epochs": 1}}
     settings, _, dataset = prepared(tmp_path, layer, {"training": {"epochs": 20}})
-    reports = run(settings, dataset)[1]
-    assert next(report.epoch for report in reports if report.prunable) == 18
+    for study, first in ((settings.study, 1), (settings.study.with_tpe_and_median(), 18)):
+        reports = run(settings.model_copy(update={"study": study}), dataset)[1]
+        assert next(report.epoch for report in reports if report.prunable) == first
 
 
 def test_folds_are_pooled_and_resume_exactly_from_a_checkpoint(tmp_path, monkeypatch):

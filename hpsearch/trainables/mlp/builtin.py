@@ -44,7 +44,6 @@ def with_builtin(
     starts = _starts_of_every_family() if has_families else _starts()
     starts = [{name: value for name, value in start.items() if name in searched} for start in starts]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
-    # An average needs trials that finish and differ, which `auto` would prune or never draw.
     study = settings.study.with_tpe_and_median()
     sampler = study.sampler
     if sampler.name == "tpe":
