@@ -26,6 +26,8 @@ MAX_ROW_TERMS = 256
 _FITTED_TEXTS = 20_000
 _WORD_SIZES, _WORDS_READ = (1, 2), 2048
 _NGRAMS_READ = 512
+_WORDS_THAT_SUFFICE = 25
+"""In longer texts, character n-grams add more noise than the misspelt words that they make up for."""
 _LEAST_SIZE = 16
 _DROPOUT = 0.5
 _SCALE = 1.0
@@ -54,7 +56,8 @@ class Text(ColumnKind, frozen=True):
         is_unspaced = 2 * texts.str.count_matches(_UNSPACED).sum() > texts.str.len_chars().sum()
         if content and not _is_prose(texts, is_unspaced):
             return None
-        feature = cls(column=cells.name, ngram_sizes=(2, 1)) if is_unspaced else cls(column=cells.name)
+        is_long = np.median(texts.str.count_matches(r"\S+").to_list() or 0) >= _WORDS_THAT_SUFFICE
+        feature = cls(column=cells.name, ngram_sizes=(2, 1) if is_unspaced else () if is_long else (4, 3))
         counts: Counter[str] = Counter()
         for text in texts:
             counts.update(set(feature.terms(text)))
@@ -135,6 +138,7 @@ class Text(ColumnKind, frozen=True):
                     ("lower_and_strip_punctuation", "whitespace", _WORD_SIZES, _WORDS_READ),
                     ("lower", "character", feature.ngram_sizes, _NGRAMS_READ),
                 )
+                if sizes
             ]
             found = ops.cast(ops.concatenate([each(text) for each in tokenizers], axis=1), "int32")
             # The layer's 0 is padding, and its 1 an unknown term.

@@ -1,5 +1,6 @@
 """Transactions that outlast a locked, restarted or unreachable database."""
 
+import hashlib
 import logging
 import math
 import sqlite3
@@ -125,8 +126,10 @@ class Database:
         if self.address.kind != "mysql":
             yield
             return
-        name = "CONCAT('hpsearch', MD5(DATABASE()))"
-        while not connection.execute(text(f"SELECT GET_LOCK({name}, {_LOCK_WAIT})")).scalar():
+        # A lock's name has at most 64 characters, and MySQL 9 has no MD5 of its own.
+        database = (self.address.url.database or "").encode()
+        name = f"hpsearch{hashlib.md5(database, usedforsecurity=False).hexdigest()}"
+        while not connection.execute(text(f"SELECT GET_LOCK('{name}', {_LOCK_WAIT})")).scalar():
             pass
         try:
             yield

@@ -40,7 +40,7 @@ def test_terms_are_words_pairs_and_ngrams():
     assert terms == ["no", "É", "no É", "n o ,  ", "o ,   É", ",   É !"]
 
 
-@pytest.mark.parametrize("sizes", [(4, 3), (2, 1)])
+@pytest.mark.parametrize("sizes", [(4, 3), (2, 1), ()])
 def test_the_layers_find_the_same_terms_in_any_text(sizes):
     random, letters = np.random.default_rng(0), [*"aAb éÉİ東京🙂.'[]\\\t\n\r\v\f\x1f\x85\xa0\u2028", "[UNK]"]
     texts = ["".join(random.choice(letters, size)) for size in [*range(40), 700, 9000]] + ["b " + "a " * 3000]

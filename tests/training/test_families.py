@@ -165,3 +165,12 @@ def test_the_built_in_space_averages_families_and_can_still_be_fine_tuned(tmp_pa
         # A limit that comes later leaves only the MLP.
         limit = {"study": {"constraints": {"parameters": {"max": 10**6}}}}
         assert export_study(load_settings([*layers, limit])[0], [], None).info["trial"] == 0
+
+
+def test_a_texts_statistic_is_a_regression_on_its_terms(tmp_path):
+    frame = with_many_shops()
+    _, _, dataset = prepared(tmp_path, {"data": {"features": {"text": ["note"]}}}, frame=frame)
+    is_new = frame["note"].str.contains("new").to_numpy()[:, None] * 1.0
+    rows, features = np.arange(len(is_new)), CategoryFeatures(dataset, 0, with_texts=True)
+    statistic = features.arrays(rows, is_new[:300])[0][-1][:, 0]
+    np.testing.assert_array_equal(statistic > 0, is_new[:, 0] > 0)

@@ -6,6 +6,7 @@ from itertools import accumulate, count
 import numpy as np
 from keras import layers, ops
 from scipy import sparse
+from scipy.sparse.linalg import lsqr
 
 from hpsearch.columns.base import IndexInput
 from hpsearch.columns.categories import OneHot
@@ -17,10 +18,12 @@ _MOST_TARGETS = 8
 _PRIOR_ROWS = 5
 """A value's mean target is drawn towards the overall mean as if by so many rows."""
 _FOLDS = 8
+_TEXT_PENALTY, _TEXT_STEPS, _MOST_TEXT_CELLS = 8.0, 10, 6_000_000
+"""The last bounds terms times targets, and so the rows that a text's regression is fitted on."""
 
 
 class CategoryFeatures:
-    """A large column gives a random code of `code_size` numbers, its value's count, and its mean targets.
+    """A large column gives a random code of `code_size` numbers, its value's count, and its fitted targets.
 
     Random codes put unlike values about equally far apart, as indicators would, in far fewer coordinates.
     """
@@ -47,7 +50,7 @@ class CategoryFeatures:
             indices[:, [each.place]] == np.arange(len(each.feature.vocabulary)) + 1 for each in self._small
         ]
         for each in self._large:
-            features, table = self._statistics(_occurrences(indices, each), targets, each.place)
+            features, table = self._statistics(_occurrences(indices, each), targets, each)
             blocks += np.split(features, [self._code_size, self._code_size + 1], axis=1)
             tables.append(table)
         return blocks, tables
@@ -62,20 +65,36 @@ class CategoryFeatures:
             blocks.append(ops.divide(ops.sum(lookup(indices), axis=1), ops.sqrt(ops.maximum(known, 1.0))))
         return blocks
 
-    def _statistics(self, occurrences: sparse.csr_array, targets: Array, seed: int) -> tuple[Array, Array]:
-        trained, targets = occurrences[: len(targets)], targets[:, :_MOST_TARGETS]
-        codes = np.random.default_rng(seed).normal(size=(trained.shape[1], self._code_size))
-        codes /= np.linalg.norm(codes, axis=1, keepdims=True)
+    def _statistics(
+        self, occurrences: sparse.csr_array, targets: Array, column: IndexInput
+    ) -> tuple[Array, Array]:
+        targets, fit = targets[:, :_MOST_TARGETS], _shrunk_means
         targets = (targets - targets.mean(axis=0)) / max(float(targets.std()), 1e-6)
-        sums, counts = trained.T @ targets, trained.sum(axis=0)[:, None]
-        table = np.hstack([codes, np.log1p(counts) / 2, 2 * sums / (counts + _PRIOR_ROWS)], dtype=np.float32)
+        counts = occurrences[: len(targets)].sum(axis=0)[:, None]
+        if (terms := column.feature.index_count) > 1:
+            targets, fit = targets[: _MOST_TEXT_CELLS // (terms * targets.shape[1])], _ridge_regression
+        trained, folds = occurrences[: len(targets)], np.arange(len(targets)) % _FOLDS
+        codes = np.random.default_rng(column.place).normal(size=(trained.shape[1], self._code_size))
+        codes /= np.linalg.norm(codes, axis=1, keepdims=True)
+        table = np.hstack([codes, np.log1p(counts) / 2, 2 * fit(trained, targets)], dtype=np.float32)
         table[0] = 0
         features = occurrences @ table
-        for fold in range(_FOLDS):
-            own = trained[part := slice(fold, len(targets), _FOLDS)]
-            means = (sums - own.T @ targets[part]) / (counts - own.sum(axis=0)[:, None] + _PRIOR_ROWS)
-            features[part, self._code_size + 1 :] = 2 * (own @ means)
+        for own in (np.flatnonzero(folds == fold) for fold in range(_FOLDS)):
+            others = np.setdiff1d(np.arange(len(folds)), own, assume_unique=True)
+            features[own, self._code_size + 1 :] = 2 * trained[own] @ fit(trained[others], targets[others])
         return features, table
+
+
+def _shrunk_means(occurrences: sparse.csr_array, targets: Array) -> Array:
+    return np.asarray(occurrences.T @ targets / (occurrences.sum(axis=0)[:, None] + _PRIOR_ROWS))
+
+
+def _ridge_regression(occurrences: sparse.csr_array, targets: Array) -> Array:
+    """On TF-IDF: by Zipf's law, the logarithm of a term's rank is its inverse document frequency."""
+    rarity = np.log1p(np.arange(occurrences.shape[1]))
+    weighted = (occurrences * rarity).tocsr()
+    found = [lsqr(weighted, each, _TEXT_PENALTY, iter_lim=_TEXT_STEPS)[0] for each in targets.T]
+    return np.transpose(rarity * np.array(found))
 
 
 def _occurrences(indices: Array, column: IndexInput) -> sparse.csr_array:
