@@ -1,6 +1,6 @@
 """Test accuracy on a column of text, beside TF-IDF with logistic regression on the same rows.
 
-    python benchmarks/text.py TRAIN.csv TEST.csv [--text text] [--label label] [--trials 6]
+    python benchmarks/text.py TRAIN.csv TEST.csv [--text text] [--label label] [--trials 11]
 
 The baseline's terms and penalty are chosen on a fifth of the training rows, and it is then fitted on all.
 """
@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("files", nargs=2)
     parser.add_argument("--text", default="text")
     parser.add_argument("--label", default="label")
-    parser.add_argument("--trials", type=int, default=6)
+    parser.add_argument("--trials", type=int, default=11)
     options = parser.parse_args()
     train, test = (
         pl.read_csv(path, infer_schema=False).select(text=options.text, label=options.label).fill_null("")

@@ -51,16 +51,17 @@ class Text(ColumnKind, frozen=True):
         if content not in (None, "text"):
             return None
         values = cells.texts()
-        texts = values.texts.filter((values[rows].counts() > 0) & (values.texts != "").to_numpy())
-        texts = texts.gather_every(len(texts) // _FITTED_TEXTS + 1)
+        repeats = values[rows].counts() * (values.texts != "").to_numpy()
+        places = np.flatnonzero(repeats)[:: np.count_nonzero(repeats) // _FITTED_TEXTS + 1]
+        texts = values.texts.gather(places)
         is_unspaced = 2 * texts.str.count_matches(_UNSPACED).sum() > texts.str.len_chars().sum()
         if content and not _is_prose(texts, is_unspaced):
             return None
         is_long = np.median(texts.str.count_matches(r"\S+").to_list() or 0) >= _WORDS_THAT_SUFFICE
         feature = cls(column=cells.name, ngram_sizes=(2, 1) if is_unspaced else () if is_long else (4, 3))
         counts: Counter[str] = Counter()
-        for text in texts:
-            counts.update(set(feature.terms(text)))
+        for text, repeat in zip(texts, repeats[places].tolist(), strict=True):
+            counts.update(dict.fromkeys(feature.terms(text), repeat))
         # NumPy would drop a final NUL from a term, on its way into the lookup layer.
         usable = [term for term, count in counts.items() if count > 1 and "\0" not in term]
         if content and not usable:

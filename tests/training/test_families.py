@@ -169,7 +169,9 @@ def test_the_built_in_space_averages_families_and_can_still_be_fine_tuned(tmp_pa
 
 def test_a_texts_statistic_is_a_regression_on_its_terms(tmp_path):
     frame = with_many_shops()
-    _, _, dataset = prepared(tmp_path, {"data": {"features": {"text": ["note"]}}}, frame=frame)
+    _, _, dataset = prepared(
+        tmp_path, {"data": {"features": {"text": ["note"], "embedding": []}}}, frame=frame
+    )
     is_new = frame["note"].str.contains("new").to_numpy()[:, None] * 1.0
     rows, features = np.arange(len(is_new)), CategoryFeatures(dataset, 0, with_texts=True)
     statistic = features.arrays(rows, is_new[:300])[0][-1][:, 0]
