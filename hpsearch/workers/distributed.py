@@ -135,6 +135,9 @@ class _Ranks(Worker):
                     give_up_at = min(give_up_at, time.monotonic() + _SECONDS_TO_FIND_THE_CAUSE)
         replies = [] if waiting else [ended[rank] for rank in sorted(ended)]
         failed = [(rank, reply) for rank, reply in ended.items() if reply.problem is not None]
+        if waiting and all("UnavailableError" in str(reply.problem) for _, reply in failed):
+            # TensorFlow has missed a rank that we miss too, before the launcher has given it up.
+            raise self._death_of(min(waiting.values()), Reply("lost", "It has stopped answering."))
         if failed and not (may_fail and _still_in_step(replies)):
             raise self._death_of(*min(failed, key=lambda each: each[1].kind != "crashed"))
         return replies

@@ -20,9 +20,12 @@ BLOCK_BYTES = 16 * 2**20
 _JSON_ARRAY = re.compile(rb"\s*\[")
 
 
-def read_pieces(stream: IO[bytes], whole: bool) -> Iterator[bytes]:
+def read_pieces(stream: IO[bytes], whole: bool, request: ReadRequest) -> Iterator[bytes]:
+    size = (
+        BLOCK_BYTES // 8 if request.is_to_predict else BLOCK_BYTES
+    )  # Predicting gains nothing by large ones.
     yield stream.read(-1 if whole else HEAD_BYTES)
-    yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+    yield from iter(lambda: stream.read(size), b"")
 
 
 def json_blocks(name: str, content: bytes, texts: Iterator[bytes]) -> Iterator[TablePart]:

@@ -99,7 +99,7 @@ def _file_blocks(file: SourceFile, request: ReadRequest, whole: bool) -> Iterato
             yield part
             return
     with _opened(file, in_order=True) as raw, decompressing(name, head, raw) as stream:
-        pieces = read_pieces(stream, whole)
+        pieces = read_pieces(stream, whole, request)
         form = format_of(head := next(pieces))
         pieces = chain([head], pieces)
         if form == "parquet":

@@ -1,0 +1,48 @@
+"""A rank whose host falls silent, before its launcher knows that."""
+
+from concurrent.futures import Future
+from contextlib import nullcontext
+
+import pytest
+
+from hpsearch.trial import Outcome, Trial, TrialResult
+from hpsearch.workers import distributed
+from hpsearch.workers.launcher import Reply
+
+
+class SecondRankIsSilent(distributed.DistributedLauncher):
+    def __init__(self, problem, folder):
+        super().__init__(2, (), folder)
+        self._problem = problem
+
+    def size(self):
+        return 1
+
+    def provide(self, call):
+        return []
+
+    def place(self, is_dismissed):
+        def call(rank, method, request=("start", None), *_):
+            future = Future()
+            if request[0] != "trial":
+                future.set_result(Reply("done", (f"host-{rank}:1", [])))
+            elif rank == 0:
+                future.set_result(Reply("done", TrialResult(Outcome.FAILED, reason=self._problem)))
+            return future
+
+        return nullcontext(call)
+
+
+@pytest.mark.parametrize(
+    ("problem", "kind"),
+    [("UnavailableError: Collective ops is aborted", "lost"), ("ValueError: the real cause", "crashed")],
+)
+def test_its_trial_is_retried_unless_another_rank_has_a_fault_of_its_own(
+    tmp_path, monkeypatch, problem, kind
+):
+    monkeypatch.setattr(distributed, "_SECONDS_TO_FIND_THE_CAUSE", 0)
+    worker = SecondRankIsSilent(problem, tmp_path).launch()
+    assert worker.receive().kind == "done"
+    worker.send(("trial", Trial(0, {}, 0)))
+    assert worker.receive().kind == kind
+    worker.close()
