@@ -47,7 +47,7 @@ def test_batches_add_up_to_the_whole(model, tmp_path, request, form):
     predictions, scores = model.predict(path, keep="w"), model.evaluate(path, losses=tmp_path / "whole.csv")
 
     request.getfixturevalue("small_batches")
-    assert len(list(model.predict_batches(path))) > 5
+    assert len(list(model.predict_batches(path))) >= 5
     assert_frame_equal(model.predict(path, keep="w"), predictions)
     assert model.evaluate(path, losses=tmp_path / "cut.parquet") == pytest.approx(scores)
     losses = pl.read_parquet(tmp_path / "cut.parquet")

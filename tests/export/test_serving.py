@@ -43,6 +43,7 @@ def awkward(frame):
     return frame.rename(NAMES).with_columns(Class=pl.Series(tier), prediction=pl.Series(when))
 
 
+@pytest.mark.slow
 def test_both_formats_match_predict_for_every_task(tmp_path):
     features = {
         "numeric": ["my col.1", "class"],

@@ -205,6 +205,7 @@ def test_a_server_that_never_answers_is_left_behind(tmp_path):
     assert notices == ["Warning: MLflow had not caught up by the end, so it lacks the latest results."]
 
 
+@pytest.mark.slow
 def test_a_message_from_a_trial_reaches_mlflow_once_through_the_relay(server, topic, tmp_path):
     from google.cloud import pubsub_v1
 
