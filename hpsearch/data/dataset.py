@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,11 @@ STREAMED = ".streamed"
 
 def is_streamed(path: Path) -> bool:
     return path.suffix == ".npy" and path.with_suffix(STREAMED).exists()
+
+
+class Split(NamedTuple):
+    trained: Array
+    held_out: Array
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,16 @@ class Dataset:
     @cached_property
     def fold_count(self) -> int:
         return int(self.folds().max()) + 1
+
+    def splits(self) -> list[Split]:
+        """One for each fold."""
+        folds = self.folds()
+        rows = np.arange(len(folds), dtype=np.int32)
+        return [Split(rows[folds != fold], rows[folds == fold]) for fold in range(self.fold_count)]
+
+    def split_for_retraining(self) -> Split:
+        """Every row is trained on, and the first fold's are still scored, to watch it by."""
+        return Split(np.arange(len(self.folds()), dtype=np.int32), self.splits()[0].held_out)
 
     def validation_rows(self) -> Array:
         """The indices of the rows that are validated on, fold by fold."""

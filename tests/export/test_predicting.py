@@ -13,6 +13,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from hpsearch.data import new_rows
+from hpsearch.data.readers import blocks
 from hpsearch.errors import DataWarning, InputError
 from hpsearch.export.model import Model
 from tests.cli.in_process import hpsearch, succeeding
@@ -47,7 +48,9 @@ def test_batches_add_up_to_the_whole(model, tmp_path, request, form):
     predictions, scores = model.predict(path, keep="w"), model.evaluate(path, losses=tmp_path / "whole.csv")
 
     request.getfixturevalue("small_batches")
-    assert len(list(model.predict_batches(path))) >= 5
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "BLOCK_BYTES", 8 * blocks.BLOCK_BYTES)  # Predicting reads an eighth of one.
+        assert len(list(model.predict_batches(path))) > 5
     assert_frame_equal(model.predict(path, keep="w"), predictions)
     assert model.evaluate(path, losses=tmp_path / "cut.parquet") == pytest.approx(scores)
     losses = pl.read_parquet(tmp_path / "cut.parquet")

@@ -6,12 +6,12 @@ import pytest
 import tensorflow as tf
 
 import hpsearch
+from hpsearch.data.dataset import Split
 from hpsearch.errors import InputError
 from hpsearch.run import export_study, run_search
 from hpsearch.spec.catalog import FAMILY, MLP
 from hpsearch.spec.loading import load_settings
 from hpsearch.trainables.mlp.families import trees
-from hpsearch.trainables.mlp.families.base import Split
 from hpsearch.trainables.mlp.families.categories import CategoryFeatures
 from hpsearch.trainables.mlp.families.kernel import cells
 from hpsearch.trainables.mlp.families.kernel.basis import Basis

@@ -21,9 +21,8 @@ _JSON_ARRAY = re.compile(rb"\s*\[")
 
 
 def read_pieces(stream: IO[bytes], whole: bool, request: ReadRequest) -> Iterator[bytes]:
-    size = (
-        BLOCK_BYTES // 8 if request.is_to_predict else BLOCK_BYTES
-    )  # Predicting gains nothing by large ones.
+    # Predicting gains nothing by large blocks.
+    size = BLOCK_BYTES // 8 if request.is_to_predict else BLOCK_BYTES
     yield stream.read(-1 if whole else HEAD_BYTES)
     yield from iter(lambda: stream.read(size), b"")
 

@@ -142,11 +142,7 @@ class MlpFitting(Fitting):
 
 
 def _folds(dataset: Dataset, batch_size: int, on_all_rows: bool) -> list[_Fold]:
-    fold_of_row = dataset.folds()
-    everything = np.arange(len(fold_of_row), dtype=np.int32)
-    splits = [(everything[fold_of_row != k], everything[fold_of_row == k]) for k in range(dataset.fold_count)]
-    if on_all_rows:
-        splits = [(everything, splits[0][1])]
+    splits = [dataset.split_for_retraining()] if on_all_rows else dataset.splits()
     longest = max(len(validation) for _, validation in splits)
     size = math.ceil(longest / math.ceil(longest / batch_size))
     return [

@@ -3,13 +3,13 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cached_property
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from hpsearch.data.dataset import Dataset
+from hpsearch.data.dataset import Dataset, Split
 from hpsearch.metrics import LOSS, Array, Tensor, score
 from hpsearch.spec.config import Config, Part
 from hpsearch.tasks.base import Task
@@ -18,11 +18,6 @@ from hpsearch.training.driver import Epoch, Fitting, Watch
 from hpsearch.training.tensors import network_inputs
 
 Weights = list[Array]
-
-
-class Split(NamedTuple):
-    trained: Array
-    held_out: Array
 
 
 class UnitLoss:
@@ -74,6 +69,14 @@ class Family(ABC):
         inputs = network_inputs(self.dataset.encoding)
         return keras.Model(inputs, self.label.output_layer(self.layers(inputs, weights)), name=name)
 
+    @cached_property
+    def own_loss(self) -> UnitLoss:
+        return UnitLoss(self.label, self.labels)
+
+    def targets(self) -> Array:
+        """[rows, units]: as in boosting, the loss's downhill gradients at 0. For classes, indicators."""
+        return -self.own_loss(self.labels, np.zeros((len(self.labels), len(self.label.unit_names))))[1]
+
     def row_weights(self, *, of_classes: bool) -> Array:
         """With a mean of 1."""
         dataset = self.dataset
@@ -101,15 +104,11 @@ class FamilyFitting(Fitting):
 
     def run(self, first_epoch: int, watch: Watch) -> None:
         family, dataset = self._family, self._family.dataset
-        folds, label = dataset.folds(), family.label
-        splits = [
-            Split(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold))
-            for fold in range(dataset.fold_count)
-        ]
+        label = family.label
         if not self._weights:
-            self._weights, units = family.fit(splits)
+            self._weights, units = family.fit(dataset.splits())
         if self._on_all_rows:
-            refitted, units = family.refit(Split(np.arange(len(folds)), splits[0].held_out), self._weights)
+            refitted, units = family.refit(dataset.split_for_retraining(), self._weights)
             self._weights = [refitted]
         rows, weights = dataset.validation_rows()[: len(units)], dataset.weights()
         labels, weights = family.labels[rows], None if weights is None else weights[rows]
@@ -125,11 +124,6 @@ class FamilyFitting(Fitting):
 
     def weights(self) -> list[Weights]:
         return self._weights
-
-
-def targets_of(label: Task, labels: Array) -> Array:
-    """[rows, units]: as in boosting, the loss's downhill gradients at 0. For classes, their indicators."""
-    return -UnitLoss(label, labels)(labels, np.zeros((len(labels), len(label.unit_names))))[1]
 
 
 def dense(x: Tensor, kernel: Array, name: str, bias: Array | None = None) -> Tensor:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from keras import layers, ops
 
-from hpsearch.data.dataset import Dataset
+from hpsearch.data.dataset import Dataset, Split
 from hpsearch.metrics import Array, Tensor
 from hpsearch.spec.config import Config
-from hpsearch.trainables.mlp.families.base import Family, Split, UnitLoss, Weights, targets_of
+from hpsearch.trainables.mlp.families.base import Family, UnitLoss, Weights
 from hpsearch.trainables.mlp.families.categories import CategoryFeatures
 
 _MOST_BINS = 64
@@ -89,7 +89,7 @@ class Trees(Family):
         return ops.sum(table(reached), axis=1)
 
     def _boosters(self, splits: Sequence[Split]) -> list["_Booster"]:
-        self._loss, targets = UnitLoss(self.label, self.labels), targets_of(self.label, self.labels)
+        targets = self.targets()
         weights, boosters = self.row_weights(of_classes=True), []
         for split in splits:
             rows = np.concatenate(split)
@@ -106,7 +106,7 @@ class Trees(Family):
             labels = np.concatenate([each.labels[rows] for each, rows in zip(boosters, samples, strict=True)])
             units = np.concatenate([each.units[rows] for each, rows in zip(boosters, samples, strict=True)])
             nudges = _NUDGE * (2 * self.random.integers(2, size=units.shape, dtype=np.int8) - 1)
-            both = self._loss(np.concatenate([labels, labels]), np.concatenate([units, units + nudges]))[1]
+            both = self.own_loss(np.concatenate([labels, labels]), np.concatenate([units, units + nudges]))[1]
             gradients, nudged = np.split(both, 2)
             curvatures = np.maximum((nudged - gradients) / nudges, 0)
             ends = np.cumsum([len(rows) for rows in samples])[:-1]
@@ -151,7 +151,8 @@ class _Booster:
 
     def add_tree(self, rows: Array, gradients: Array, curvatures: Array) -> None:
         settings, weights, units = self._settings, self._weights[rows, None], self.units.shape[1]
-        gradients, curvatures, searched = gradients * weights, curvatures * weights, gradients * weights
+        curvatures = curvatures * weights
+        searched = gradients = gradients * weights
         if units > _MOST_SEARCHED_UNITS:
             searched = gradients @ self._random.normal(size=(units, _MOST_SEARCHED_UNITS))
         cuts = self._best_cuts(rows, np.vstack([curvatures.mean(axis=1), searched.T], dtype=float))

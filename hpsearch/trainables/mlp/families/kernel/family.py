@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 
-from hpsearch.data.dataset import Dataset
+from hpsearch.data.dataset import Dataset, Split
 from hpsearch.metrics import Array, Tensor
 from hpsearch.spec.config import Config
-from hpsearch.trainables.mlp.families.base import Family, Split, UnitLoss, Weights, dense, targets_of
+from hpsearch.trainables.mlp.families.base import Family, UnitLoss, Weights, dense
 from hpsearch.trainables.mlp.families.kernel.basis import Basis
 from hpsearch.trainables.mlp.families.kernel.cells import Cells, solve
 from hpsearch.trainables.mlp.families.kernel.link import Link, fit_link
@@ -55,7 +55,7 @@ class Kernel(Family):
         self._basis = Basis(dataset, config.scaling)
 
     def fit(self, splits: Sequence[Split]) -> tuple[list[Weights], Array]:
-        targets = targets_of(self.label, self.labels)
+        targets = self.targets()
         solutions, outputs = zip(*(self._solve(split, targets) for split in splits), strict=True)
         fitted, rows = np.concatenate(outputs), np.concatenate([split.held_out for split in splits])
         loss, weights = UnitLoss(self.label, self.labels, self.config.loss), self.row_weights(of_classes=True)
@@ -68,7 +68,7 @@ class Kernel(Family):
         metric = Metric(
             *(np.mean(each, axis=0) for each in zip(*(fold.metric for fold in folds), strict=True))
         )
-        solution, outputs = self._solve(split, targets_of(self.label, self.labels), metric)
+        solution, outputs = self._solve(split, self.targets(), metric)
         return solution._replace(link=folds[0].link).to_arrays(), np.asarray(folds[0].link.units(outputs))
 
     def layers(self, inputs: dict[str, Tensor], weights: Weights) -> Tensor:
