@@ -9,6 +9,7 @@ import json
 import math
 import os
 import pickle
+import re
 import threading
 import time
 from abc import abstractmethod
@@ -28,6 +29,8 @@ from hpsearch.workers.launcher import Launcher, Reply, Request, Worker
 
 _SECONDS_TO_FIND_THE_CAUSE = 35
 """A rank that fails may only have noticed another's death, of which word can take this long."""
+_OUT_OF_TOUCH = re.compile(r"\b(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error\b")
+"""What TensorFlow raises when ranks cannot reach each other. Which one depends on who notices first."""
 _DISMISSED = Reply("lost", "The worker was dismissed.")
 
 Caller = Callable[..., Future[Reply]]
@@ -135,9 +138,10 @@ class _Ranks(Worker):
                     give_up_at = min(give_up_at, time.monotonic() + _SECONDS_TO_FIND_THE_CAUSE)
         replies = [] if waiting else [ended[rank] for rank in sorted(ended)]
         failed = [(rank, reply) for rank, reply in ended.items() if reply.problem is not None]
-        if waiting and all("UnavailableError" in str(reply.problem) for _, reply in failed):
-            # TensorFlow has missed a rank that we miss too, before the launcher has given it up.
-            raise self._death_of(min(waiting.values()), Reply("lost", "It has stopped answering."))
+        if failed and len(calls) > 1 and all(_OUT_OF_TOUCH.search(str(each.problem)) for _, each in failed):
+            if waiting:  # TensorFlow has missed a rank that we miss too, before the launcher has given it up.
+                raise self._death_of(min(waiting.values()), Reply("lost", "It has stopped answering."))
+            raise self._death_of(failed[0][0], Reply("lost", failed[0][1].problem))
         if failed and not (may_fail and _still_in_step(replies)):
             raise self._death_of(*min(failed, key=lambda each: each[1].kind != "crashed"))
         return replies
