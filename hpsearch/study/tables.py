@@ -15,12 +15,21 @@ from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
-from optuna.exceptions import StorageInternalError
-from optuna.storages import RDBStorage
 from optuna.storages._rdb import models
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
-from sqlalchemy import BindParameter, Connection, StaticPool, Table, bindparam, inspect, select, text
+from sqlalchemy import (
+    BindParameter,
+    Column,
+    Connection,
+    MetaData,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    bindparam,
+    inspect,
+    select,
+)
 
 from hpsearch.errors import InputError
 from hpsearch.spec.dimensions import Dimension
@@ -36,6 +45,12 @@ HEARTBEATS, _VERSION = _ALL["trial_heartbeats"], _ALL["version_info"]
 
 REVISION = "v3.2.0.a"
 """Optuna's name for these tables' layout, in `alembic_version`. Asking it would load Alembic every time."""
+_ALEMBIC = Table(
+    "alembic_version",
+    MetaData(),
+    Column("version_num", String(32)),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
 _OPTUNA_REVISION = re.compile(r"v\d+\.\d+\.\d+\.[a-z]")
 
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
@@ -86,9 +101,7 @@ def has_schema(connection: Connection) -> bool:
     if _VERSION.name in names and is_foreign(_VERSION.name):
         raise _taken(_VERSION.name)
     version = connection.execute(select(_VERSION)).first() if _VERSION.name in names else None
-    revisions = set(
-        connection.scalars(text("SELECT version_num FROM alembic_version")) if has_alembic else ()
-    )
+    revisions = set(connection.scalars(select(_ALEMBIC)) if has_alembic else ())
     if not all(map(_OPTUNA_REVISION.fullmatch, revisions)):
         # Earlier versions of hpsearch took the row over. Its owner may have put it back since.
         if version and version.library_version.startswith("5.") and study_names(connection):
@@ -114,26 +127,14 @@ def _taken(table: str) -> InputError:
 
 
 def create_schema(connection: Connection) -> None:
-    """Optuna does it, inside this transaction and so under its locks."""
-    options = {
-        "creator": lambda: _Uncommitted(connection.connection.dbapi_connection),
-        "poolclass": StaticPool,
-    }
-    hstore = {"use_native_hstore": False} if connection.dialect.name == "postgresql" else {}
-    try:
-        RDBStorage(f"{connection.engine.url.drivername}://", engine_kwargs=options | hstore)
-    except StorageInternalError as error:
-        raise error.__cause__ or error from None  # The cause tells whether to try again.
-
-
-class _Uncommitted:
-    """A driver's connection, whose transaction only its owner can end."""
-
-    def __init__(self, connection: Any) -> None:
-        self._connection = connection
-
-    def __getattr__(self, name: str) -> Any:
-        return (lambda: None) if name in ("commit", "rollback", "close") else getattr(self._connection, name)
+    """As Optuna does, but in this transaction and without loading Alembic. It completes half a schema too."""
+    models.BaseModel.metadata.create_all(connection)
+    if not connection.execute(select(_VERSION)).first():
+        version = {"schema_version": models.SCHEMA_VERSION, "library_version": optuna.__version__}
+        connection.execute(_VERSION.insert(), version)
+    _ALEMBIC.create(connection, checkfirst=True)
+    if not connection.execute(select(_ALEMBIC)).first():
+        connection.execute(_ALEMBIC.insert(), {"version_num": REVISION})
 
 
 def study_names(connection: Connection) -> list[str]:

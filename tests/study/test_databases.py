@@ -1,6 +1,7 @@
 """Databases that others have used, connection poolers, and the options and hosts of a URL."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -87,8 +88,13 @@ def test_the_tables_of_another_optuna_are_refused(url, tmp_path, revision):
     assert_refused_untouched(settings_for(tmp_path, storage=url), f"Optuna {revision[1:-2]}.*storage upgrade")
 
 
-def test_the_revision_is_optunas_newest():
-    assert optuna.storages.RDBStorage("sqlite://").get_head_version() == tables.REVISION
+def test_the_schema_is_the_one_that_optuna_creates(tmp_path):
+    ours, theirs = (tmp_path / name for name in ("ours.db", "theirs.db"))
+    with closing(Database(parse_url(str(ours)))) as database:
+        database.write(tables.create_schema)
+    optuna.storages.RDBStorage(f"sqlite:///{theirs}").engine.dispose()
+    with closing(sqlite3.connect(ours)) as one, closing(sqlite3.connect(theirs)) as other:
+        assert sorted(one.iterdump()) == sorted(other.iterdump())
 
 
 def test_a_study_still_opens_after_the_other_application_got_its_revision_back(tmp_path):
