@@ -1,6 +1,6 @@
 """A label that is a quantity. Labels and predictions are float32 [rows], in its own units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -74,17 +74,26 @@ class Regression(Task, frozen=True):
         return layers.Rescaling(*self.output_scale, name="label_units", dtype="float32")(units)
 
     def loss(self, name: str, settings: Mapping[str, Any], smoothing: float) -> tuple[LossFunction, float]:
-        from keras import losses, ops
+        """Keras's, less their mean over the one output, which adds half again to a step's operations."""
+        from keras import ops
 
-        delta = settings.get("delta", self.spread)
-        loss = losses.Huber(delta) if name == "Huber" else getattr(losses, name)()
-        units = {
-            "MeanSquaredError": self.spread**2,
-            "MeanAbsoluteError": self.spread,
-            "MeanAbsolutePercentageError": 100.0,
-            "Huber": self.spread * min(delta, self.spread),
+        delta = float(settings.get("delta", self.spread))
+
+        def huber(errors: Tensor, _: Tensor) -> Tensor:
+            sizes = ops.abs(errors)
+            return ops.where(sizes <= delta, 0.5 * ops.square(errors), delta * sizes - 0.5 * delta**2)
+
+        def percentage(errors: Tensor, labels: Tensor) -> Tensor:
+            return 100 * ops.abs(errors / ops.maximum(ops.abs(labels), EPSILON))
+
+        losses: dict[str, tuple[Callable[[Tensor, Tensor], Tensor], float]] = {
+            "MeanSquaredError": (lambda errors, _: ops.square(errors), self.spread**2),
+            "MeanAbsoluteError": (lambda errors, _: ops.abs(errors), self.spread),
+            "MeanAbsolutePercentageError": (percentage, 100.0),
+            "Huber": (huber, self.spread * min(delta, self.spread)),
         }
-        return lambda labels, outputs: loss.call(ops.expand_dims(labels, 1), outputs), units[name]
+        loss, unit = losses[name]
+        return lambda labels, outputs: loss(ops.reshape(outputs, (-1,)) - labels, labels), unit
 
     def predictions(self, outputs: Tensor) -> Tensor:
         from keras import ops

@@ -75,7 +75,16 @@ class FlatWeights:
         shapes = [
             s if id(each) in self._elastic else each.shape for each, s in zip(trained, shapes, strict=True)
         ]
-        return lambda: list(map(tf.reshape, tf.split(self.flat.value, sizes, num=len(trained)), shapes))
+
+        def split() -> list[Tensor]:
+            pieces = zip(trained, tf.split(self.flat.value, sizes, num=len(trained)), shapes, strict=True)
+            # An elastic vector is in shape as it is.
+            return [
+                p if each.ndim == 1 and id(each) in self._elastic else tf.reshape(p, s)
+                for each, p, s in pieces
+            ]
+
+        return split
 
     def state(self) -> State:
         pairs = zip(self.model.non_trainable_variables, self._others, strict=True)
