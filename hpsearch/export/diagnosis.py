@@ -46,19 +46,20 @@ def ranked_columns(diagnostics: Mapping[str, Any]) -> dict[str, Any]:
 def permutation_importance(predict: Predictor, examples: Examples, metric: str) -> dict[str, Any] | None:
     """How much worse the metric gets when a column's values come from other rows.
 
-    The number of rows doubles while there is time. None if there was no time even for the first few.
+    The first rows tell how many more there is time for. None if there was no time even for the first few.
     """
     assert examples.labels is not None
     random, started = np.random.default_rng(0), time.monotonic()
     order, donors = random.permutation(len(examples))[:_MOST_ROWS], random.permutation(len(examples))
-    blocks, done = [], 0
-    while done < len(order) and time.monotonic() - started < _USUAL_SECONDS / 2:
-        part = slice(done, min(len(order), max(_FIRST_ROWS, 2 * done)))
+    blocks, done, affordable = [], 0, float(_FIRST_ROWS)
+    while done < len(order) and affordable >= 2 * done:
+        part = slice(done, int(min(len(order), affordable)))
         block = _shuffled(predict, examples.inputs, order[part], donors[part], started + _MOST_SECONDS)
         if block is None:
             break
         blocks.append(block)
         done = part.stop
+        affordable = done * _USUAL_SECONDS / max(time.monotonic() - started, 1e-9)
     if not blocks:
         return None
     labels = examples.labels[order[:done]]

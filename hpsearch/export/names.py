@@ -3,11 +3,14 @@
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 
 from hpsearch.data.encoding import Encoding
+from hpsearch.metrics import Array
 
+Columns = Mapping[str, Array]
+"""Inputs or outputs, by name."""
 _RESERVED = {"prediction", "probabilities", "self", "network", *(word.lower() for word in keyword.kwlist)}
 _SAFE = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,99}")
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from hpsearch.errors import InputError
 from hpsearch.export.formats import FORMATS
+from hpsearch.export.names import Columns
 from hpsearch.metrics import Array
 
-Columns = Mapping[str, Array]
 Runner = Callable[[Columns], Mapping[str, Any]]
 """From arrays by input name to the outputs by name."""
 

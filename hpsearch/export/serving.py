@@ -1,5 +1,6 @@
 """The serving model: raw columns in, predictions out."""
 
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,10 +13,11 @@ from keras import ops
 
 from hpsearch.data.encoding import Encoding
 from hpsearch.export.encoding_layers import EncodedColumns
-from hpsearch.export.names import input_names
-from hpsearch.metrics import Array, Tensor
+from hpsearch.export.names import Columns, input_names
+from hpsearch.metrics import Tensor
 
-Columns = Mapping[str, Array]
+_lock, _were_on = threading.Lock(), list[bool]()
+"""Whether TF32 was on as each running `in_full_precision` began."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,18 @@ def as_features(inputs: Mapping[str, Tensor]) -> Tensor:
 
 @contextmanager
 def in_full_precision() -> Iterator[None]:
-    """Recent NVIDIA cards multiply in TF32 by default, which is too coarse for a kernel's distances."""
-    was_on = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
+    """Recent NVIDIA cards multiply in TF32 by default, which is too coarse for a kernel's distances.
+
+    The setting is the whole process's, so only the last thread to leave puts it back.
+    """
+    with _lock:
+        _were_on.append(tf.config.experimental.tensor_float_32_execution_enabled())
+        tf.config.experimental.enable_tensor_float_32_execution(False)
     try:
         yield
     finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_on)
+        with _lock:
+            tf.config.experimental.enable_tensor_float_32_execution(_were_on.pop())
 
 
 def as_tensors(inputs: Columns) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from hpsearch.export.runtimes import Columns, in_batches, litert_runner
+from hpsearch.export.names import Columns
+from hpsearch.export.runtimes import in_batches, litert_runner
 
 
 def write(saved_model: Path, path: Path) -> None:

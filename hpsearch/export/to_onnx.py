@@ -9,7 +9,8 @@ import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 from tf2onnx.handler import tf_op
 
-from hpsearch.export.runtimes import Columns, in_batches, onnx_runner
+from hpsearch.export.names import Columns
+from hpsearch.export.runtimes import in_batches, onnx_runner
 
 _OPSET = 17
 _LOOKUP_OPSET = onnx.helper.make_opsetid("ai.onnx.ml", 2)

@@ -1,25 +1,66 @@
 """The SavedModel format. The converters start from it too."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+_SIMPLE = {
+    keras.layers.Activation,
+    keras.layers.BatchNormalization,
+    keras.layers.Dense,
+    keras.layers.Dropout,
+    keras.layers.EinsumDense,
+    keras.layers.Embedding,
+    keras.layers.LayerNormalization,
+    keras.layers.Rescaling,
+    keras.layers.StringLookup,
+    keras.layers.TextVectorization,
+}
+"""Layers that hold nothing but their variables, and lookup tables as plain attributes."""
+
 
 def write(model: keras.Model, sample: Any, path: Path) -> None:
-    archive, serves_table = keras.export.ExportArchive(), model.name == "serving-model"
-    for layer in model.layers if serves_table else [model]:
-        # Inputs hold nothing, and walking them is slow when there are thousands.
-        if not isinstance(layer, keras.layers.InputLayer):
-            archive.track(layer)
-    if serves_table:
-        signature = {name: tf.TensorSpec((None,), tensor.dtype, name) for name, tensor in model.input.items()}
+    if model.name != "serving-model":
+        _write_archive(model, [model], "serve", keras.tree.map_structure(partial(_spec, model), sample), path)
+        return
+    signature = {name: tf.TensorSpec((None,), tensor.dtype, name) for name, tensor in model.input.items()}
+    layers = list(dict.fromkeys(_innermost(model)))
+    if all(type(layer) in _SIMPLE for layer in layers):
+        _write_directly(model, layers, signature, path)
     else:
-        signature = keras.tree.map_structure(lambda each: _spec(model, each), sample)
-    endpoint = "serving_default" if serves_table else "serve"
-    archive.add_endpoint(endpoint, lambda inputs: model(inputs), input_signature=[signature])
+        _write_archive(model, layers, "serving_default", signature, path)
+
+
+def _write_archive(
+    model: keras.Model, layers: list[keras.Layer], name: str, signature: Any, path: Path
+) -> None:
+    archive = keras.export.ExportArchive()
+    for layer in layers:
+        archive.track(layer)
+    archive.add_endpoint(name, lambda inputs: model(inputs), input_signature=[signature])
     archive.write_out(str(path), verbose=False)
+
+
+def _write_directly(model: keras.Model, layers: list[keras.Layer], signature: Any, path: Path) -> None:
+    """The same in half the time, since Keras's archive traces the model once more, to see what it holds."""
+    root = tf.__internal__.tracking.AutoTrackable()
+    root.serving_default = tf.function(lambda inputs: model(inputs), [signature], autograph=False)
+    for name in ("variables", "trainable_variables", "non_trainable_variables"):
+        setattr(root, name, [variable.value for variable in getattr(model, name)])
+    held = (each for layer in layers for each in tf.train.TrackableView(layer).descendants())
+    root.tables = [each for each in held if isinstance(each, tf.saved_model.experimental.TrackableResource)]
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    tf.saved_model.save(root, str(path), {"serving_default": root.serving_default}, options)
+
+
+def _innermost(layer: keras.Layer) -> list[keras.Layer]:
+    """Those that can hold anything. Tracking a whole network traces it, and thousands of inputs are slow."""
+    if isinstance(layer, keras.Function):
+        return [each for inner in layer.layers for each in _innermost(inner)]
+    return [] if isinstance(layer, keras.layers.InputLayer) else [layer]
 
 
 def _spec(model: keras.Model, given: Any) -> tf.TensorSpec:

@@ -7,7 +7,8 @@ import numpy as np
 from hpsearch.data.encoding import Encoding
 from hpsearch.data.transform import encode_inputs
 from hpsearch.errors import RunError
-from hpsearch.export.serving import Columns, Network, as_features
+from hpsearch.export.names import Columns
+from hpsearch.export.serving import Network, as_features
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
 

@@ -14,11 +14,11 @@ from hpsearch.export.conversion import converted
 from hpsearch.export.diagnosis import Predictor, diagnose, ranked_columns
 from hpsearch.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE, FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.export.formats import FORMATS
-from hpsearch.export.names import input_names
+from hpsearch.export.names import Columns, input_names
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.export.runtimes import as_numpy, in_batches, tensorflow_runner
 from hpsearch.export.scoring import score_test_rows
-from hpsearch.export.serving import Columns, Network, as_tensors, build_serving_model
+from hpsearch.export.serving import Network, as_tensors, build_serving_model
 from hpsearch.export.verification import training_path_outputs, verify, with_awkward_rows
 from hpsearch.metrics import Array
 

@@ -5,13 +5,16 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
+import keras
 import numpy as np
 import polars as pl
 import pytest
+import tensorflow as tf
 
 from hpsearch.errors import RunError
 from hpsearch.export import to_keras
 from hpsearch.export.model import Model
+from hpsearch.export.serving import in_full_precision
 from tests.export.exports import exported
 from tests.small_tables import LABELS, RICH_SPACES, table
 
@@ -103,3 +106,31 @@ def test_an_export_that_predicts_otherwise_is_not_published(tmp_path, monkeypatc
     with pytest.raises(RunError, match="differ from the trained model's"):
         exported(tmp_path)
     assert not (tmp_path / "out" / "best").exists()
+
+
+def test_full_precision_lasts_until_the_last_of_overlapping_requests_ends():
+    first, second, is_coarse = (
+        in_full_precision(),
+        in_full_precision(),
+        tf.config.experimental.tensor_float_32_execution_enabled,
+    )
+    first.__enter__()
+    with second:
+        first.__exit__(None, None, None)
+        assert not is_coarse()
+    assert is_coarse()
+
+
+def test_a_saved_model_lists_the_keras_models_variables(tmp_path):
+    folder = exported(tmp_path, {"space": {"normalization": "batch"}, "export": {"formats": ["saved_model"]}})
+    model, loaded = (
+        keras.saving.load_model(folder / "model.keras"),
+        tf.saved_model.load(folder / "saved_model"),
+    )
+    for name in ("variables", "trainable_variables", "non_trainable_variables"):
+        np.testing.assert_equal(*([each.numpy() for each in getattr(of, name)] for of in (loaded, model)))
+    layer = keras.layers.TFSMLayer(folder / "saved_model", call_endpoint="serving_default")
+    inputs = {
+        name: tf.constant(["red"] if each.dtype == "string" else [1.0]) for name, each in model.input.items()
+    }
+    np.testing.assert_allclose(layer(inputs)["prediction"], model(inputs)["prediction"], rtol=1e-5)
