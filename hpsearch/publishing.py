@@ -10,6 +10,7 @@ from hpsearch.errors import InputError
 from hpsearch.export.folder import INFO_FILE, is_whole, keep_copy, read_info, replacing
 from hpsearch.job import Job
 from hpsearch.listener import TrialRecord
+from hpsearch.reporting.session import prepare_report
 from hpsearch.selection import require_result
 from hpsearch.trainables.base import Selection
 
@@ -61,6 +62,7 @@ def publish_from(
 
 def publish(job: Job, selection: Selection, folder: Path, superseded: Sequence[TrialRecord] = ()) -> Info:
     """A search's model that the folder holds is kept, unless it is of one of the `superseded` trials."""
+    prepare_report()
     with replacing(folder) as draft:
         info = job.trainable.publish(job, selection, draft)
         with suppress(InputError):

@@ -1,5 +1,6 @@
 """Wires the trackers and the report to a command."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -52,6 +53,17 @@ def reporting(
         finally:
             state.tracking.close(status)
     refuse_failed_formats(state.info or {}, best)
+
+
+def prepare_report() -> None:
+    """In the background, for a command that is about to wait for its workers."""
+
+    def prepare() -> None:
+        from hpsearch.reporting.report.page import compiled_templates
+
+        compiled_templates()
+
+    threading.Thread(target=prepare, name="report").start()
 
 
 def _leave_report(settings: Settings, study: "StudyView | None", notice: Callable[[str], None]) -> None:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,8 @@ from hpsearch.trial import UNSPENT
 REPORT_FILE = "report.html"
 
 
-def write_report(output: Path, name: str, study: StudyView | None, space: SearchSpace) -> Path:
-    """Replaces `report.html` whole. With no study, it describes the model alone."""
-    from plotly.offline import get_plotlyjs
-
+@cache
+def compiled_templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
@@ -43,18 +42,31 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
         lstrip_blocks=True,
     )
     environment.filters |= {"number": _number, "yaml": _yaml, "shell": shlex.quote, "python": repr}
-    page = environment.get_template("report.html").render(
-        name=name,
-        written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
-        figures=figures,
-        rules=findings,
-        ran_out_of_time=ran_out_of_time,
-        direction_of=direction_of,
-        known_metrics={*METRICS, "loss"},
-        search=study and search_facts(study, space),
-        model=_model(output / "best", study),
-        files=_files(output / "best", study),
-        plotly=get_plotlyjs(),
+    for name in environment.list_templates(["html", "css"]):
+        environment.get_template(name)
+    return environment
+
+
+def write_report(output: Path, name: str, study: StudyView | None, space: SearchSpace) -> Path:
+    """Replaces `report.html` whole. With no study, it describes the model alone."""
+    from plotly.offline import get_plotlyjs
+
+    page = (
+        compiled_templates()
+        .get_template("report.html")
+        .render(
+            name=name,
+            written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
+            figures=figures,
+            rules=findings,
+            ran_out_of_time=ran_out_of_time,
+            direction_of=direction_of,
+            known_metrics={*METRICS, "loss"},
+            search=study and search_facts(study, space),
+            model=_model(output / "best", study),
+            files=_files(output / "best", study),
+            plotly=get_plotlyjs(),
+        )
     )
     path, draft = output / REPORT_FILE, output / f".{REPORT_FILE}.{uuid.uuid4().hex}"
     try:
