@@ -136,7 +136,7 @@ class Categories(ColumnKind, frozen=True):
     def indices(self, values: Values) -> Array:
         assert isinstance(values, Coded)
         index_of = self.index_of
-        of_text = np.array([index_of.get(text, 0) for text in values.texts.to_list()], np.int32)
+        of_text = np.array([index_of.get(text, 0) for text in values.texts], np.int32)
         return np.asarray(of_text.take(values.codes)[:, None])
 
     @staticmethod
@@ -192,7 +192,9 @@ class OneHot(Categories, frozen=True):
         # Index 0 (rare or unseen) has no slot, so it never meets a weight that training did not touch.
         slots = [(each.place, at + 1) for each in inputs for at in range(len(each.feature.vocabulary))]
         places, indices = np.array(slots, np.int32).T.copy()
-        return [ops.cast(ops.equal(ops.take(matrix, places, axis=1), indices), "float32")]
+        # TensorFlow copies rows whole but columns number by number, which takes four times as long.
+        repeated = ops.transpose(ops.take(ops.transpose(matrix), places, axis=0))
+        return [ops.cast(ops.equal(repeated, indices), "float32")]
 
     def vector_names(self, size: int) -> Sequence[Hashable]:
         return self.vocabulary

@@ -114,7 +114,7 @@ class Text(ColumnKind, frozen=True):
         index_of = {term: index for index, term in enumerate(self.vocabulary, 1)}
         codes, places = np.unique(values.codes, return_inverse=True)
         matrix = np.zeros((len(codes), self.row_terms), np.int32)
-        for row, text in zip(matrix, values.texts.gather(codes), strict=True):
+        for row, text in zip(matrix, values.texts[codes], strict=True):
             found = sorted(filter(None, set(map(index_of.get, self.terms(text)))), reverse=True)
             row[: len(found)] = found[: self.row_terms]
         return matrix[places]

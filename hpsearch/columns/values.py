@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, Self
+from typing import TYPE_CHECKING, Literal, Protocol, Self, cast
 
 import numpy as np
 
@@ -51,6 +51,12 @@ class Coded:
             texts = pl.concat([texts, cells.filter(codes.is_null()).unique(maintain_order=True)])
             codes = cells.cast(pl.Enum(texts))
         return cls(texts, codes.to_physical().to_numpy())
+
+    @classmethod
+    def without_polars(cls, cells: Array) -> Self:
+        """Good only for `ColumnKind.indices`, in a worker that would otherwise import Polars to export."""
+        texts, codes = np.unique(cells, return_inverse=True)
+        return cls(cast("pl.Series", texts), codes)
 
     def __len__(self) -> int:
         return len(self.codes)

@@ -18,7 +18,9 @@ def encode_inputs(inputs: Mapping[str, Array], encoding: Encoding, scaling: str)
     columns: dict[str, Values] = {}
     for feature in encoding.features:
         raw = inputs[feature.column]
-        columns[feature.column] = Coded.of(list(raw)) if feature.is_text else np.asarray(raw, np.float32)
+        columns[feature.column] = (
+            Coded.without_polars(raw) if feature.is_text else np.asarray(raw, np.float32)
+        )
     return (
         np.concatenate(list(number_blocks(columns, encoding, scaling))),
         category_indices(columns, encoding),
