@@ -1,5 +1,6 @@
 """The epoch loop: every training step of an epoch as one compiled call, and the validation after it."""
 
+import copy
 from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +15,10 @@ from hpsearch.metrics import Array, Tensor
 from hpsearch.training.batches import Batches, Resident
 from hpsearch.training.division import Division
 from hpsearch.training.flat_weights import FlatWeights, State, variables_of_any_length
+
+Programs = dict[tuple[bool, int], Callable[..., Any]]
+"""By whether XLA compiles them, and by the size of a batch."""
+Tracing = Callable[[], AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -55,18 +60,19 @@ class EpochLoop:
         data: Resident,
         division: Division | None = None,
         elastic: Container[str] = (),
-        tracing: Callable[[], AbstractContextManager[None]] = nullcontext,
+        tracing: Tracing = nullcontext,
     ) -> None:
-        self.data, self._tracing = data, tracing
-        self._division = division or Division()
-        self._optimizer, self._loss, self._to_predictions = optimizer, loss, to_predictions
-        self._weights = FlatWeights(model, elastic)
-        with variables_of_any_length() if elastic else nullcontext():
-            optimizer.build([self._weights.flat])
-        # An optimizer starts each of its variables at one value throughout.
-        self._optimizer_start = [each.numpy().flat[0] for each in optimizer.variables]
-        self._variables = [*self._weights.variables, *(each.value for each in optimizer.variables)]
-        self._programs: dict[tuple[Any, ...], Callable[..., Any]] = {}
+        self.model, self.data, self._division = model, data, division or Division()
+        self._loss, self._to_predictions = loss, to_predictions
+        self._weights, self._is_elastic = FlatWeights(model, elastic), bool(elastic)
+        self._validations: Programs = {}
+        self._use(optimizer, tracing)
+
+    def with_optimizer(self, optimizer: keras.Optimizer, tracing: Tracing) -> "EpochLoop":
+        """A loop that shares this one's weights, and so its programs for validation. `restart` it first."""
+        loop = copy.copy(self)
+        loop._use(optimizer, tracing)
+        return loop
 
     def restart(self, model: keras.Model) -> None:
         self._weights.load(model)
@@ -76,13 +82,14 @@ class EpochLoop:
     def train(self, batches: Batches, rates: Array, *, xla: bool = False) -> float:
         """One epoch, with a learning rate for each step. Gives the mean loss."""
         batches = self._division.widened(batches)
-        total = self._run(self._epoch, (*batches, rates), xla=xla and not self._division.is_divided)
+        xla = xla and not self._division.is_divided
+        total = self._run(self._epoch, self._epochs, (*batches, rates), xla=xla)
         return float(total) / len(rates)
 
     def validate(self, batches: Batches) -> tuple[Array, Array]:
         """The loss and the prediction of each row of the batches, in order."""
-        width = batches.rows.shape[1]
-        results = [self._run(self._validate, (rows[None],)) for rows in self._division.widened(batches).rows]
+        width, widened = batches.rows.shape[1], self._division.widened(batches)
+        results = [self._run(self._validate, self._validations, (rows[None],)) for rows in widened.rows]
         losses, predictions = (
             np.concatenate([each.numpy()[:width] for each in column]) for column in zip(*results, strict=True)
         )
@@ -100,20 +107,36 @@ class EpochLoop:
         for variable, value in zip(self._variables, state, strict=True):
             variable.assign(value)
 
-    def _run(self, function: Callable[..., Any], arrays: tuple[Array, ...], *, xla: bool = False) -> Any:
+    def _use(self, optimizer: keras.Optimizer, tracing: Tracing) -> None:
+        self._optimizer, self._tracing = optimizer, tracing
+        with variables_of_any_length() if self._is_elastic else nullcontext():
+            optimizer.build([self._weights.flat])
+        # An optimizer starts each of its variables at one value throughout.
+        self._optimizer_start = [each.numpy().flat[0] for each in optimizer.variables]
+        self._variables = [*self._weights.variables, *(each.value for each in optimizer.variables)]
+        self._epochs: Programs = {}
+
+    def _run(
+        self,
+        function: Callable[..., Any],
+        programs: Programs,
+        arrays: tuple[Array, ...],
+        *,
+        xla: bool = False,
+    ) -> Any:
         """Traces at the first call. The arrays' first axis may have any length."""
         arguments = [*map(tf.convert_to_tensor, arrays), self._weights.layout]
-        key = function.__name__, xla, arrays[0].shape[1]
+        key = xla, arrays[0].shape[1]
         # That executor cannot span devices, and it deadlocks on the branches of loss scaling.
         scales_loss = isinstance(self._optimizer, keras.optimizers.LossScaleOptimizer)
         with low_overhead_executor(is_plain=not (self._division.is_divided or scales_loss)):
-            if key not in self._programs:
+            if key not in programs:
                 specs = [tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in arrays]
                 specs.append(tf.TensorSpec.from_tensor(self._weights.layout))
-                with self._division.tracing(self._weights.model):
+                with self._division.tracing(self.model):
                     traced = tf.function(function, autograph=False, jit_compile=xla)
-                    self._programs[key] = traced.get_concrete_function(*specs)
-            return self._programs[key](*arguments)
+                    programs[key] = traced.get_concrete_function(*specs)
+            return programs[key](*arguments)
 
     def _epoch(self, rows: Tensor, shares: Tensor, rates: Tensor, layout: Tensor) -> Tensor:
         def step(index: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
@@ -133,14 +156,20 @@ class EpochLoop:
         self, weights: list[Tensor], batch: Any, state: State, fraction: float
     ) -> tuple[Tensor, Tensor, State]:
         inputs, labels, shares = batch
+        scale = self._optimizer.scale_loss(1.0)
         with tf.GradientTape() as tape:
             tape.watch(weights)
             outputs, state, penalties = self._weights.call(weights, state, inputs, training=True)
-            loss = tf.reduce_sum(self._loss.compute(labels, outputs) * shares)
-            penalties = penalties if fraction == 1 else [fraction * penalty for penalty in penalties]
-            minimised = self._optimizer.scale_loss(tf.add_n([loss / self._loss.unit, *penalties]))
-        gradients = tape.gradient(minimised, weights, unconnected_gradients="zero")
-        return tf.concat([tf.reshape(gradient, (-1,)) for gradient in gradients], axis=0), loss, state
+            losses = self._loss.compute(labels, outputs)
+        # What is minimised is a weighted sum. Starting from its weights spares differentiating the sum.
+        factors = [shares * (scale / np.float32(self._loss.unit))]
+        factors += [tf.cast(scale * fraction, penalty.dtype) for penalty in penalties]
+        gradients = tape.gradient([losses, *penalties], weights, factors, unconnected_gradients="zero")
+        flat = [
+            each if each.shape.rank == 1 else tf.reshape(each, (-1,))
+            for each in map(tf.convert_to_tensor, gradients)
+        ]
+        return tf.concat(flat, axis=0), tf.reduce_sum(losses * shares), state
 
     def _validate(self, rows: Tensor, layout: Tensor) -> tuple[Tensor, Tensor]:
         predict = partial(self._predict, self._weights.splitter(layout)())

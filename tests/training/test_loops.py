@@ -1,5 +1,6 @@
 """A loop that an earlier trial traced must give what a trial's own would."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from hpsearch.spec.config import Part
 from hpsearch.spec.rules import Flag
 from hpsearch.trainables.mlp import fitting, loops
 from hpsearch.trainables.mlp.fitting import MlpFitting
-from hpsearch.trainables.mlp.loops import Loops
+from hpsearch.trainables.mlp.loops import Loops, loops_for
 from tests.small_tables import RICH_SPACES, prepared
 
 EVERYTHING = RICH_SPACES["heads and bins"] | {"heads": 1, "l2": 0.01, "optimizer": "Adagrad"}
@@ -40,11 +41,11 @@ def test_a_lent_loop_gives_the_weights_of_one_traced_for_the_trial(tmp_path, mon
     settings, config, dataset = prepared(tmp_path, layer, task=task)
     shared = Loops(dataset, settings.training)
     earlier, _ = trained(with_widths(config, 9, 4, learning_rate=1e12), dataset, settings, 1, shared)
-    programs = dict(earlier._loop._programs)
+    programs = earlier._loop._epochs.copy(), earlier._loop._validations.copy()
 
     config = with_widths(config, 1, 11, learning_rate=0.003, schedule=Part("step", {}), epochs=3)
     lent, result = trained(config, dataset, settings, 2, shared)
-    assert lent._loop._programs == programs
+    assert (lent._loop._epochs, lent._loop._validations) == programs
 
     _, same = trained(config, dataset, settings, 2)
     np.testing.assert_array_equal(result.predictions, same.predictions)
@@ -55,6 +56,30 @@ def test_a_lent_loop_gives_the_weights_of_one_traced_for_the_trial(tmp_path, mon
     assert result.metrics == pytest.approx(expected.metrics, rel=tolerance)
     for ours, theirs in zip(lent.weights()[-1], own.weights()[-1], strict=True):
         np.testing.assert_allclose(ours, theirs, atol=tolerance)
+
+
+@pytest.mark.parametrize("precision", ["float32", "mixed_float16"])
+def test_optimizers_share_validation_and_still_train_as_alone(tmp_path, precision):
+    layer = {"space": EVERYTHING | {"dropout": 0.3}, "training": {"precision": precision}}
+    settings, config, dataset = prepared(tmp_path, layer)
+    shared, validations = Loops(dataset, settings.training), []
+    for seed, name in enumerate(["Adam", "RMSprop", "Adam"]):
+        own = with_widths(config, 9 - seed, 4 + seed, optimizer=Part(name, {}), dropout=0.1 * (1 + seed))
+        lent, result = trained(own, dataset, settings, seed, shared)
+        np.testing.assert_array_equal(
+            result.predictions, trained(own, dataset, settings, seed)[1].predictions
+        )
+        validations += lent._loop._validations.values()
+    assert len(validations) == 3 and len(set(validations)) == 1
+
+
+def test_a_process_keeps_its_loops_until_the_data_or_the_training_changes(tmp_path):
+    settings, _, dataset = prepared(tmp_path)
+    first = loops_for(dataset, settings.training)
+    assert loops_for(*pickle.loads(pickle.dumps((dataset, settings.training)))) is first
+    divided = settings.training.model_copy(update={"gradient_accumulation": 2})
+    second = loops_for(dataset, divided)
+    assert first is not second is not loops_for(replace(dataset, folder=tmp_path / "other"), divided)
 
 
 def every_setting_of(optimizer, value):

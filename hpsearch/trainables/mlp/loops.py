@@ -13,7 +13,7 @@ from hpsearch.spec.config import Config, Part
 from hpsearch.spec.training import TrainingSettings
 from hpsearch.tasks.base import Task
 from hpsearch.trainables.mlp.network import elastic_layers
-from hpsearch.trainables.mlp.optimizers import build_optimizer
+from hpsearch.trainables.mlp.optimizers import build_optimizer, optimizer_settings
 from hpsearch.trainables.mlp.precision import apply_precision, with_loss_scaling
 from hpsearch.trainables.mlp.run_time_values import RunTimeValues, run_time_values
 from hpsearch.training.batches import Resident
@@ -33,7 +33,7 @@ class Loops:
     def __init__(self, dataset: Dataset, training: TrainingSettings) -> None:
         self._dataset, self._precision = dataset, training.precision
         self._division = Division(replicas_for(training.distribute_strategy), training.gradient_accumulation)
-        self._kept: dict[str, tuple[EpochLoop, RunTimeValues]] = {}
+        self._kept: dict[tuple[str, str], tuple[EpochLoop, RunTimeValues]] = {}
         self._resident: dict[str, Resident] = {}
 
     def loop_for(self, network: keras.Model, config: Config) -> EpochLoop:
@@ -47,6 +47,10 @@ class Loops:
             loop, variable = self._kept.pop(key)
             loop.restart(network)
             variable.assign(values)
+        elif alike := next((loop for (own, _), (loop, _) in self._kept.items() if own == key[0]), None):
+            variable = RunTimeValues(alike.model, optimizer := build_optimizer(config), values)
+            loop = alike.with_optimizer(with_loss_scaling(optimizer, self._precision), variable.in_place)
+            loop.restart(network)
         else:
             variable = RunTimeValues(network, optimizer := build_optimizer(config), values)
             loop = self._build(network, config, optimizer, elastic=elastic, tracing=variable.in_place)
@@ -77,6 +81,17 @@ class Loops:
         return self._resident[scaling]
 
 
+_latest: tuple[tuple[Dataset, TrainingSettings], Loops] | None = None
+
+
+def loops_for(dataset: Dataset, training: TrainingSettings) -> Loops:
+    """A worker gets the same ones again, so that retraining runs the programs that its trials traced."""
+    global _latest
+    if _latest is None or _latest[0] != (dataset, training):
+        _latest = (dataset, training), Loops(dataset, training)
+    return _latest[1]
+
+
 def build_loss(config: Config, label: Task) -> RowLoss:
     of_head = RowLoss(*label.loss(config.loss.name, config.loss.settings, config.label_smoothing))
     if config.heads == 1:
@@ -92,12 +107,18 @@ def build_loss(config: Config, label: Task) -> RowLoss:
     return RowLoss(mean_over_heads, of_head.unit)
 
 
-def _what_is_traced(network: keras.Model, config: Config, values: Collection[str], is_elastic: bool) -> str:
-    """Everything but what is known to stay out of the graph, so that a new setting is safe by default."""
+def _what_is_traced(
+    network: keras.Model, config: Config, values: Collection[str], is_elastic: bool
+) -> tuple[str, str]:
+    """Of the network, and of its optimizer.
+
+    It is everything but what is known to stay out of the graph, so that a new setting is safe by default.
+    """
     settings = {name: value for name, value in config.optimizer.settings.items() if name not in values}
+    of_optimizer = optimizer_settings(config)
     traced = replace(
         config,
-        optimizer=Part(config.optimizer.name, settings),
+        optimizer=Part("", {}),
         weight_decay=0,
         dropout=0,
         l1=0,
@@ -111,4 +132,5 @@ def _what_is_traced(network: keras.Model, config: Config, values: Collection[str
         batch_size=0,
     )
     layers = [(layer.name, layer.trainable) for layer in network.layers if layer.weights]
-    return repr((traced, list(values), layers))
+    of_network = [name for name in values if name not in of_optimizer]
+    return repr((traced, of_network, layers)), repr((config.optimizer.name, settings, list(values)))
