@@ -1,8 +1,6 @@
-"""The main program of a worker process. It imports TensorFlow fast, and replies to its parent's requests."""
+"""The main program of a worker process. It replies to its parent's requests."""
 
 import ctypes
-import gc
-import importlib
 import os
 import pickle
 import signal
@@ -13,7 +11,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import psutil
@@ -24,12 +21,9 @@ from hpsearch.trainables.context import Trainer, TrialContext, run_with_lineage
 from hpsearch.trial import EpochReport, Outcome, Trial, TrialResult
 from hpsearch.workers.devices import describe_devices
 from hpsearch.workers.launcher import Reply
+from hpsearch.workers.preloading import preload
 
 _PR_SET_PDEATHSIG = 1
-_INCIDENTAL = ("boto3", "matplotlib", "sklearn")
-"""TensorFlow and Keras import these wherever they are installed, for features that no trial uses."""
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""Python's default of 700 has it scan a graph's objects again and again while they are being made."""
 
 
 def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
@@ -51,7 +45,7 @@ def explain(error: Exception) -> str:
     return f"{kind}: {text} ({Path(frame.filename).name}:{frame.lineno})"
 
 
-def _serve(parent: Connection, preload: list[str]) -> None:
+def _serve(parent: Connection, modules: list[str]) -> None:
     trainer: Trainer
 
     def report(message: EpochReport | Ask) -> Any:
@@ -66,7 +60,7 @@ def _serve(parent: Connection, preload: list[str]) -> None:
         return run_trial(trainer, payload, report) if kind == "trial" else pickle.loads(payload)()
 
     def start() -> list[str]:
-        _import_for_good(preload)
+        preload(modules)
         return describe_devices()
 
     parent.send_bytes(_reply(start))
@@ -85,39 +79,6 @@ def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
         return pickle.dumps(Reply("error", failure))
 
 
-def _import_for_good(names: list[str]) -> None:
-    """What they create lives as long as the process, so the garbage collector is told never to scan it."""
-    hidden: dict[str, Any] = dict.fromkeys(_INCIDENTAL)  # None makes an import fail.
-    hidden["scipy.signal"] = _imported_when_used(
-        "scipy.signal"
-    )  # A fifth of the whole, for resampling sound.
-    hidden = {name: module for name, module in hidden.items() if name not in sys.modules}
-    sys.modules.update(hidden)
-    gc.disable()
-    try:
-        for name in names:
-            importlib.import_module(name)
-    finally:
-        for name in hidden:
-            del sys.modules[name]
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        gc.enable()
-
-
-def _imported_when_used(name: str) -> ModuleType:
-    """Not `LazyLoader`'s: that stays in `sys.modules`, where AutoGraph's search for source files loads it."""
-
-    def forward(attribute: str) -> Any:
-        if attribute.startswith("__"):
-            raise AttributeError(attribute)
-        return getattr(importlib.import_module(name), attribute)
-
-    module = ModuleType(name)
-    vars(module)["__getattr__"] = forward
-    return module
-
-
 def _die_with_parent(by_kernel: bool) -> None:
     def watch() -> None:
         os.read(lifeline, 1)  # The parent never writes, so this returns when it is gone.
@@ -134,9 +95,9 @@ def _die_with_parent(by_kernel: bool) -> None:
 
 
 if __name__ == "__main__":
-    channel, tie, *preload = sys.argv[1:]
+    channel, tie, *modules = sys.argv[1:]
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _die_with_parent(by_kernel=tie == "kernel")
     os.set_inheritable(int(channel), False)
     with suppress(EOFError, ConnectionError):
-        _serve(Connection(int(channel)), preload)
+        _serve(Connection(int(channel)), modules)

@@ -1,5 +1,7 @@
 import gc
+import pkgutil
 import sys
+import typing
 
 from hpsearch.workers.local import local_pool
 
@@ -10,18 +12,40 @@ def test_what_is_hidden_while_preloading_can_be_imported_later(tmp_path, monkeyp
     monkeypatch.syspath_prepend(tmp_path)
 
     def look():
-        return sys.modules["eager"].boto3, __import__("boto3").__name__, gc.isenabled()
+        return (
+            sys.modules["eager"].boto3,
+            __import__("boto3").__name__,
+            gc.isenabled(),
+            hasattr(typing, "compile"),
+        )
 
     with local_pool(1, ["eager"]) as pool:
-        assert pool.map([look]) == [(None, "boto3", True)]
+        assert pool.map([look]) == [(None, "boto3", True, False)]
 
 
-def test_signal_processing_is_loaded_only_when_used():
+def test_what_reads_sound_is_loaded_only_when_used():
     def look():
-        before = "scipy.stats" in sys.modules
-        return before, sys.modules["keras.src.utils.audio_dataset_utils"].signal.resample(
-            [1.0, 1.0], 3
-        ).round(6).tolist()
+        before = {"scipy.stats", "scipy.io.matlab"} & set(sys.modules)
+        sound = sys.modules["keras.src.utils.audio_dataset_utils"]
+        return before, sound.signal.resample([1.0, 1.0], 3).round(6).tolist(), sound.wavfile.read.__name__
 
     with local_pool(1, ["hpsearch.trainables.mlp.trainer"]) as pool:
-        assert pool.map([look]) == [(False, [1, 1, 1])]
+        assert pool.map([look]) == [(set(), [1, 1, 1], "read")]
+
+
+def test_deferred_namespaces_hold_what_tensorflows_own_do():
+    def look():
+        import tensorflow as tf
+
+        is_loaded = "tensorflow.lite.python.lite" in sys.modules
+        from tensorflow.saved_model.experimental import TrackableResource
+
+        named = tf.nn.relu, tf.compat.v1.train.Saver, tf.math.special.dawsn, TrackableResource
+        origins = [(each.__module__, each.__name__) for each in named]
+        namespaces = [each.name for each in pkgutil.iter_modules(tf._api.v2.__path__)]
+        assert not any(hasattr(getattr(tf, name, None), "nonsense") for name in namespaces)
+        public = {name: {key for key in dir(getattr(tf, name, None)) if key[0] != "_"} for name in namespaces}
+        return is_loaded, origins, public
+
+    with local_pool(1, ["hpsearch.trainables.mlp.deferred_api", "tensorflow"]) as pool:
+        assert pool.map([look]) == [(False, *look()[1:])]

@@ -1,5 +1,7 @@
 """A network's size, known before it is built. No TensorFlow."""
 
+import random
+import statistics
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -8,6 +10,7 @@ from hpsearch.columns.categories import INFERRED_ONE_HOT
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding
 from hpsearch.spec.config import Config
+from hpsearch.spec.space import Space
 
 MAX_PARAMETERS = 500_000_000
 
@@ -48,6 +51,14 @@ def flops_per_row(config: Config, encoding: Encoding) -> int:
     size = config.category_embedding  # A row meets one vector of each table.
     unused = sum(max(0, each.parameter_count(size) - size) for each in encoding.categorical)
     return 6 * (count_parameters(config, encoding) - unused) * config.heads
+
+
+def mean_flops_per_step(space: Space, encoding: Encoding) -> float:
+    """Over a fixed sample of the space's networks. 0 if it has none."""
+    draws = random.Random(0)
+    samples = (space.sample(lambda _, dimension: dimension.at_quantile(draws.random())) for _ in range(32))
+    networks = [config for config in map(space.configure, samples) if config.is_mlp]
+    return statistics.fmean([flops_per_row(each, encoding) * each.batch_size for each in networks] or [0])
 
 
 def within_work_limit(config: Config, dataset: Dataset) -> Config:

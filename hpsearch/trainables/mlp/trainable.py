@@ -1,14 +1,16 @@
 """The built-in network, as the command sees it: its table, its space, and any model that it starts from."""
 
 import hashlib
-from collections.abc import Callable
-from functools import partial
+import os
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import InputError, SettingError
 from hpsearch.export.folder import read_folder
 from hpsearch.spec.catalog import MLP
+from hpsearch.spec.config import Config
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import EDITION, Settings
 from hpsearch.spec.space import Space
@@ -17,7 +19,7 @@ from hpsearch.trainables.base import Candidate, JobContext, Plan
 from hpsearch.trainables.defaults import with_epochs_and_checked, with_objective
 from hpsearch.trainables.keras_trainable import KerasTrainable
 from hpsearch.trainables.mlp.builtin import with_builtin
-from hpsearch.trainables.mlp.size import one_hot_width
+from hpsearch.trainables.mlp.size import mean_flops_per_step, one_hot_width
 from hpsearch.trainables.own_metric import with_own_metrics
 from hpsearch.training.snapshot import Retrained
 
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 _ARCHITECTURE = ("scaling", "category_embedding", "normalization", "residual", "heads")
 _FAMILY_ROWS, _FAMILY_WIDTH, _FAMILY_UNITS = 100_000, 1_000, 100
 _FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
+_FLOPS_THAT_REPAY_THREADS = 1e8
+"""In a step. On smaller ones, waking a second thread makes training up to three times as slow."""
 
 
 class Mlp(KerasTrainable):
@@ -40,17 +44,28 @@ class Mlp(KerasTrainable):
             )
         super().__init__(settings)
         is_plain = settings.training.precision == "float32"
-        self.preload = [f"{__package__}.without_onednn"] * is_plain + [f"{__package__}.trainer"]
+        modules = ["without_onednn"] * is_plain + ["deferred_api", "trainer"]
+        self.preload = [f"{__package__}.{name}" for name in modules]
 
     @staticmethod
     def is_named_in(settings: Settings) -> bool:
         return True
 
     @staticmethod
-    def build_trainer(settings: Settings, dataset: Dataset) -> "KerasTrainer":
-        from hpsearch.trainables.mlp.trainer import MlpTrainer
+    def build_trainer(settings: Settings, dataset: Dataset, *, on_one_thread: bool = False) -> "KerasTrainer":
+        from hpsearch.trainables.mlp.trainer import MlpTrainer, use_one_thread
 
+        if on_one_thread:
+            use_one_thread()
         return MlpTrainer(settings, dataset)
+
+    def trainer(self, configs: Iterable[Config] = ()) -> "partial[KerasTrainer]":
+        return partial(super().trainer(configs), on_one_thread=self._trains_on_one_thread)
+
+    @cached_property
+    def _trains_on_one_thread(self) -> bool:
+        is_small = mean_flops_per_step(self.settings.space, self.dataset.encoding) < _FLOPS_THAT_REPAY_THREADS
+        return is_small and "TF_NUM_INTRAOP_THREADS" not in os.environ
 
     def plan(self, job: JobContext) -> Plan:
         self.settings = with_own_metrics(self.settings, job)

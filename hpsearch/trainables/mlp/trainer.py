@@ -1,10 +1,12 @@
 """The built-in network, in a worker."""
 
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from hpsearch.errors import RunError
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
@@ -15,14 +17,18 @@ from hpsearch.spec.objectives import violation
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.keras_trainer import KerasTrainer
 from hpsearch.trainables.mlp.families.base import Family, FamilyFitting, Weights
-from hpsearch.trainables.mlp.families.registry import FAMILIES
 from hpsearch.trainables.mlp.fitting import MlpFitting
-from hpsearch.trainables.mlp.loops import Loops
+from hpsearch.trainables.mlp.loops import Loops, loops_for
 from hpsearch.trainables.mlp.network import build_network
 from hpsearch.trainables.mlp.size import MAX_PARAMETERS, count_parameters, within_work_limit
 from hpsearch.training.driver import Fitting
 from hpsearch.training.snapshot import Retrained
 from hpsearch.trial import Outcome, Trial, TrialResult
+
+
+def use_one_thread() -> None:
+    with suppress(RuntimeError):  # It is too late once this process has run an operation.
+        tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 class MlpTrainer(KerasTrainer):
@@ -66,9 +72,11 @@ class MlpTrainer(KerasTrainer):
         return write_model(behind_encoding(build, plan), plan, folder)
 
     def _family(self, config: Config, seed: int = 0) -> Family:
+        from hpsearch.trainables.mlp.families.registry import FAMILIES  # and SciPy, which no MLP needs
+
         return FAMILIES[config.family.name](config, self.dataset, seed)
 
     @cached_property
     def _loops(self) -> Loops:
         """Under `multi` this waits for the other ranks, which `write` must not."""
-        return Loops(self.dataset, self.settings.training)
+        return loops_for(self.dataset, self.settings.training)

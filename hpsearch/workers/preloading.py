@@ -1,0 +1,54 @@
+"""A worker's first imports, less the work that TensorFlow and Keras do there and no trial needs."""
+
+import gc
+import importlib
+import os
+import sys
+import typing
+from contextlib import ExitStack
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+_INCIDENTAL = ("boto3", "matplotlib", "sklearn")
+"""They import these wherever they are installed, for features that no trial uses."""
+_FOR_SOUND = ("scipy.io", "scipy.io.wavfile", "scipy.signal")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Python's default of 700 has it scan a graph's objects again and again while they are being made."""
+
+
+def preload(names: list[str]) -> None:
+    """What they create lives as long as the process, so the garbage collector is told never to scan it."""
+    hidden: dict[str, Any] = dict.fromkeys(_INCIDENTAL)  # None makes an import fail.
+    hidden |= {name: _imported_when_used(name) for name in _FOR_SOUND}
+    gc.disable()
+    with ExitStack() as undo:
+        undo.callback(gc.enable)
+        for name in hidden.keys() - sys.modules.keys():
+            sys.modules[name] = hidden[name]
+            undo.callback(sys.modules.pop, name)
+        # A trial calls few of the functions in TensorFlow's libraries, so each is linked at its first call.
+        undo.callback(sys.setdlopenflags, flags := sys.getdlopenflags())
+        sys.setdlopenflags(flags & ~os.RTLD_NOW | os.RTLD_LAZY)
+        # TensorFlow's annotations have `typing` compile the same few dozen strings thousands of times.
+        vars(typing)["compile"] = cache(compile)
+        undo.callback(vars(typing).pop, "compile")
+        for name in names:
+            importlib.import_module(name)
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def _imported_when_used(name: str) -> ModuleType:
+    """Not `LazyLoader`'s: that stays in `sys.modules`, where AutoGraph's search for source files loads it."""
+
+    def forward(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        if (inner := f"{name}.{attribute}") in _FOR_SOUND:
+            return _imported_when_used(inner)
+        return getattr(importlib.import_module(name), attribute)
+
+    module = ModuleType(name)
+    vars(module)["__getattr__"] = forward
+    return module
