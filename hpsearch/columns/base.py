@@ -117,7 +117,7 @@ class ColumnKind(BaseModel, frozen=True):
         return 0
 
     def indices(self, values: Values) -> Array:
-        """int32 [rows, index_count]"""
+        """int32 [rows, index_count], of parsed values or of a raw column."""
         raise NotImplementedError
 
     @staticmethod

@@ -17,7 +17,7 @@ from hpsearch.columns.spellings import (
     is_no_value,
     unused_token,
 )
-from hpsearch.columns.values import Cells, Coded, Content, Values
+from hpsearch.columns.values import Cells, Coded, Content, Values, texts_and_codes
 from hpsearch.errors import SettingError, counted, quoted
 from hpsearch.metrics import Array, Tensor
 
@@ -134,10 +134,9 @@ class Categories(ColumnKind, frozen=True):
         }
 
     def indices(self, values: Values) -> Array:
-        assert isinstance(values, Coded)
-        index_of = self.index_of
-        of_text = np.array([index_of.get(text, 0) for text in values.texts], np.int32)
-        return np.asarray(of_text.take(values.codes)[:, None])
+        index_of, (texts, codes) = self.index_of, texts_and_codes(values)
+        of_text = np.array([index_of.get(text, 0) for text in texts], np.int32)
+        return np.asarray(of_text.take(codes)[:, None])
 
     @staticmethod
     def index_layers(features: Sequence[Categories], raw: Tensors) -> Tensor:

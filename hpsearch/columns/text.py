@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpsearch.columns.base import ColumnKind, Fitted, IndexInput, LeftOut, Tensors
-from hpsearch.columns.values import Cells, Coded, Content, Values
+from hpsearch.columns.values import Cells, Content, Values, texts_and_codes
 from hpsearch.metrics import Array, Tensor
 
 if TYPE_CHECKING:
@@ -110,11 +110,11 @@ class Text(ColumnKind, frozen=True):
 
     def indices(self, values: Values) -> Array:
         """A term's is 1 + its place in the vocabulary. They fall along a row, which is filled up with 0."""
-        assert isinstance(values, Coded)
         index_of = {term: index for index, term in enumerate(self.vocabulary, 1)}
-        codes, places = np.unique(values.codes, return_inverse=True)
+        texts, codes = texts_and_codes(values)
+        codes, places = np.unique(codes, return_inverse=True)
         matrix = np.zeros((len(codes), self.row_terms), np.int32)
-        for row, text in zip(matrix, values.texts[codes], strict=True):
+        for row, text in zip(matrix, texts[codes], strict=True):
             found = sorted(filter(None, set(map(index_of.get, self.terms(text)))), reverse=True)
             row[: len(found)] = found[: self.row_terms]
         return matrix[places]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, Self, cast
+from typing import TYPE_CHECKING, Literal, Protocol, Self
 
 import numpy as np
 
@@ -52,12 +52,6 @@ class Coded:
             codes = cells.cast(pl.Enum(texts))
         return cls(texts, codes.to_physical().to_numpy())
 
-    @classmethod
-    def without_polars(cls, cells: Array) -> Self:
-        """Good only for `ColumnKind.indices`, in a worker that would otherwise import Polars to export."""
-        texts, codes = np.unique(cells, return_inverse=True)
-        return cls(cast("pl.Series", texts), codes)
-
     def __len__(self) -> int:
         return len(self.codes)
 
@@ -91,6 +85,13 @@ def is_missing(values: Values) -> Array:
 
 def as_input(values: Values) -> Array:
     return values.to_objects() if isinstance(values, Coded) else values.astype(np.float32)
+
+
+def texts_and_codes(values: Values) -> tuple[pl.Series | Array, Array]:
+    """Of parsed text, or of a raw column, which a worker can then encode without importing Polars."""
+    if isinstance(values, Coded):
+        return values.texts, values.codes
+    return np.unique(values, return_inverse=True)
 
 
 def examples_of(values: Values, count: int = 3) -> list[str]:

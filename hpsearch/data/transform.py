@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from hpsearch.columns.scaling import AffineScaling, QuantileScaling
-from hpsearch.columns.values import Coded, Values
+from hpsearch.columns.values import Values
 from hpsearch.data.encoding import CLIP, Encoding
 from hpsearch.metrics import Array
 
@@ -15,12 +15,10 @@ _FAR = 1e15  # past this the soft clip is flat, and float32 could not hold the s
 
 def encode_inputs(inputs: Mapping[str, Array], encoding: Encoding, scaling: str) -> tuple[Array, Array]:
     """The `numbers` and `categories` of raw serving inputs."""
-    columns: dict[str, Values] = {}
-    for feature in encoding.features:
-        raw = inputs[feature.column]
-        columns[feature.column] = (
-            Coded.without_polars(raw) if feature.is_text else np.asarray(raw, np.float32)
-        )
+    columns = {
+        each.column: np.asarray(inputs[each.column], object if each.is_text else np.float32)
+        for each in encoding.features
+    }
     return (
         np.concatenate(list(number_blocks(columns, encoding, scaling))),
         category_indices(columns, encoding),
