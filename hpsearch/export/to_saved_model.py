@@ -53,7 +53,8 @@ def _write_directly(model: keras.Model, layers: list[keras.Layer], signature: An
     held = (each for layer in layers for each in tf.train.TrackableView(layer).descendants())
     root.tables = [each for each in held if isinstance(each, tf.saved_model.experimental.TrackableResource)]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(root, str(path), {"serving_default": root.serving_default}, options)
+    save = tf.autograph.experimental.do_not_convert(tf.saved_model.save)  # or it converts its own wrapper
+    save(root, str(path), {"serving_default": root.serving_default}, options)
 
 
 def _innermost(layer: keras.Layer) -> list[keras.Layer]:
@@ -71,5 +72,8 @@ def _spec(model: keras.Model, given: Any) -> tf.TensorSpec:
 
 
 def run(path: Path, inputs: Any) -> Any:
+    """A table's model runs through its signature, as in TensorFlow Serving. That needs no tracing."""
     loaded = tf.saved_model.load(str(path))
-    return getattr(loaded, "serve" if hasattr(loaded, "serve") else "serving_default")(inputs)
+    return (
+        loaded.serve(inputs) if hasattr(loaded, "serve") else loaded.signatures["serving_default"](**inputs)
+    )

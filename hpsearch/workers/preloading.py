@@ -12,7 +12,11 @@ from typing import Any
 
 _INCIDENTAL = ("boto3", "matplotlib", "sklearn")
 """They import these wherever they are installed, for features that no trial uses."""
-_FOR_SOUND = ("scipy.io", "scipy.io.wavfile", "scipy.signal")
+_SELDOM_USED = (
+    "requests",  # for `RemoteMonitor`
+    *("rich", "rich.console", "rich.markup", "rich.table"),  # for `Model.summary`
+    *("scipy.io", "scipy.io.wavfile", "scipy.signal"),  # for sound
+)
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Python's default of 700 has it scan a graph's objects again and again while they are being made."""
 
@@ -20,7 +24,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 def preload(names: list[str]) -> None:
     """What they create lives as long as the process, so the garbage collector is told never to scan it."""
     hidden: dict[str, Any] = dict.fromkeys(_INCIDENTAL)  # None makes an import fail.
-    hidden |= {name: _imported_when_used(name) for name in _FOR_SOUND}
+    hidden |= {name: _imported_when_used(name) for name in _SELDOM_USED}
     gc.disable()
     with ExitStack() as undo:
         undo.callback(gc.enable)
@@ -45,7 +49,7 @@ def _imported_when_used(name: str) -> ModuleType:
     def forward(attribute: str) -> Any:
         if attribute.startswith("__"):
             raise AttributeError(attribute)
-        if (inner := f"{name}.{attribute}") in _FOR_SOUND:
+        if (inner := f"{name}.{attribute}") in _SELDOM_USED:
             return _imported_when_used(inner)
         return getattr(importlib.import_module(name), attribute)
 

@@ -3,6 +3,8 @@ import pkgutil
 import sys
 import typing
 
+import pytest
+
 from hpsearch.workers.local import local_pool
 
 
@@ -31,6 +33,20 @@ def test_what_reads_sound_is_loaded_only_when_used():
 
     with local_pool(1, ["hpsearch.trainables.mlp.trainer"]) as pool:
         assert pool.map([look]) == [(set(), [1, 1, 1], "read")]
+
+
+@pytest.mark.parametrize("kind", ["mlp", "keras_tuner"])
+def test_what_prints_and_posts_for_keras_is_loaded_only_when_used(kind):
+    def look():
+        import keras
+
+        before, lines = {"rich", "urllib3"} & set(sys.modules), []
+        keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)]).summary(print_fn=lines.append)
+        requests = sys.modules["keras.src.callbacks.remote_monitor"].requests
+        return before, "Total params: 9" in lines[0], requests.exceptions.RequestException.__name__
+
+    with local_pool(1, [f"hpsearch.trainables.{kind}.trainer"]) as pool:
+        assert pool.map([look]) == [(set(), True, "RequestException")]
 
 
 def test_deferred_namespaces_hold_what_tensorflows_own_do():
