@@ -59,9 +59,10 @@ def prepare_report() -> None:
     """In the background, for a command that is about to wait for its workers."""
 
     def prepare() -> None:
-        from hpsearch.reporting.report.page import compiled_templates
+        from hpsearch.reporting.report.page import compiled_templates, plotly_script
 
         compiled_templates()
+        plotly_script()
 
     threading.Thread(target=prepare, name="report").start()
 

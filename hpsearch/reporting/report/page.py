@@ -47,10 +47,16 @@ def compiled_templates() -> jinja2.Environment:
     return environment
 
 
-def write_report(output: Path, name: str, study: StudyView | None, space: SearchSpace) -> Path:
-    """Replaces `report.html` whole. With no study, it describes the model alone."""
+@cache
+def plotly_script() -> bytes:
+    """It is put in after rendering, which would copy its 5 MB several times."""
     from plotly.offline import get_plotlyjs
 
+    return b"<script>%s</script>" % get_plotlyjs().encode()
+
+
+def write_report(output: Path, name: str, study: StudyView | None, space: SearchSpace) -> Path:
+    """Replaces `report.html` whole. With no study, it describes the model alone."""
     page = (
         compiled_templates()
         .get_template("report.html")
@@ -65,13 +71,12 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
             search=study and search_facts(study, space),
             model=_model(output / "best", study),
             files=_files(output / "best", study),
-            plotly=get_plotlyjs(),
         )
     )
     path, draft = output / REPORT_FILE, output / f".{REPORT_FILE}.{uuid.uuid4().hex}"
     try:
         output.mkdir(parents=True, exist_ok=True)
-        draft.write_text(page, "utf-8")
+        draft.write_bytes(page.encode().replace(b"<!-- plotly.js -->", plotly_script(), 1))
         return draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
