@@ -59,7 +59,8 @@ class Delimited:
         body = [row for row in grid[layout.start :] if any(map(str.strip, row))]
         if layout.header and _has_row_names(layout.header, body):
             layout = replace(layout, header=["", *layout.header])
-        is_padded = separator == " " or re.search(rf'(^|{re.escape(separator)}) +"', text, re.M) is not None
+        padding = rf'(^|{re.escape(separator)}) +"'  # Slow to search for, so the literal is tried first.
+        is_padded = separator == " " or (' "' in text and re.search(padding, text, re.M) is not None)
         return cls(name, request, separator, layout, body, lines[layout.start], is_padded)
 
     def after(self, rows: int, lines: int) -> "Delimited":
