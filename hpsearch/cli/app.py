@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
 from typing import Annotated
 
@@ -55,14 +56,23 @@ def _options(
     pass
 
 
+def _worker_for(command: list[str]) -> AbstractContextManager[None]:
+    if not {*command} & {"run", "worker", "export", "train"}:
+        return nullcontext()
+    from hpsearch.workers.local import spare_worker
+
+    return spare_worker()
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of the user's data.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Most objects come from imports and never die, so scanning them all, now or at exit, is time wasted.
-    gc.set_threshold(*gc.get_threshold()[:2], 100)
+    # Most objects come from imports and never die, so scanning them, often or at exit, is time wasted.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        app()
+        with _worker_for(sys.argv[1:2]):
+            app()
     except HpsearchError as error:
         print(error, file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -45,6 +45,21 @@ def explain(error: Exception) -> str:
     return f"{kind}: {text} ({Path(frame.filename).name}:{frame.lineno})"
 
 
+def start_again(modules: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """For a worker that started before these were known. Only NumPy has read its environment by now."""
+    if (threads := environment["OPENBLAS_NUM_THREADS"]) != os.environ["OPENBLAS_NUM_THREADS"]:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(int(threads))
+    os.environ.update(environment)
+    return _start(modules)
+
+
+def _start(modules: Sequence[str]) -> list[str]:
+    preload(modules)
+    return describe_devices()
+
+
 def _serve(parent: Connection, modules: list[str]) -> None:
     trainer: Trainer
 
@@ -59,11 +74,7 @@ def _serve(parent: Connection, modules: list[str]) -> None:
             return None
         return run_trial(trainer, payload, report) if kind == "trial" else pickle.loads(payload)()
 
-    def start() -> list[str]:
-        preload(modules)
-        return describe_devices()
-
-    parent.send_bytes(_reply(start))
+    parent.send_bytes(_reply(_start, modules))
     while True:
         parent.send_bytes(_reply(handle, *parent.recv()))
 

@@ -6,17 +6,20 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing import Pipe
 
 from hpsearch.trial import Scalar
+from hpsearch.workers.child import start_again
 from hpsearch.workers.launcher import Launcher, Reply, Request, Worker
 from hpsearch.workers.pool import Pool
 from hpsearch.workers.resources import worker_environment
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 4
+_NEEDED_BY_ALL = ("hpsearch.trainables.base", "hpsearch.export.folder")
 
 
 class WorkerProcess(Worker):
@@ -75,6 +78,21 @@ class WorkerProcess(Worker):
         return " Its last output: " + " | ".join(line[:400] for line in lines[-_TAIL_LINES:]) if lines else ""
 
 
+_spare: list[WorkerProcess] = []
+
+
+@contextmanager
+def spare_worker() -> Iterator[None]:
+    """Imports what every worker needs while the settings are still being read. The next launch takes it."""
+    with suppress(OSError):  # The pool reports it.
+        _spare.append(WorkerProcess(_NEEDED_BY_ALL, worker_environment(1, cores=1)))
+    try:
+        yield
+    finally:
+        if _spare:
+            _spare.pop().close()
+
+
 class LocalLauncher(Launcher):
     """A worker imports `preload` at once, and gets the least used of `gpus`."""
 
@@ -89,7 +107,13 @@ class LocalLauncher(Launcher):
         self._gpu_of = {worker: gpu for worker, gpu in self._gpu_of.items() if not worker.channel.closed}
         gpu = min(self._gpus, key=list(self._gpu_of.values()).count, default=None)
         device = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
-        worker = WorkerProcess(self._preload, worker_environment(self._size) | device)
+        environment = worker_environment(self._size) | device
+        if _spare:
+            worker = _spare.pop()
+            worker.receive()  # Its first start. If it died there, the pool finds that out too.
+            worker.send(("job", self.pack(partial(start_again, self._preload, environment))))
+        else:
+            worker = WorkerProcess(self._preload, environment)
         self._gpu_of[worker] = gpu
         return worker
 

@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import typing
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cache
 from types import ModuleType
@@ -21,7 +22,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Python's default of 700 has it scan a graph's objects again and again while they are being made."""
 
 
-def preload(names: list[str]) -> None:
+def preload(names: Sequence[str]) -> None:
     """What they create lives as long as the process, so the garbage collector is told never to scan it."""
     hidden: dict[str, Any] = dict.fromkeys(_INCIDENTAL)  # None makes an import fail.
     hidden |= {name: _imported_when_used(name) for name in _SELDOM_USED}

@@ -8,12 +8,12 @@ SPACES = Path(__file__).parents[2] / "search_spaces"
 FOR_THE_STUDY = {"optuna", "sqlalchemy"}
 UNUSED = {"tensorflow", "keras", "boto3", "grpc", "scipy", "pandas", "mlflow", "ray"}
 
-# It stops where the first worker would start.
+# It stops where the first worker would be told what to import.
 COMMAND = """
 import sys
 from unittest.mock import patch
 from hpsearch.cli.app import main
-with patch("hpsearch.workers.local.WorkerProcess.__init__", side_effect=SystemExit(0)):
+with patch("hpsearch.workers.local.LocalLauncher.launch", side_effect=SystemExit(0)):
     main()
 """
 
