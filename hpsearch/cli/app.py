@@ -67,8 +67,8 @@ def _worker_for(command: list[str]) -> AbstractContextManager[None]:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of the user's data.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Most objects come from imports and never die, so scanning them, often or at exit, is time wasted.
-    gc.set_threshold(50_000)
+    # Most objects come from imports and never die, so scanning them all, now or at exit, is time wasted.
+    gc.set_threshold(*gc.get_threshold()[:2], 100)
     atexit.register(gc.freeze)
     try:
         with _worker_for(sys.argv[1:2]):

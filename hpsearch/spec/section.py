@@ -27,7 +27,7 @@ class Section(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        defer_build=True,  # A worker gets its settings pickled, and validates none.
+        defer_build=True,  # A worker gets its settings pickled, so it needs no validators.
     )
 
     @model_validator(mode="before")
