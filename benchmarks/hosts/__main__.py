@@ -154,12 +154,11 @@ def as_a_group(scene: Scene) -> tuple[Host, dict[str, str]]:
         cluster = {"worker": [f"{host.name}:2222" for host in hosts]}
         configs = [{"cluster": cluster, "task": {"type": "worker", "index": rank}} for rank in range(2)]
         return [
-            scene.start(
-                host, "run", "--set", "training.distribute_strategy=multi", TF_CONFIG=json.dumps(config)
-            )
+            scene.start(host, "run", *multi, TF_CONFIG=json.dumps(config), HPSEARCH_TOKEN=token)
             for host, config in zip(hosts, configs, strict=True)
         ]
 
+    multi, token = ("--set", "training.distribute_strategy=multi"), secrets.token_hex(32)
     chief, other = hosts = scene.host("a"), scene.host("b")
     for moment in (IN_A_TRIAL, IN_THE_EXPORT):
         commands = start()

@@ -10,6 +10,7 @@ from hpsearch.spec.settings import Settings
 from hpsearch.workers.launcher import Launcher
 from hpsearch.workers.local import local_pool
 from hpsearch.workers.multi.chief import Chief, MultiLauncher
+from hpsearch.workers.multi.handshake import read_token
 from hpsearch.workers.multi.link import JOIN_SECONDS
 from hpsearch.workers.multi.member import serve_chief
 from hpsearch.workers.multi.tf_config import Membership, read_membership
@@ -60,6 +61,8 @@ class Pools:
             self._chief = stack.enter_context(Chief(self._membership))
             if len(self._membership.addresses) == 1:  # Only an evaluator waits for it.
                 self._start_here()
+        else:
+            read_token(self._membership.addresses[0].host)  # Refused now, and not after the data is read.
 
     @cached_property
     def exporter(self) -> Pool:
@@ -75,7 +78,7 @@ class Pools:
         """The chief of a group waits here for the other ranks."""
         if self._membership and (hosts := len(self._membership.addresses)) > 1:
             self._notice(f"This is the chief of {hosts} hosts. Waiting for the others.")
-            self._chief.gather(fingerprint, min(JOIN_SECONDS, max(1, seconds_left)))
+            self._chief.gather(fingerprint, min(JOIN_SECONDS, max(1, seconds_left)), self._notice)
             self._start_far(MultiLauncher(self._chief, self._preload, self._folder))
 
     def _start_far(self, launcher: Launcher) -> None:

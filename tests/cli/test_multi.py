@@ -14,6 +14,7 @@ from tests.small_tables import space_file, table
 from tests.study.searching import trials_of, wait_until
 from tests.workers.groups import tf_configs
 
+TOKEN = "known to both hosts"
 LAYER = {
     "training": {"distribute_strategy": "multi", "epochs": 40, "early_stopping_epochs": 0},
     "space": {"hidden_units": [8], "learning_rate": [0.02, 1e-6], "batch_size": 128},
@@ -34,7 +35,7 @@ def commands(folder, *roles):
             arguments = ["run", folder / "space.yaml", "--output", folder / f"host{rank}"]
             command = subprocess.Popen(
                 [sys.executable, "-m", "hpsearch", *arguments],
-                env=os.environ | {"TF_CONFIG": config},
+                env=os.environ | {"TF_CONFIG": config, "HPSEARCH_TOKEN": TOKEN},
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -68,4 +69,6 @@ def test_a_search_survives_the_kill_of_a_rank_and_exports_once(tmp_path):
     ]
     info = json.loads((tmp_path / "host0" / "best" / "info.json").read_text())
     assert (info["trial"], info["retrained_on"], progress.count("Exporting.")) == (1, "all", 1)
+    written = [path.read_bytes() for path in (tmp_path / "host0").rglob("*") if path.is_file()]
+    assert not any(TOKEN.encode() in each for each in [*written, (result + progress).encode()])
     assert hpsearch.load(tmp_path / "host0").evaluate(table(seed=1))["r2"] > 0.9

@@ -12,6 +12,7 @@ import pytest
 from hpsearch.errors import InputError, RunError, SettingError
 from hpsearch.trial import Outcome, TrialResult
 from hpsearch.workers.multi.chief import Chief, MultiLauncher
+from hpsearch.workers.multi.handshake import shake_hands
 from hpsearch.workers.multi.link import Link, facts_to_agree_on
 from hpsearch.workers.multi.member import serve_chief
 from hpsearch.workers.pool import Pool
@@ -155,6 +156,7 @@ def test_a_host_that_falls_silent_ends_the_command(tmp_path, monkeypatch):
         Chief(chief) as group,
         socket.create_connection(chief.addresses[0]) as silent,
     ):
+        shake_hands(silent, b"", as_chief=False)
         hello = json.dumps([1, facts_to_agree_on(other, FINGERPRINT)]).encode()
         silent.sendall(len(hello).to_bytes(4) + hello)
         group.gather(FINGERPRINT, 60)

@@ -22,6 +22,8 @@ from hpsearch.training.shards import Shard
 from hpsearch.workers import shipping
 from hpsearch.workers.distributed import Caller, DistributedLauncher
 from hpsearch.workers.launcher import Reply, Worker
+from hpsearch.workers.multi.door import Door
+from hpsearch.workers.multi.handshake import TOKEN_VARIABLE
 from hpsearch.workers.multi.link import JOIN_SECONDS, RESTART, Link, facts_to_agree_on
 from hpsearch.workers.multi.tf_config import Endpoint, Membership
 from hpsearch.workers.rank import Rank
@@ -80,23 +82,30 @@ class Chief:
         self.membership = membership
         self.peers: dict[int, _Peer] = {}
         self._evaluators: list[_Peer] = []
-        self._door, self._opened = _listen_at(membership.addresses[0]), time.monotonic()
         self._waited = self._formed = False
-        threading.Thread(target=self._admit, daemon=True).start()
+        self._door, self._opened = Door(membership.addresses[0], self._greet), time.monotonic()
 
     def __enter__(self) -> Self:
         return self
 
-    def gather(self, fingerprint: Mapping[str, str], patience: float = JOIN_SECONDS) -> None:
+    def gather(
+        self,
+        fingerprint: Mapping[str, str],
+        patience: float = JOIN_SECONDS,
+        notice: Callable[[str], None] = lambda _: None,
+    ) -> None:
         """Wait for every rank, and check that it holds the same data."""
-        self._waited = True
-        _wait_while(self._missing, time.monotonic() + patience)
+        self._waited, deadline = True, time.monotonic() + patience
+        _wait_while(lambda: self._missing() and not self._door.refused, deadline)
+        if host := self._door.refused:  # It may be a stranger, so the wait goes on.
+            notice(f"Refused a connection from {host}, which does not have the chief's {TOKEN_VARIABLE}.")
+        _wait_while(self._missing, deadline)
         if missing := self._missing():
             absent = ", ".join(f"rank {rank} ({self.membership.addresses[rank]})" for rank in missing)
             raise RunError(f"The group did not form in {patience:.0f} s. Missing: {absent}.")
         self._formed = True
         if not self.membership.evaluators:
-            self._close_door()
+            self._door.close()
         ours = facts_to_agree_on(self.membership, fingerprint)
         for rank, peer in sorted(self.peers.items()):
             if differing := [key for key in {**ours, **peer.facts} if ours.get(key) != peer.facts.get(key)]:
@@ -112,7 +121,7 @@ class Chief:
             _wait_while(self._missing, time.monotonic() + _SECONDS_TO_TELL_LATECOMERS)
         deadline = self._opened + (_SECONDS_TO_TELL_LATECOMERS if status != 130 else 0)
         _wait_while(lambda: len(self._evaluators) < self.membership.evaluators, deadline)
-        self._close_door()
+        self._door.close()
         peers = [*self.peers.values(), *self._evaluators]
         for peer in peers:
             peer.tell(["end", status, str(error)])
@@ -125,18 +134,8 @@ class Chief:
         ranks = range(1, len(self.membership.addresses))
         return [rank for rank in ranks if rank not in self.peers or self.peers[rank].broken.is_set()]
 
-    def _admit(self) -> None:
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._greet, args=(self._door.accept()[0],), daemon=True).start()
-
     def _greet(self, connection: socket.socket) -> None:
-        """Anything else that connects, such as a health probe, is dropped."""
-        with (
-            suppress(OSError, ValueError, TypeError, IndexError),
-            connection,
-            closing(_Peer(connection)) as peer,
-        ):
+        with suppress(OSError, ValueError, TypeError, IndexError), closing(_Peer(connection)) as peer:
             rank, facts = json.loads(peer.receive(_LONGEST_REPLY))
             if rank is None:
                 self._evaluators.append(peer)
@@ -146,27 +145,10 @@ class Chief:
                 self.peers[rank] = peer
                 peer.listen()
 
-    def _close_door(self) -> None:
-        with suppress(OSError), self._door:
-            self._door.shutdown(socket.SHUT_RDWR)
-
 
 def _wait_while(condition: Callable[[], object], deadline: float) -> None:
     while condition() and time.monotonic() < deadline:
         time.sleep(0.05)
-
-
-def _listen_at(address: Endpoint) -> socket.socket:
-    try:
-        if address.host in ("localhost", "::1") or address.host.startswith("127."):
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            return socket.create_server(address, family=family)
-        # The name may be that of a service in front of this host, and not of one of its own interfaces.
-        if socket.has_dualstack_ipv6():
-            return socket.create_server(("", address.port), family=socket.AF_INET6, dualstack_ipv6=True)
-        return socket.create_server(("", address.port))
-    except OSError as error:
-        raise RunError(f"TF_CONFIG: the chief cannot listen at {address}: {error.strerror}.") from None
 
 
 class MultiLauncher(DistributedLauncher):

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from multiprocessing import AuthenticationError
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,6 +15,7 @@ from hpsearch.errors import InputError, RunError
 from hpsearch.workers import shipping
 from hpsearch.workers.child import explain
 from hpsearch.workers.launcher import Reply
+from hpsearch.workers.multi.handshake import TOKEN_VARIABLE, read_token, shake_hands
 from hpsearch.workers.multi.link import JOIN_SECONDS, RESTART, Link, facts_to_agree_on
 from hpsearch.workers.multi.tf_config import Endpoint, Membership
 from hpsearch.workers.rank import Rank
@@ -54,10 +56,19 @@ def serve_chief(
 
 
 def _connect(chief: Endpoint, patience: float) -> Link:
-    deadline = time.monotonic() + patience
+    token, deadline = read_token(chief.host), time.monotonic() + patience
     while True:
         try:
-            return Link(socket.create_connection(chief, timeout=10))
+            with ExitStack() as on_failure:
+                connection = on_failure.enter_context(socket.create_connection(chief, timeout=10))
+                shake_hands(connection, token, as_chief=False)
+                on_failure.pop_all()
+            return Link(connection)
+        except AuthenticationError:
+            raise InputError(
+                f"This host and the chief, {chief}, do not have the same {TOKEN_VARIABLE}, "
+                "or another program listens at that address."
+            ) from None
         except OSError as error:  # Its name may not even resolve before it has started.
             if time.monotonic() > deadline:
                 raise RunError(f"The chief, {chief}, did not answer in {patience:.0f} s: {error}.") from None
