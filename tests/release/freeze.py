@@ -1,6 +1,6 @@
 """Writes the tables, `frozen/` and `interface.json`: `python tests/release/freeze.py CHECKOUT`.
 
-CHECKOUT holds the released code, commit f8d6ef4. Never run this to make a failing test pass.
+CHECKOUT is a clone at one of `RELEASES`. Never run this to make a failing test pass.
 The files are as the release wrote them, except that the host's name and boot id are replaced in each
 database, and that the report, which is large and is never read again, is left out.
 """
@@ -20,6 +20,19 @@ import polars as pl
 
 HERE = Path(__file__).resolve().parent
 NEUTRAL = Path("/tmp/hpsearch-release")  # A study stores the paths of its data and its output.
+RELEASES = {
+    "f8d6ef4": ["classes", "ensemble", "regression", "user_model"],
+    "357a2f5": [
+        "builtin",
+        "command",
+        "families_intervals",
+        "families_threshold",
+        "function",
+        "paused",
+        "paused_command",
+    ],
+}
+"""The space files that each was run on, the latest release last."""
 
 
 def sales(rows, seed):
@@ -42,12 +55,21 @@ def sales(rows, seed):
     )
 
 
+def with_reviews(frame):
+    """A column of free text, which tells something of the price and of whether it sold."""
+    random, words = np.random.default_rng(2), ["came", "on", "time", "in", "a", "box", "très", "bien", "ok"]
+    is_liked = frame["margin"].to_numpy() + random.normal(0, 0.5, len(frame)) > 0
+    reviews = [" ".join([*random.choice(words, 5), "great" if each else "poor"]) for each in is_liked]
+    return frame.with_columns(review=pl.Series(reviews))
+
+
 def write_tables():
     sales(400, seed=0).write_csv(HERE / "inputs/sales.csv")
+    with_reviews(sales(400, seed=0)).write_csv(HERE / "inputs/reviews.csv")
     new = sales(40, seed=1)
     new[0, "colour"], new[1, "shop"], new[2, "size"] = "never seen", "never seen", 40.0
     new[3, "colour"], new[4, "listed"], new[5, "size"] = None, None, None
-    new.write_csv(HERE / "inputs/new.csv")
+    with_reviews(new).write_csv(HERE / "inputs/new.csv")
 
 
 def released(checkout, *arguments):
@@ -76,7 +98,8 @@ def replace_host(database):
 
 def freeze(checkout, name):
     released(checkout, "-m", "hpsearch", "run", f"{name}.yaml", f"--output={name}")
-    released(checkout, "-m", "hpsearch", "predict", name, "new.csv", "-o", f"{name}/predictions.csv")
+    if (NEUTRAL / name / "best/model.keras").exists():
+        released(checkout, "-m", "hpsearch", "predict", name, "new.csv", "-o", f"{name}/predictions.csv")
     replace_host(NEUTRAL / name / "study.db")
     shutil.rmtree(HERE / "frozen" / name, ignore_errors=True)
     shutil.copytree(NEUTRAL / name, HERE / "frozen" / name, ignore=shutil.ignore_patterns("report.html"))
@@ -84,11 +107,13 @@ def freeze(checkout, name):
 
 if __name__ == "__main__":
     checkout = Path(sys.argv[1]).resolve()
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=checkout, text=True)[:7]
     write_tables()
     shutil.copytree(HERE / "inputs", NEUTRAL)
     try:
-        for space in sorted(NEUTRAL.glob("*.yaml")):
-            freeze(checkout, space.stem)
-        released(checkout, HERE / "interface.py", HERE / "interface.json")
+        for name in RELEASES[commit]:
+            freeze(checkout, name)
+        if commit == list(RELEASES)[-1]:  # It has all that the earlier ones let users name.
+            released(checkout, HERE / "interface.py", HERE / "interface.json")
     finally:
         shutil.rmtree(NEUTRAL)

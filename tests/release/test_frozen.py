@@ -1,12 +1,15 @@
-"""The studies and `best/` folders that the release wrote, used as their owner would after an upgrade.
+"""The studies and `best/` folders that the releases wrote, used as their owner would after an upgrade.
 
-It uses the command, `hpsearch.load`, Optuna and SQL, so that refactoring need not touch it.
+They must open whole and resume. Which values a new study draws is free to change.
 """
 
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import optuna
@@ -15,10 +18,17 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hpsearch
+from hpsearch.listener import Listener
+from hpsearch.run import run_search
+from hpsearch.spec.loading import load_settings
 from tests.cli.in_process import succeeding
+from tests.export.exports import jobs_in_process
 
 HERE = Path(__file__).parent
-NAMES = ["regression", "classes", "ensemble", "user_model"]
+FIRST_RELEASE = ["regression", "classes", "ensemble", "user_model"]
+FAMILIES = ["families_intervals", "families_threshold"]
+MODELS = [*FIRST_RELEASE, *FAMILIES, "builtin", "paused"]
+OWN_CODE = ["function", "command", "paused_command"]
 TRIAL_TABLES = [
     "trials",
     "trial_params",
@@ -29,9 +39,9 @@ TRIAL_TABLES = [
 ]
 
 
-def quick_for(*quick):
+def quick_for(*quick, of=FIRST_RELEASE):
     return pytest.mark.parametrize(
-        "name", [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in NAMES]
+        "name", [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in of]
     )
 
 
@@ -45,6 +55,20 @@ def released(name, tmp_path, monkeypatch):
 
 def command(verb, name, *options):
     return json.loads(succeeding(verb, f"{name}.yaml", *options, "--json")[0])
+
+
+def in_a_process(*arguments):
+    done = subprocess.run([sys.executable, "-m", "hpsearch", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class Steps(Listener):
+    def __init__(self):
+        self.steps = defaultdict(list)
+
+    def epoch_ended(self, trial, report):
+        self.steps[trial.number].append(report.epoch)
 
 
 def study_in(output):
@@ -68,7 +92,7 @@ def assert_learned(info):
     assert info["test"][metric] < 0.8 * info["test_constant"][metric]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@quick_for(*FIRST_RELEASE, *FAMILIES, of=MODELS)
 def test_predictions_are_those_of_the_release(released):
     succeeding("predict", released / "best", "new.csv", "-o", "predicted.csv")
     assert_predicts_as_released(pl.read_csv("predicted.csv"), released)
@@ -76,7 +100,7 @@ def test_predictions_are_those_of_the_release(released):
     assert_predicts_as_released(predictions, released)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*MODELS, *OWN_CODE])
 def test_the_trials_are_listed_as_they_were_stored(name, released):
     listed = command("trials", name)
     assert [(each["number"], each["params"], each["outcome"]) for each in listed] == [
@@ -116,7 +140,7 @@ def test_a_search_resumes_and_leaves_earlier_trials_as_they_were(name, released)
     assert_learned(hpsearch.load(released).info)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", FIRST_RELEASE)
 @pytest.mark.parametrize("stream", ["false", "true"])
 def test_the_same_data_has_the_same_fingerprint(name, released, stream):
     stored = study_in(released).user_attrs["fingerprint"]
@@ -131,22 +155,50 @@ def test_the_same_data_has_the_same_fingerprint(name, released, stream):
     assert study_in("fresh").user_attrs["fingerprint"] == stored
 
 
-@quick_for("regression", "user_model")
-def test_one_worker_and_one_seed_give_the_search_of_the_release(name, released, monkeypatch):
-    """Sampled values are exact but for the last digits. Trained ones differ between processors."""
-    monkeypatch.setattr(
-        "hpsearch.study.identity.EDITION", 1
-    )  # A study that began with the release's defaults.
-    command("worker", name, "--output=fresh")
-    then, now = study_in(released), study_in("fresh")
-    assert now.user_attrs["fingerprint"] == then.user_attrs["fingerprint"]
-    for old, new in zip(then.trials, now.trials, strict=True):
-        assert new.params == {
-            key: pytest.approx(value, rel=1e-9) if isinstance(value, float) else value
-            for key, value in old.params.items()
-        }
-        assert (new.state, new.distributions) == (old.state, old.distributions)
-        for key in ("outcome", "seed", "best_epoch"):
-            assert new.user_attrs.get(key) == old.user_attrs.get(key)
-        assert new.value == pytest.approx(old.value, rel=1e-3)
-        assert new.intermediate_values == pytest.approx(old.intermediate_values, rel=1e-3)
+@quick_for("families_threshold", of=FAMILIES)
+def test_an_average_of_three_families_is_made_again_from_what_was_kept(name, released):
+    def families(info):
+        return {each["config"]["family"]["name"] for each in info["ensemble"]["members"]}
+
+    before, old = trial_rows(released), hpsearch.load(released).info
+    new = command("export", name)["info"]
+    assert before == trial_rows(released)
+    assert families(old) == {"mlp", "trees", "kernel"}
+    assert families(new) == families(old)
+    assert new["outputs"] == old["outputs"]
+    assert name.removeprefix("families_") in new
+    assert new["validation"] == pytest.approx(old["validation"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["function", "command"])
+def test_a_search_of_own_code_resumes_with_its_winner_and_its_files(name, released):
+    def files():
+        own = (
+            path for path in (released / "best").glob("*.json") if path.name in ("state.json", "weights.json")
+        )
+        return [json.loads(path.read_text()) for path in own]
+
+    before, earlier, old = trial_rows(released), study_in(released).trials, files()
+    done = json.loads(in_a_process("run", f"{name}.yaml", "--json"))
+    assert (trial_rows(released), files()) == (before, old)
+    assert done["info"]["trial"] == study_in(released).best_trial.number
+
+    done = json.loads(in_a_process("run", f"{name}.yaml", f"--trials={len(earlier) + 3}", "--json"))
+    study = study_in(released)
+    assert study.trials[: len(earlier)] == earlier and len(study.trials) == done["trials"] == len(earlier) + 3
+    assert done["best"]["trial"] == done["info"]["trial"] == study.best_trial.number
+    assert [each["rate"] for each in files()] == [study.best_params["rate"]]
+
+
+@pytest.mark.parametrize("name", ["paused", "paused_command"])
+def test_a_paused_trial_goes_on_from_its_checkpoint(name, released):
+    before, waiting = trial_rows(released), study_in(released).trials[1]
+    assert waiting.user_attrs["outcome"] == "paused"
+    listener = Steps()
+    with jobs_in_process() if name == "paused" else nullcontext():
+        run_search(load_settings([Path(f"{name}.yaml")], ["study.trials=6"])[0], [listener], export=False)
+    [resumed] = [each for each in study_in(released).trials if each.user_attrs.get("resumed_from") == 1]
+    assert (resumed.params, resumed.user_attrs["outcome"]) == (waiting.params, "completed")
+    assert listener.steps[resumed.number][0] == waiting.last_step + 1
+    assert waiting.intermediate_values.items() < resumed.intermediate_values.items()
+    assert before < trial_rows(released)
