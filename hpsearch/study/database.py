@@ -16,9 +16,11 @@ from typing import Any, TypeVar
 import tenacity
 from optuna.storages import RDBStorage
 from sqlalchemy import Connection, Engine, create_engine, event, text
-from sqlalchemy.exc import DBAPIError, InterfaceError, InternalError, OperationalError
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.exc import DBAPIError
 
 from hpsearch.errors import HpsearchError, InputError, RunError
+from hpsearch.study.database_errors import is_read_only, is_refused_login, will_pass
 from hpsearch.study.url import StorageUrl
 
 T = TypeVar("T")
@@ -34,11 +36,6 @@ _LOCK_WAIT = 3
 _FROZEN_CLIENT = 30
 """Seconds after which the server drops a client that stopped inside a transaction, and frees its locks."""
 _SCHEMA_LOCK = 0x68707365
-_REFUSALS = (
-    *("authentication failed", "no password", "pg_hba.conf", "does not exist", "permission denied"),
-    *("no such database", "no such user", "unsupported startup parameter"),  # PgBouncer's
-)
-_MYSQL_PASSING = {1040, 1053, 1205, 1213, 1290, 1317, 1836, 1927, 2002, 2003, 2006, 2013, 2014, 2055, 4031}
 
 # The pool logs a traceback for a connection that dies as it is handed back, which is routine here.
 logging.getLogger("sqlalchemy.pool").addHandler(logging.NullHandler())
@@ -168,12 +165,26 @@ class Database:
         self._options = _engine_options(self.address, password)
         self._engine: Engine = create_engine(self.address.url, **self._options)
         _limit_waits(self._engine)
+        event.listen(self._engine, "handle_error", _leave_a_read_only_server)
         try:
-            self._retry(lambda: self._engine.connect().close(), lambda: patience)
+            self._retry(self._first_contact, lambda: patience)
         except Unavailable:
             raise
         except (HpsearchError, TypeError) as error:  # PyMySQL answers an unknown option with TypeError.
             raise InputError(str(error)) from None
+
+    def _first_contact(self) -> None:
+        """Once this has worked, a failure to connect is taken for an outage."""
+        try:
+            self._engine.connect().close()
+        except DBAPIError as error:
+            is_postgresql = self.address.kind == "postgresql"
+            if is_postgresql and is_refused_login(error, self.address.url, self._options["connect_args"]):
+                raise self._unusable(error) from None
+            raise
+
+    def _unusable(self, error: DBAPIError) -> RunError:
+        return RunError(f"Cannot use the database {self.address}: {_cause(error)}")
 
     def _retry(self, attempt: Callable[[], T], patience: Callable[[], float]) -> T:
         announced = False
@@ -188,19 +199,19 @@ class Database:
             try:
                 return attempt()
             except DBAPIError as error:
-                if not _will_pass(error) or patience() <= 0:
+                if not will_pass(error) or patience() <= 0:
                     raise
             result = tenacity.Retrying(
-                retry=tenacity.retry_if_exception(_will_pass),
+                retry=tenacity.retry_if_exception(will_pass),
                 wait=tenacity.wait_random_exponential(0.05, max=1),
                 stop=lambda state: (state.seconds_since_start or 0) >= patience(),
                 before_sleep=before_sleep,
                 reraise=True,
             )(attempt)
         except DBAPIError as error:
-            if _will_pass(error):
+            if will_pass(error):
                 raise Unavailable(f"The database {self.address} does not answer: {_cause(error)}") from None
-            raise RunError(f"Cannot use the database {self.address}: {_cause(error)}") from None
+            raise self._unusable(error) from None
         if announced:
             self.notice("The database is back.")
         return result
@@ -252,17 +263,10 @@ def _limit_waits(engine: Engine) -> None:
         event.listen(engine, "connect", for_session)
 
 
-def _will_pass(error: BaseException) -> bool:
-    if not isinstance(error, DBAPIError) or error.orig is None:
-        return False
-    if isinstance(error.orig, sqlite3.Error):
-        return "locked" in str(error.orig)
-    if error.connection_invalidated or isinstance(error, InterfaceError):
-        return True
-    if error.orig.args and isinstance(error.orig.args[0], int):
-        return error.orig.args[0] in _MYSQL_PASSING
-    refused = any(words in str(error.orig) for words in _REFUSALS)
-    return isinstance(error, OperationalError | InternalError) and not refused
+def _leave_a_read_only_server(context: ExceptionContext) -> None:
+    """Every pooled connection is dropped, since only a new one can reach the server that has taken over."""
+    if is_read_only(context.original_exception):
+        context.is_disconnect = True
 
 
 def _cause(error: BaseException | None) -> str:

@@ -128,6 +128,20 @@ class Postgres(_Server):
             yield
 
 
+class GermanPostgres(Postgres):
+    """Its messages are in German. The locale is compiled into its own folder."""
+
+    def install(self):
+        if not Path("/usr/share/i18n/locales/de_DE").exists():
+            raise Missing("the sources of the locales are not installed (Debian package locales)")
+        self.run(_program("localedef", "libc-bin"), "-i", "de_DE", "-f", "UTF-8", "./de_DE.UTF-8")
+        super().install()
+
+    def command(self):
+        settings = ["LANGUAGE=", f"LOCPATH={self.folder}"]
+        return ["env", *settings, *super().command(), "-c", "lc_messages=de_DE.UTF-8"]
+
+
 class PgBouncer(_Server):
     """In transaction mode, in front of a `Postgres`. Its few sessions take turns between the clients."""
 

@@ -1,23 +1,26 @@
-"""Databases that others have used, connection poolers, and the options and hosts of a URL."""
+"""Databases that others have used, poolers, failovers, translated errors, and a URL's options and hosts."""
 
 import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import optuna
 import pytest
 from sqlalchemy import MetaData, text
+from sqlalchemy.exc import DBAPIError
 
-from hpsearch.errors import InputError
+from hpsearch.errors import InputError, RunError
 from hpsearch.study import open_study, read_study, tables
-from hpsearch.study.database import Database
+from hpsearch.study.database import Database, Unavailable
 from hpsearch.study.url import parse_url
 from tests.study.conftest import skip_outside_ci
-from tests.study.searching import FINGERPRINT, run, settings_for, trials_of
-from tests.study.servers import Missing, PgBouncer
+from tests.study.searching import FINGERPRINT, run, settings_for, trials_of, wait_until
+from tests.study.servers import PASSWORD, GermanPostgres, Missing, PgBouncer, Postgres
 
 on_postgresql = pytest.mark.parametrize("server", ["postgresql"], indirect=True)
 ALEMBIC = "CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"
@@ -164,6 +167,124 @@ def test_a_list_of_hosts_leads_to_the_one_that_is_up(server, url, tmp_path):
     run(settings := settings_for(tmp_path, storage=listed, trials=1))
     with read_study(settings) as study:
         assert len(study.optuna.trials) == 1
+
+
+@contextmanager
+def read_only_for_new_sessions(server, url):
+    """Those sessions stay so afterwards, as do connections to a server that has been demoted."""
+    name, is_postgresql = url.rpartition("/")[2], isinstance(server, Postgres)
+    change = (
+        f"ALTER DATABASE {name} SET default_transaction_read_only"
+        if is_postgresql
+        else "SET GLOBAL tx_read_only"
+    )
+    server.execute(f"{change} = on")
+    try:
+        yield
+    finally:
+        server.execute(f"{change} = off")
+
+
+def insert(connection):
+    connection.execute(text("INSERT INTO notes VALUES (7)"))
+
+
+@pytest.mark.parametrize("server", ["postgresql", "mariadb"], indirect=True)
+@pytest.mark.parametrize("by_heartbeat", [False, True])
+def test_after_a_failover_no_read_only_connection_is_used_again(server, url, by_heartbeat):
+    execute(url, "CREATE TABLE notes (value INTEGER)")
+    with read_only_for_new_sessions(server, url):
+        database = Database(parse_url(url))
+        database.read(lambda _: database.read(lambda _: database.read(lambda _: None)))  # Three in the pool.
+    with closing(database), database.waiting():
+        if by_heartbeat:  # which tries only once each time
+            with pytest.raises(DBAPIError):
+                database.attempt(insert, writing=True)
+            database.attempt(insert, writing=True)
+        else:
+            database.write(insert)
+    assert execute(url, "SELECT value FROM notes") == [(7,)]
+
+
+@pytest.mark.parametrize("server", ["mariadb"], indirect=True)
+def test_mysqls_read_only_option_is_waited_out_on_a_new_connection(server, url):
+    def session(connection):
+        return connection.execute(text("SELECT CONNECTION_ID()")).scalar()
+
+    execute(url, "CREATE TABLE notes (value INTEGER)")
+    server.execute(
+        f"GRANT ALL ON {url.rpartition('/')[2]}.* TO plain@'127.0.0.1' IDENTIFIED BY %s", [PASSWORD]
+    )
+    with closing(Database(parse_url(url.replace("searcher", "plain")))) as database:
+        before = database.read(session)
+        server.execute("SET GLOBAL read_only = on")
+        try:
+            with database.waiting(lambda: 0), pytest.raises(Unavailable, match="--read-only"):
+                database.write(insert)
+        finally:
+            server.execute("SET GLOBAL read_only = off")
+        assert database.read(session) != before
+
+
+@on_postgresql
+def test_a_list_of_hosts_with_only_a_standby_is_waited_for_at_the_start(server, url, monkeypatch):
+    monkeypatch.setattr("hpsearch.study.database.FIRST_CONTACT_PATIENCE", 0.2)
+    with read_only_for_new_sessions(server, url), pytest.raises(Unavailable, match="read-only"):
+        Database(parse_url(f"{url}?target_session_attrs=read-write"))
+
+
+def test_a_wrong_statement_is_not_waited_for_whatever_its_words(url):
+    with (
+        closing(Database(parse_url(url))) as database,
+        database.waiting(),
+        pytest.raises(RunError) as failure,
+    ):
+        database.read(lambda connection: connection.execute(text("SELECT 1 FROM locked")))
+    assert str(failure.value).startswith("Cannot use the database")
+
+
+@pytest.fixture(scope="module")
+def german():
+    try:
+        with GermanPostgres() as server:
+            yield server
+    except Missing as missing:
+        skip_outside_ci(str(missing))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "words"),
+    [
+        (PASSWORD, "another", "Passwort-Authentifizierung .* fehlgeschlagen"),
+        (PASSWORD, "", "no password supplied"),  # The client's own words.
+        ("searcher", "nobody", "Passwort-Authentifizierung .* fehlgeschlagen"),
+        ("/test_", "/absent_", "Datenbank .* existiert nicht"),
+    ],
+    ids=["password", "no password", "user", "database"],
+)
+def test_a_refusal_in_another_language_is_not_waited_for(german, right, wrong, words):
+    with pytest.raises(InputError, match=f"Cannot use the database.*{words}"):
+        Database(parse_url(german.new_url().replace(right, wrong)))
+
+
+def test_a_server_that_speaks_another_language_is_waited_for_until_it_is_up(german):
+    url, said = german.new_url().replace(PASSWORD, quote(PASSWORD, safe="")), []
+    with ThreadPoolExecutor(1) as threads:
+        with german.outage():
+            opening = threads.submit(Database, parse_url(url), notice=said.append)
+            wait_until(lambda: said or opening.done())
+        opening.result().close()
+    assert said[1:] == ["The database is back."]
+
+
+def test_once_logged_in_a_closed_database_is_an_outage(german):
+    url = german.new_url()
+    name = url.rpartition("/")[2]
+    with closing(Database(parse_url(url))) as database, database.waiting(lambda: 0.2):
+        german.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        database.close()
+        with pytest.raises(Unavailable, match="akzeptiert gegenwärtig keine Verbindungen"):
+            database.read(lambda _: None)
 
 
 @pytest.mark.parametrize(
