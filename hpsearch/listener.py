@@ -13,6 +13,7 @@ class TrialRecord:
 
     number: int
     params: Params
+    """As it ran: where there is an `epoch_cap`, that is its `epochs`."""
     seed: int
     outcome: Outcome | None
     """None while the trial runs."""
@@ -29,6 +30,8 @@ class TrialRecord:
     """Those that the trial's own code set."""
     resumed_from: int | None = None
     """The paused trial whose place it took."""
+    epoch_cap: int | None = None
+    """The epochs that `max_teraflops` paid for, if the configuration asked for more."""
 
 
 class Listener:

@@ -11,7 +11,7 @@ from hpsearch.export.folder import INFO_FILE, is_whole, keep_copy, read_info, re
 from hpsearch.job import Job
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.session import prepare_report
-from hpsearch.selection import require_result
+from hpsearch.selection import require_result, withheld
 from hpsearch.trainables.base import Selection
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ Info = dict[str, Any]
 
 def publish_once(job: Job, study: "SharedStudy", select: Callable[[], Selection]) -> Info | None:
     """Of several commands that finish a study together, one exports. A repeated command does not."""
-    source = _source(job, require_result(study), study.done())
+    source = _source(job, study)
 
     def up_to_date() -> Info | None:
         with suppress(InputError):
@@ -87,12 +87,12 @@ def _is_export_of(info: Mapping[str, Any], record: TrialRecord) -> bool:
     return (info["trial"], info["params"], value) == (record.number, record.params, record.value)
 
 
-def _source(job: Job, best: TrialRecord, done: int) -> str:
+def _source(job: Job, study: "SharedStudy") -> str:
     """A digest of all that an export depends on."""
-    settings = job.settings
+    settings, best = job.settings, require_result(study)
     options: tuple[object, ...] = (settings.export, settings.study.confirm, settings.recorded_metrics)
     # Only where they are set, so that a folder which a release exported without them stays up to date.
     stopping = {"early_stopping_epochs"} if settings.study.confirm else set()
     training = settings.training.model_dump(include={"precision", "freeze", *stopping}, exclude_defaults=True)
-    options += tuple(filter(None, (settings.study.constraints, training)))
-    return job.trainable.export_digest(best.number, best.value, done, options)
+    options += tuple(filter(None, (settings.study.constraints, training, list(withheld(job, study)))))
+    return job.trainable.export_digest(best.number, best.value, study.done(), options)

@@ -21,7 +21,7 @@ from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import Candidate, Selection
 from hpsearch.trainables.context import run_alone
 from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Params
+from hpsearch.trial import Params, StopReason
 from hpsearch.workers.starting import is_chief
 
 
@@ -35,6 +35,8 @@ class Summary:
     """Of the model, if this command exported it or found it up to date."""
     folder: Path | None = None
     """Where the model is, if not in `best/`."""
+    ended_by: StopReason | None = None
+    """The limit that ended the search, if this command searched."""
 
 
 def run_search(settings: Settings, listeners: Sequence[Listener], *, export: bool) -> Summary:
@@ -48,7 +50,7 @@ def run_search(settings: Settings, listeners: Sequence[Listener], *, export: boo
 
         snapshots, deadline = BestSnapshots(job.settings), SearchDeadline(job, exports=export)
         snapshots.drop_strays(study.trials)
-        search(
+        searched = search(
             study,
             job.workers.pool,
             job.trainable.trainer(),
@@ -57,7 +59,7 @@ def run_search(settings: Settings, listeners: Sequence[Listener], *, export: boo
             wait_for_others=export,
         )
         report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
-        return Summary(study.settings, study.trials(), study.best(), info)
+        return Summary(study.settings, study.trials(), study.best(), info, ended_by=searched.reason)
 
 
 def export_study(
@@ -75,7 +77,7 @@ def export_study(
         job.open_study(searches=False) as study,
         reporting(study.settings, study, job.notice) as report,
     ):
-        selection = select(job, study) if trial is None else select_trial(study, trial)
+        selection = select(job, study) if trial is None else select_trial(job, study, trial)
         info = publish_from(job, study, selection, is_winner=trial is None, to=to)
         if to:
             refuse_failed_formats(info, to)
@@ -110,8 +112,10 @@ def train_fixed(settings: Settings, listeners: Sequence[Listener], given: Params
         record = TrialRecord(
             0, trial.params, trial.seed, result.outcome, result.value, result.best_epoch, result.metrics
         )
+        record = replace(record, epoch_cap=result.epoch_cap)
         trained = Candidate(record, trial.config, Snapshot.from_bytes(result.snapshot))
         written = job.trainable.settings.space.model_dump(mode="json", exclude_unset=True)
+        written |= {"epochs": result.epoch_cap} if result.epoch_cap else {}
         facts = {"trial": None, "params": dict(trial.params) if settings.model else written}
         selection = replace(Selection.of_one(trained, settings.recorded_metrics), facts=facts)
         report.info = info = publish(job, selection, settings.output / "best")

@@ -12,10 +12,9 @@ from hpsearch.spec.dimensions import Ask
 from hpsearch.study.attempt import Attempt, Stop
 from hpsearch.study.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
 from hpsearch.study.history import record_of
-from hpsearch.study.planner import StopReason
 from hpsearch.study.shared import SharedStudy
 from hpsearch.trainables.context import TrainerFactory
-from hpsearch.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, TrialResult
+from hpsearch.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, StopReason, TrialResult
 from hpsearch.workers.interruption import Interruption
 from hpsearch.workers.pool import Crashed, Finished, Pool, Reported
 
@@ -169,11 +168,6 @@ class _SearchLoop:
         reason = reason or (StopReason.OUT_OF_TIME if self._out_of_time else None)
         if reason and self._failures and study.history.best is None:
             raise RunError(f"No trial has completed. The last one to fail was {self._failures[-1]}")
-        if reason is StopReason.NO_GAIN:
-            patience = study.settings.study.patience
-            self._notice(
-                f"The search ends, since the last {patience} results brought no gain (study.patience)."
-            )
         return reason
 
     @contextmanager

@@ -29,7 +29,17 @@ if TYPE_CHECKING:
 def select(job: Job, study: "SharedStudy") -> Selection:
     settings, confirm = job.settings, job.settings.study.confirm
     require_result(study)
-    top = _best_of_each_family(job, study, max(settings.export.candidates, confirm.trials if confirm else 1))
+    if left_out := withheld(job, study):
+        number, reason = next(iter(left_out.items()))
+        which = (
+            f"Trial {number} is" if len(left_out) == 1 else f"Trial {number} and {len(left_out) - 1} more are"
+        )
+        if len(left_out) == len(study.ranked()):
+            raise RunError(f"There is nothing to export. {which} left out: {reason}")
+        job.notice(f"{which} left out: {reason}")
+    ranked = [record for record in study.ranked() if record.number not in left_out]
+    count = max(settings.export.candidates, confirm.trials if confirm else 1)
+    top = _best_of_each_family(job, study, ranked, count)
     if not top:
         raise _none_within_constraints(settings)
     if len(top) == 1:
@@ -39,8 +49,9 @@ def select(job: Job, study: "SharedStudy") -> Selection:
     return _with_ensemble(job, selection, top) if settings.export.ensemble > 1 else selection
 
 
-def select_trial(study: "SharedStudy", number: int) -> Selection:
-    study.config(number)  # It says so if there is no such trial.
+def select_trial(job: Job, study: "SharedStudy", number: int) -> Selection:
+    if reason := job.trainable.why_withheld(study.config(number)):  # That says so if there is no such trial.
+        raise InputError(f"Trial {number} is not exported: {reason}")
     record = next((record for record in study.trials() if record.number == number), None)
     if (
         record is None
@@ -62,10 +73,18 @@ def require_result(study: "SharedStudy") -> TrialRecord:
     return best
 
 
-def _best_of_each_family(job: Job, study: "SharedStudy", count: int) -> list[Candidate]:
+def withheld(job: Job, study: "SharedStudy") -> dict[int, str]:
+    """The complete trials that may not be published, from the best, each with the reason."""
+    reasons = {each.number: job.trainable.why_withheld(study.config(each.number)) for each in study.ranked()}
+    return {number: reason for number, reason in reasons.items() if reason}
+
+
+def _best_of_each_family(
+    job: Job, study: "SharedStudy", ranked: Sequence[TrialRecord], count: int
+) -> list[Candidate]:
     """From the best. A family whose trials are all worse alone often adds the most to an average."""
     top, taken = [], Counter[str]()
-    for record in study.ranked():
+    for record in ranked:
         family = job.settings.space.family_of(record.params) if job.settings.export.ensemble > 1 else ""
         if taken[family] < count and (candidate := _if_allowed(job, _candidate(study, record))):
             top.append(candidate)

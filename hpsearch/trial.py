@@ -41,6 +41,15 @@ class Outcome(StrEnum):
         return self in (Outcome.COMPLETED, Outcome.EARLY_STOPPED)
 
 
+class StopReason(StrEnum):
+    """Why a search ended. Each value is the key of the space file that set the limit."""
+
+    BUDGET_SPENT = "trials"
+    OUT_OF_TIME = "timeout"
+    NO_GAIN = "patience"
+    SPACE_EXHAUSTED = "space"
+
+
 UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED)
 """These attempts spend no budget."""
 
@@ -111,5 +120,7 @@ class TrialResult:
     """The best epoch's weights and validation predictions. For listeners; the study does not store it."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the study to store with the trial."""
+    epoch_cap: int | None = None
+    """The epochs that `max_teraflops` paid for, if the configuration asked for more."""
     is_fatal: bool = False
     """Whether the user's code asked, by failing as it did, that the search stop."""

@@ -52,8 +52,9 @@ def starter_text(settings: Settings, table: Table, folder: Path) -> str:
         "",
         "study:",
         f"  name: {_flow(name)}  # the results go to runs/{name}",
-        f"  trials: {DEFAULT_TRIALS}",
+        f"  # The search ends at the first of these limits. With neither, it runs {DEFAULT_TRIALS} trials.",
         "  # timeout: 10m",
+        "  # trials: 200",
     ]
     return "\n".join(lines) + "\n"
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import timedelta
 from typing import Any
 
 from hpsearch.errors import printable
@@ -9,8 +10,9 @@ from hpsearch.listener import TrialRecord
 from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time, without_resumed
 from hpsearch.reporting.terminal import number, pairs
 from hpsearch.run import Summary
+from hpsearch.spec.study import StudySettings
 from hpsearch.study.front import pareto_front
-from hpsearch.trial import Outcome
+from hpsearch.trial import Outcome, StopReason
 
 
 def print_summary(finished: Summary, as_json: bool) -> None:
@@ -36,6 +38,7 @@ def _facts(finished: Summary) -> dict[str, Any]:
         "objective": settings.objective,
         "trials": outcomes.total(),
         "outcomes": dict(outcomes.most_common()),
+        "ended_by": finished.ended_by,
         "best": best and {"trial": best.number, "value": best.value, "params": dict(best.params)},
         "front": [
             front_row(trial, settings.objectives)
@@ -45,6 +48,21 @@ def _facts(finished: Summary) -> dict[str, Any]:
         "model": info and str(finished.folder or settings.output / "best"),
         "info": info,
     }
+
+
+def _limit(reason: StopReason, study: StudySettings) -> str:
+    match reason:
+        case StopReason.BUDGET_SPENT if study.timeout:
+            return f"study.trials, {study.budget}, before the timeout. Remove that limit to use all the time."
+        case StopReason.BUDGET_SPENT:
+            default = "" if study.trials else " by default"
+            return f"study.trials, {study.budget}{default}. Raise --trials to go on."
+        case StopReason.OUT_OF_TIME:
+            return f"study.timeout, {timedelta(seconds=round(study.timeout or 0))}. Run it again to go on."
+        case StopReason.NO_GAIN:
+            return f"study.patience: the last {study.patience} results brought no gain."
+        case StopReason.SPACE_EXHAUSTED:
+            return "the space: every configuration has been tried."
 
 
 def _decisions(found: dict[str, Any], whose: str) -> list[tuple[str, str]]:
@@ -64,6 +82,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     if facts["study"]:
         counts = count_outcomes(_results(finished))
         rows.append(("Study", f"{facts['study']}: {facts['trials']} trials ({counts})"))
+    if finished.ended_by:
+        rows.append(("Ended by", _limit(finished.ended_by, finished.settings.study)))
     if best := facts["best"]:
         rows.append(
             ("Best trial", f"{best['trial']}, validation {facts['objective']} {number(best['value'])}")
@@ -79,6 +99,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         rows.append(("Exported", f"trial {info['trial']}"))
     if params := (info or best or {}).get("params"):
         rows.append(("Settings", pairs(params)))
+    if cap := info.get("epoch_cap") if info else finished.best and finished.best.epoch_cap:
+        rows.append(("", f"space.max_teraflops allowed only {cap} epochs. Raise it to train for longer."))
     if info.get("validation"):
         rows.append(
             ("Validation", ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()))
@@ -94,4 +116,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     rows.append(
         ("Model" if info.get("formats") else "Files", facts["model"]) if info else ("Output", facts["output"])
     )
+    if info.get("holds_training_rows"):
+        rows.append(
+            ("", "It holds the training rows, in its kernel network. Share it only as you would those.")
+        )
     return rows

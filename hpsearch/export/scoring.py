@@ -12,6 +12,7 @@ from hpsearch.metrics import Array, is_own, score
 from hpsearch.tasks.base import Task
 
 _RESAMPLED_ROWS = 3_000_000
+_PAIRED_RESAMPLES = 100
 _LEAST_OWN_RESAMPLES, _OWN_SECONDS = 40, 2.0
 """A metric of the user's own may be slow."""
 
@@ -52,6 +53,20 @@ def bootstrap_intervals(
             )
     values = {name: [each[name] for each in scores if name in each] for name in names}
     return {name: np.nanquantile(each, [0.025, 0.975]).tolist() for name, each in values.items()}
+
+
+def error_of_difference(name: str, labels: Array, one: Array, other: Array, weights: Array | None) -> float:
+    """The standard error of the gap between two models' scores on the same rows, by a paired bootstrap."""
+    random, gaps = np.random.default_rng(0), []
+    size = min(len(labels), _RESAMPLED_ROWS // _PAIRED_RESAMPLES)
+    for _ in range(_PAIRED_RESAMPLES):
+        rows = random.integers(len(labels), size=size)
+        own = None if weights is None else weights[rows]
+        if own is None or own.any():
+            gaps.append(
+                np.subtract(*(score([name], labels[rows], each[rows], own)[name] for each in (one, other)))
+            )
+    return float(np.nanstd(gaps) * np.sqrt(size / len(labels)))
 
 
 def constant_scores(

@@ -65,12 +65,12 @@ NUMERIC_EMBEDDING = Name(
     },
 )
 
-MLP = "mlp"
+MLP, KERNEL = "mlp", "kernel"
 FAMILY = Name(
     "a family of models",
     {
         MLP: {},
-        "kernel": {
+        KERNEL: {
             "criterion": Name("a criterion", {"leave_one_out": {}, "likelihood": {}}),
             "steps": Number(at_least=0, at_most=10_000, whole=True),
             "prior": NOT_NEGATIVE,

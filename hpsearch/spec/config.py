@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hpsearch.spec.catalog import MLP
+from hpsearch.spec.catalog import KERNEL, MLP
 from hpsearch.spec.hidden_units import Layers
 
 
@@ -42,6 +42,11 @@ class Config:
     schedule: Part
     warmup: float
     family: Part = field(default_factory=lambda: Part(MLP, {}))
+
+    @property
+    def holds_training_rows(self) -> bool:
+        """Whether they can be read back from its weights."""
+        return self.family.name == KERNEL
 
     @property
     def is_mlp(self) -> bool:

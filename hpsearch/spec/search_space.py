@@ -1,6 +1,6 @@
 """What a study needs of a space, whatever its trials run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hpsearch.spec.dimensions import Dimension, Suggest
@@ -27,6 +27,10 @@ class SearchSpace(Section):
         """Every setting of the trial, fixed or searched, under each name that a space might draw it by."""
         config = self.configure(params)
         return dict(config if isinstance(config, Mapping) else params)
+
+    def starts(self) -> Sequence[Mapping[str, Any]]:
+        """Configurations that are known to be good, to try after those that the user asks for."""
+        return ()
 
     def family_of(self, params: Params) -> str:
         """Empty for the usual kind of model. Each family has its own candidates for an ensemble."""

@@ -1,12 +1,13 @@
 """The `space` section: what may vary, and the walk that turns drawn parameters into a `Config`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     ConfigDict,
     Field,
+    PrivateAttr,
     SerializationInfo,
     SerializerFunctionWrapHandler,
     model_serializer,
@@ -75,6 +76,8 @@ class Space(SearchSpace):
     warmup: Annotated[Dimension, catalog.FRACTION] = _default(0)
     """The share of training over which the learning rate first rises from 0."""
 
+    _starts: Sequence[Params] = PrivateAttr(())
+
     @model_serializer(mode="wrap")
     def _write_zero_decay(self, write: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
         """A stored space lists every key, with 0 for a decay that is not set. So AdamW's real 0 is [0]."""
@@ -121,6 +124,14 @@ class Space(SearchSpace):
         if MLP not in self.family.values:
             found = {name: each for name, each in found.items() if name.partition(".")[0] in SHARED_KEYS}
         return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
+
+    def starts(self) -> Sequence[Params]:
+        return self._starts
+
+    def starting_from(self, starts: Sequence[Params]) -> "Space":
+        space = self.model_copy()
+        space._starts = starts
+        return space
 
     def family_of(self, params: Params) -> str:
         return "" if (name := params.get("family", MLP)) == MLP else str(name)

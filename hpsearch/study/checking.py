@@ -34,6 +34,10 @@ def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
     return list(entries)
 
 
+def starts_of(space: SearchSpace) -> list[Params]:
+    return [_as_params(start, space) for start in space.starts()]
+
+
 def _as_params(written: Mapping[str, Any], space: SearchSpace) -> dict[str, Scalar]:
     dimensions, given = space.dimensions(), space.with_implied(written)
     params = {}

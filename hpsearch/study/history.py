@@ -25,6 +25,7 @@ OWN_ATTRIBUTES = {
     "retry_of",
     "resumed_from",
     "parent",
+    "epoch_cap",
 }
 AGAIN = "hpsearch:again"
 """Set on an unfinished attempt whose configuration is owed another."""
@@ -70,9 +71,10 @@ def outcome_of(trial: StoredTrial) -> Outcome | None:
 
 
 def record_of(trial: StoredTrial) -> TrialRecord:
+    cap = trial.user.get("epoch_cap")
     return TrialRecord(
         number=trial.number,
-        params=dict(trial.params),
+        params=trial.params | ({"epochs": cap} if cap else {}),
         seed=trial.user.get("seed", 0),
         outcome=outcome_of(trial),
         value=trial.values[0] if trial.values else None,
@@ -83,6 +85,7 @@ def record_of(trial: StoredTrial) -> TrialRecord:
         epochs=max(trial.curve, default=0),
         retry_of=trial.user.get("retry_of"),
         resumed_from=trial.user.get("resumed_from"),
+        epoch_cap=cap,
         attributes={key: value for key, value in trial.user.items() if key not in OWN_ATTRIBUTES},
     )
 

@@ -13,6 +13,7 @@ from hpsearch.metrics import Objective, direction_of
 from hpsearch.spec.objectives import Limit
 from hpsearch.spec.settings import EDITION, Settings
 from hpsearch.study import tables
+from hpsearch.study.migrations import migrated_settings
 from hpsearch.study.tables import STUDY_SYSTEM, STUDY_USER
 from hpsearch.trial import Params
 
@@ -59,7 +60,7 @@ def find(connection: Connection, name: str) -> Identity | None:
     objectives = tuple(
         map(Objective.of, (attribute("objective"), *own["costs"]), tables.directions(connection, id))
     )
-    fingerprint, settings = attribute("fingerprint"), attribute("settings") or {}
+    fingerprint, settings = attribute("fingerprint"), migrated_settings(attribute("settings") or {})
     limits = settings.get("study", {}).get("constraints", {})
     constraints = {key: Limit(**limit) for key, limit in limits.items()}
     return Identity(

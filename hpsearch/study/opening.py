@@ -13,7 +13,7 @@ from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings, Sized, has_own_code
 from hpsearch.spec.space import Space
 from hpsearch.study import identity, tables
-from hpsearch.study.checking import check_study, start_with
+from hpsearch.study.checking import check_study, start_with, starts_of
 from hpsearch.study.database import Database, Notice, Unavailable
 from hpsearch.study.shared import SharedStudy
 from hpsearch.study.spaces import Spaces
@@ -71,7 +71,7 @@ def open_study(
 
     with _closed_on_error(Database(address, notice=notice)) as database:
         found, spaces, own = database.write(join)
-        first = [*start_with(own, code is not None), *(warm_start or found.warm_start)]
+        first = [*start_with(own, code is not None), *(warm_start or found.warm_start), *starts_of(own.space)]
         return SharedStudy(database, found, spaces, own, first)
 
 

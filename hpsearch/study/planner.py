@@ -8,7 +8,6 @@ import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -27,7 +26,7 @@ from hpsearch.study.samplers.base import Sampler
 from hpsearch.study.schedulers.base import NoPruning, Resume, Scheduler
 from hpsearch.study.spaces import Spaces, digest
 from hpsearch.study.tables import StoredTrial
-from hpsearch.trial import Outcome, Params, Scalar
+from hpsearch.trial import Outcome, Params, Scalar, StopReason
 
 _GIVEN = "fixed_params"
 """Optuna's attribute for the values that a trial was queued with."""
@@ -36,13 +35,6 @@ _MOST_RIVALS = 500
 
 class DrawFirst(Exception):
     """The next trial needs a slow draw, which must not be made under the study's lock."""
-
-
-class StopReason(StrEnum):
-    BUDGET_SPENT = "budget_spent"
-    SPACE_EXHAUSTED = "space_exhausted"
-    NO_GAIN = "no_gain"
-    OUT_OF_TIME = "out_of_time"
 
 
 class Planner:

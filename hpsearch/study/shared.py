@@ -289,6 +289,7 @@ class SharedStudy(StudyView):
             "metrics": {name: value for name, value in result.metrics.items() if math.isfinite(value)}
             or None,
             "seconds": seconds,
+            "epoch_cap": result.epoch_cap,
         }
         ours = next((each.trial.number for each in self.attempts.values() if each.id == id), None)
         taken = OWN_ATTRIBUTES.union(

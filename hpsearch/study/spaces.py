@@ -68,10 +68,13 @@ class Spaces:
         size = sum(1 for _ in islice(self.current.every_configuration(), limit + 1))
         return size if size <= limit else budget
 
+    def known(self, trial: StoredTrial) -> SearchSpace | None:
+        """As `of`, if that needs no query."""
+        return self._known.get(self._digest_of(trial))
+
     def of(self, connection: Connection, trial: StoredTrial) -> SearchSpace:
         """The space that the trial was drawn from."""
-        key: str = trial.system.get(LEASE, {}).get("space", self.digest)
-        if key not in self._known:
+        if (key := self._digest_of(trial)) not in self._known:
             written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(key))
             self._known[key] = type(self.current).model_validate(written)
         return self._known[key]
@@ -105,6 +108,9 @@ class Spaces:
             is_exact=is_own,
         )
         return seen if is_own or self.is_defined_by_run else self._translate(seen, self.of(connection, trial))
+
+    def _digest_of(self, trial: StoredTrial) -> str:
+        return str(trial.system.get(LEASE, {}).get("space", self.digest))
 
     def _translate(self, trial: Observation, space: SearchSpace) -> Observation:
         kept: dict[str, Scalar] = {}

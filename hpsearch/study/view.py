@@ -33,7 +33,7 @@ class StudyView:
         self.objectives, self.fingerprint = identity.objectives, identity.fingerprint
         self.total = identity.total
         """The number of trials planned by the last command to join, or None if only time limits them."""
-        self.constraints = identity.constraints
+        self.constraints, self.stored_settings = identity.constraints, identity.settings
         self.was_warm_started = bool(identity.warm_start)
         self.history = History(identity.id, identity.objectives)
         self.artifacts = StudyArtifacts(database, identity.id)
@@ -89,7 +89,7 @@ class StudyView:
     def space(self, number: int) -> SearchSpace:
         """The one that a trial was drawn from, which may not be today's."""
         trial = self._stored(number)
-        return self.database.read(lambda connection: self.spaces.of(connection, trial))
+        return self.spaces.known(trial) or self.database.read(lambda each: self.spaces.of(each, trial))
 
     def config(self, number: int) -> Any:
         """What a trial trained."""

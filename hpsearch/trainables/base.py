@@ -134,6 +134,7 @@ class Selection:
             "trial": record.number,
             "params": dict(record.params),
             "best_epoch": record.best_epoch,
+            **({"epoch_cap": record.epoch_cap} if record.epoch_cap else {}),
             "objective": {"name": objective, "direction": direction_of(objective), "value": value},
             "validation": self.validation,
             **self.winner.lineage_info(),
@@ -177,6 +178,10 @@ class Trainable(ABC):
         """The one trial of `hpsearch train`. `given` has values for what the user's code draws."""
         settings = self.settings
         return Trial(0, {}, settings.study.seed, None, settings.space.configure({}), settings.objective)
+
+    def why_withheld(self, config: Any) -> str | None:
+        """Says so if a trial of this configuration may not be published, however good it is."""
+        return None
 
     def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
         """Those metrics that follow from validation predictions. Asked only if trials give snapshots."""

@@ -62,7 +62,10 @@ def test_a_run_leaves_the_documented_files(first):
     assert (info["trial"], info["params"]) == (first.best["trial"], first.best["params"])
     assert info["objective"] == {"name": "log_loss", "direction": "minimize", "value": first.best["value"]}
     assert (info["classes"], info["retrained_on"]) == (["low", "médium", "top"], "all")
-    assert info["test"]["log_loss"] < info["test_constant"]["log_loss"]
+    shares = table()["grade"].value_counts(normalize=True)
+    constant = -table(80, seed=1).join(shares, "grade")["proportion"].log().mean()
+    assert info["test_constant"]["log_loss"] == pytest.approx(constant, rel=0.02)
+    assert info["test"]["log_loss"] < 0.8 * constant
     assert (info["importance"]["on"], info["importance"]["metric"]) == ("test", "log_loss")
     history = json.loads((best / "history.json").read_text())
     assert history["epoch"] == list(range(1, info["best_epoch"] + 1))
@@ -91,9 +94,9 @@ def test_evaluate_takes_reading_options(first, tmp_path):
 
 
 def test_a_finished_study_adds_nothing(first):
-    before = (first.out / "best" / "model.keras").stat().st_mtime_ns
+    before, trials = (first.out / "best" / "model.keras").stat().st_mtime_ns, stored_trials(first.out)
     again = hpsearch("run", first.space)
-    assert "grades: 4 trials" in again.stdout
+    assert "grades: 4 trials" in again.stdout and stored_trials(first.out) == trials
     assert (first.out / "best" / "model.keras").stat().st_mtime_ns == before
 
 
@@ -111,7 +114,10 @@ def test_ctrl_c_stops_cleanly_and_says_how_to_resume(tmp_path):
         process.send_signal(signal.SIGINT)
         assert "Finished trials are saved. Run the same command again to resume" in process.stderr.read()
     assert process.returncode == 130
-    assert all(state.is_finished() for _, _, state in stored_trials(tmp_path / "out"))
+    outcomes = [each["outcome"] for each in json.loads(succeeding("trials", command[4], "--json")[0])]
+    assert outcomes[0] in ("completed", "early_stopped")
+    assert not {"running", "failed", "lost", "interrupted"} & set(outcomes[:-1])
+    assert outcomes[-1] in ("completed", "early_stopped", "pruned", "interrupted")
 
 
 def test_train_exports_one_configuration_with_no_study(tmp_path):
@@ -121,6 +127,7 @@ def test_train_exports_one_configuration_with_no_study(tmp_path):
     assert "No one value is given for learning_rate" in err
     info = json.loads((tmp_path / "out/best/info.json").read_text())
     assert (info["trial"], info["config"]["hidden_units"]) == (None, [[8, "relu"], [4, "elu"]])
+    assert (info["config"]["epochs"], info["config"]["learning_rate"]) == (2, 1e-3)
     assert not (tmp_path / "out/study.db").exists()
 
 

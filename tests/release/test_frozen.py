@@ -21,6 +21,7 @@ import hpsearch
 from hpsearch.listener import Listener
 from hpsearch.run import run_search
 from hpsearch.spec.loading import load_settings
+from tests.cli.in_process import hpsearch as hpsearch_command
 from tests.cli.in_process import succeeding
 from tests.export.exports import jobs_in_process
 
@@ -202,3 +203,26 @@ def test_a_paused_trial_goes_on_from_its_checkpoint(name, released):
     assert listener.steps[resumed.number][0] == waiting.last_step + 1
     assert waiting.intermediate_values.items() < resumed.intermediate_values.items()
     assert before < trial_rows(released)
+
+
+@pytest.mark.parametrize("name", ["builtin"])
+def test_a_kernel_network_that_was_searched_by_default_is_exported_only_by_name(name, released):
+    def families(info):
+        return {each["config"]["family"]["name"] for each in info["ensemble"]["members"]}
+
+    assert families(hpsearch.load(released).info) == {"mlp", "trees", "kernel"}
+    with pytest.raises(hpsearch.InputError, match="holds its training rows"), jobs_in_process():
+        hpsearch.open_study(released, {"data": {"train": "sales.csv"}}).export(1)
+    assert hpsearch_command("export", f"{name}.yaml", "--trial=1")[0] == 2
+
+    before = trial_rows(released)
+    out, err = succeeding("run", f"{name}.yaml", "--json")
+    info = json.loads(out)["info"]
+    assert "Trial 1 is left out" in err
+    assert (families(info), info["holds_training_rows"]) == ({"mlp", "trees"}, False)
+    assert (trial_rows(released), (released / "earlier").exists()) == (before, False)
+
+    command("worker", name, "--trials=4")
+    assert study_in(released).trials[-1].params["family"] == "mlp"
+    info = command("export", name, "--trial=1", "--set=space.family=[mlp,trees,kernel]")["info"]
+    assert (info["trial"], info["holds_training_rows"]) == (1, True)

@@ -1,7 +1,9 @@
 """From a finished study to `best/`: ensembles, confirming, named trials and fallbacks."""
 
 import shutil
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from hpsearch.errors import InputError
@@ -79,18 +81,40 @@ def test_a_named_trial_keeps_the_space_that_it_was_drawn_from(export):
 
 @pytest.mark.parametrize("factor", [None, 1e6, 1.1])
 def test_diverged_retraining_falls_back_to_the_checkpoint(export, searched, monkeypatch, factor):
-    retrain = KerasTrainer.retrain
+    retrain, labels = KerasTrainer.retrain, table(200, seed=1)["price"].to_numpy()
 
     def diverge(*arguments, **options):
         if factor is None:
             return Retrained(None, {}, "retraining diverged in epoch 1")
         result = retrain(*arguments, **options | {"on_all_rows": False})
-        result.snapshot.metrics["rmse"] *= factor
-        return result
+        predictions = labels + factor * (result.snapshot.predictions - labels)
+        metrics = {"rmse": factor * result.snapshot.metrics["rmse"]}
+        return replace(result, snapshot=replace(result.snapshot, metrics=metrics, predictions=predictions))
 
     monkeypatch.setattr(KerasTrainer, "retrain", diverge)
     finished, notices = export()
     assert "its checkpoint from the search is exported" in notices
-    assert (finished.info["retrained_on"], "diverged" in finished.info["fallback"]) == (None, True)
+    assert finished.info["retrained_on"] is None
+    assert finished.info["fallback"].startswith(
+        "retraining gave a clearly worse" if factor else "retraining diverged"
+    )
     scores = Model(finished.settings.output).evaluate(searched[0] / "validation.csv")
     assert scores["rmse"] == pytest.approx(finished.best.value, rel=1e-4)
+
+
+def test_retraining_that_is_worse_by_a_row_or_two_is_kept(export, monkeypatch):
+    retrain, labels = KerasTrainer.retrain, table(200, seed=1)["price"].to_numpy()
+
+    def miss_one_row(*arguments, **options):
+        result = retrain(*arguments, **options | {"on_all_rows": False})
+        predictions = result.snapshot.predictions.copy()
+        predictions[0] = labels[0] + 7 * result.snapshot.metrics["rmse"]
+        rmse = float(np.sqrt(np.mean((predictions - labels) ** 2)))
+        assert rmse > 1.1 * result.snapshot.metrics["rmse"]
+        return replace(
+            result, snapshot=replace(result.snapshot, metrics={"rmse": rmse}, predictions=predictions)
+        )
+
+    monkeypatch.setattr(KerasTrainer, "retrain", miss_one_row)
+    finished, notices = export()
+    assert (finished.info["retrained_on"], "worse" in notices) == ("all", False)

@@ -53,7 +53,7 @@ def test_the_builtin_space_follows_the_rows_and_the_time():
     hurried = builtin({"study": {"timeout": "1m"}}, rows=1_000_000)
     assert (usual.data.folds, small.data.folds) == (None, 5)
     assert (usual.space.heads.values, hurried.space.heads) == ((1, 4, 8), fixed(1))
-    assert (usual.export.ensemble, len(usual.study.start_with)) == (6, 11)
+    assert (usual.export.ensemble, len(usual.space.starts())) == (6, 8)
     assert builtin({"data": {"validation": 0.3}}, rows=500).data.folds is None
     assert "label_smoothing" in builtin({"objective": "f1"}, task="binary").space.dimensions()
 
@@ -67,7 +67,7 @@ def test_the_builtin_space_can_be_named_and_overridden():
 
 def test_a_written_space_means_what_it_says():
     settings = builtin({"space": {"dropout": 0.1}})
-    assert (settings.space.dimensions(), settings.export.ensemble, settings.study.start_with) == ({}, 1, ())
+    assert (settings.space.dimensions(), settings.export.ensemble, settings.space.starts()) == ({}, 1, ())
 
 
 @pytest.mark.parametrize(
@@ -82,14 +82,22 @@ def test_a_written_space_means_what_it_says():
     ids=str,
 )
 def test_a_file_that_speaks_of_one_network_gets_no_other_family(layer):
-    assert builtin().space.family.values == ("kernel", "mlp", "trees")
+    assert builtin().space.family.values == ("mlp", "trees")
     assert builtin(layer).space.family == fixed("mlp")
+
+
+def test_families_that_are_named_get_the_builtin_ranges_and_starts():
+    space = builtin(sets=["space.family=[mlp,trees,kernel]"]).space
+    assert space.dimensions()["family.kernel.prior"] == Range(0.25, 8, log=True)
+    assert [each["family"] for each in space.starts()[:3]] == ["mlp", "kernel", "trees"]
+    own = builtin({"space": {"preset": "auto", "family": {"mlp": {}, "kernel": {"prior": [1, 2]}}}}).space
+    assert [name for name in own.dimensions() if "kernel" in name] == ["family.kernel.prior"]
 
 
 def test_a_study_of_the_first_edition_keeps_its_space():
     settings = complete(load_settings([DATA])[0], "regression", 10_000, None, edition=1)
     assert "family" not in settings.space.model_dump(mode="json")
-    assert len(settings.study.start_with) == 6
+    assert len(settings.space.starts()) == 6
 
 
 def test_a_family_draws_only_its_own_parameters():

@@ -17,8 +17,7 @@ from hpsearch.errors import InputError, RunError
 from hpsearch.search import search
 from hpsearch.study import NoStudy, open_study, read_study
 from hpsearch.study.database import Database
-from hpsearch.study.planner import StopReason
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.trial import Outcome, StopReason, TrialResult
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import (
     FINGERPRINT,

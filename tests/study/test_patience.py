@@ -3,7 +3,7 @@
 import pytest
 
 from hpsearch.trial import Outcome, TrialResult
-from tests.study.searching import RATES, Recorder, run, settings_for
+from tests.study.searching import RATES, run, settings_for
 
 
 def scoring(*results):
@@ -26,10 +26,9 @@ def scoring(*results):
     ],
 )
 def test_it_ends_the_search_and_stays_ended(tmp_path, objective, results, count):
-    settings, recorder = settings_for(tmp_path, RATES, objective, trials=None, patience=3), Recorder()
-    summary, trials = run(settings, scoring(*results), listeners=[recorder])
-    assert (summary.reason, len(trials)) == ("no_gain", count)
-    assert recorder.notices == ["The search ends, since the last 3 results brought no gain (study.patience)."]
+    settings = settings_for(tmp_path, RATES, objective, trials=None, patience=3)
+    summary, trials = run(settings, scoring(*results))
+    assert (summary.reason, len(trials)) == ("patience", count)
     assert run(settings)[1] == trials
 
 

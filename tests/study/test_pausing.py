@@ -179,7 +179,7 @@ def test_a_population_that_runs_out_of_time_between_trials_has_a_result(tmp_path
         listeners=[recorder],
         seconds_left=lambda: 4 - len(recorder.ended),
     )
-    assert (summary.reason, outcomes(trials)) == ("out_of_time", {"paused": 4, "early_stopped": 1})
+    assert (summary.reason, outcomes(trials)) == ("timeout", {"paused": 4, "early_stopped": 1})
     assert trials[4].value < min(trial.value for trial in trials[:4])
 
 

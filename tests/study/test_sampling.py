@@ -17,9 +17,9 @@ from hpsearch.spec.study import SAMPLERS
 from hpsearch.study import open_study
 from hpsearch.study.checking import check_study
 from hpsearch.study.optuna_bridge import distribution_of
-from hpsearch.study.planner import StopReason
 from hpsearch.study.samplers import base as sampling
 from hpsearch.study.samplers.tpe import Tpe
+from hpsearch.trial import StopReason
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, RATES, Recorder, outcomes, run, settings_for, trials_of
 

@@ -7,7 +7,7 @@ import pytest
 from hpsearch import search
 from hpsearch.errors import RunError
 from hpsearch.study import open_study
-from hpsearch.study.planner import StopReason
+from hpsearch.trial import StopReason
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import (
     FINGERPRINT,

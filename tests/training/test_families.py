@@ -154,7 +154,7 @@ def test_the_built_in_space_averages_families_and_can_still_be_fine_tuned(tmp_pa
     layers = [{"data": data, "output": str(tmp_path / "out")}, search]
     with jobs_in_process():
         summary = run_search(load_settings(layers)[0], [], export=True)
-        assert [trial.params["family"] for trial in summary.trials] == [MLP, "kernel", "trees"]
+        assert [trial.params["family"] for trial in summary.trials] == [MLP, "trees", MLP]
         families = {each["config"]["family"]["name"] for each in summary.info["ensemble"]["members"]}
         assert {MLP} < families
         assert summary.info["validation"]["rmse"] < min(trial.value for trial in summary.trials)
@@ -164,7 +164,7 @@ def test_the_built_in_space_averages_families_and_can_still_be_fine_tuned(tmp_pa
         assert exported(tmp_path / "tuned", tuning, frame=with_many_shops()).is_dir()
         # A limit that comes later leaves only the MLP.
         limit = {"study": {"constraints": {"parameters": {"max": 10**6}}}}
-        assert export_study(load_settings([*layers, limit])[0], [], None).info["trial"] == 0
+        assert export_study(load_settings([*layers, limit])[0], [], None).info["params"]["family"] == MLP
 
 
 def test_a_texts_statistic_is_a_regression_on_its_terms(tmp_path):

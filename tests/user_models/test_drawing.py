@@ -12,10 +12,9 @@ from hpsearch.spec.dimensions import Ask, Choice, Range
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import read_study
 from hpsearch.study.database import Database
-from hpsearch.study.planner import StopReason
 from hpsearch.tasks.regression import Regression
 from hpsearch.trainables.keras_tuner.trainable import complete
-from hpsearch.trial import EpochReport, Outcome, TrialResult
+from hpsearch.trial import EpochReport, Outcome, StopReason, TrialResult
 from hpsearch.workers.local import local_pool
 from tests.study.searching import Recorder, opened, run
 

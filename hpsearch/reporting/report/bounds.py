@@ -48,6 +48,8 @@ def check_bounds(
     for name, dimension in dimensions.items():
         if not isinstance(dimension, Range) or name not in top[0].params:
             continue
+        if name == "epochs" and any(trial.epoch_cap for trial in top):
+            continue  # Not the range but `max_teraflops` decided how long these trained.
         values = [float(trial.params[name]) for trial in top if name in trial.params]
         bound = Bound(name, dimension, values, None)
         distances: dict[Side, list[float]] = {

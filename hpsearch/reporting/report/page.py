@@ -90,11 +90,12 @@ def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
     lineage = study.lineage(ranked[0].number) if ranked else ()
     checked = bounds.check_bounds(ranked, dimensions, space)
+    curves = {number: stored.curve for number, stored in study.history.trials.items()}
     return {
         "objective": objective,
         "trials": trials,
         "outcomes": count_outcomes(trials),
-        "out_of_time": any(map(ran_out_of_time, trials[-1:])),
+        "out_of_time": study.total is None or any(map(ran_out_of_time, trials[-1:])),
         "reasons": Counter(trial.reason for trial in trials if trial.reason).most_common(3),
         "ranked": ranked,
         "best": ranked[0] if ranked else None,
@@ -102,10 +103,10 @@ def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
         "front": pareto_front(trials, study.objectives) if len(study.objectives) > 1 else (),
         "lineage": lineage,
         "mutated": {name for stage in lineage for name, _ in stage.params.items() - ranked[0].params.items()},
-        "curves": {number: stored.curve for number, stored in study.history.trials.items()},
+        "curves": curves,
         "dimensions": dimensions,
         "progress": findings.assess_progress(trials, objective, _space_size(dimensions)),
-        "effects": findings.effects(trials, objective, dimensions),
+        "effects": findings.effects(trials, objective, dimensions, curves, space),
         "has_ranges": any(isinstance(dimension, Range) for dimension in dimensions.values()),
         "bounds": checked,
         "best_few": len(bounds.best_few(ranked)),

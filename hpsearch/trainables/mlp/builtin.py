@@ -1,8 +1,10 @@
 """The built-in spaces, sized by the table and the time allowed, and the defaults that come with them."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from hpsearch.metrics import LOSS
+from hpsearch.spec.catalog import MLP
 from hpsearch.spec.section import Section
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.space import Space
@@ -36,21 +38,24 @@ def with_builtin(
     if preset not in ("light", "full"):
         preset = "full" if teraflops >= rows * (data.folds or 1) * _TERAFLOPS_PER_ROW_FOR_HEADS else "light"
     builtin = _space(preset, task, settings.objective, rows) | {"max_teraflops": teraflops}
-    has_families = has_families and _leaves_family_open(settings, written)
-    space = Space.model_validate(builtin | ({"family": _FAMILIES} if has_families else {}) | written)
+    families = _families(settings, written) if has_families else ()
+    if families:
+        written.pop("family", None)
+        builtin["family"] = {name: _FAMILIES[name] for name in families}
+    space = Space.model_validate(builtin | written)
 
     overridden = {*written, *(("layers", "width", "activation") if "hidden_units" in written else ())}
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
-    starts = _starts_of_every_family() if has_families else _starts()
+    starts = [each for each in _starts_of_every_family() if each["family"] in families] or _starts()
     starts = [{name: value for name, value in start.items() if name in searched} for start in starts]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
     study = settings.study.with_tpe_and_median()
     sampler = study.sampler
     if sampler.name == "tpe":
         sampler = _defaults(sampler, n_startup_trials=len(starts))
-    first = [*settings.study.start_with, *(starts if sampler.name != "grid" else ())]
-    study = study.model_copy(update={"sampler": sampler, "start_with": tuple(first)})
-    if has_families and study.waits_for_schedule:
+    space = space.starting_from(starts if sampler.name != "grid" else ())
+    study = study.model_copy(update={"sampler": sampler})
+    if families and study.waits_for_schedule:
         study = study.with_tpe_and_median(n_startup_trials=len(starts))
     # An average's loss is not the average of losses, and it would break limits on size or speed.
     one_network = settings.objective == LOSS or settings.recorded_costs
@@ -60,6 +65,13 @@ def with_builtin(
     return settings.model_copy(
         update={"data": data, "space": space, "training": training, "study": study, "export": export}
     )
+
+
+def _families(settings: Settings, written: dict[str, Any]) -> Sequence[str]:
+    """Those that get the built-in ranges. A kernel network holds its training rows, so it must be named."""
+    if isinstance(named := written.get("family"), list):
+        return named
+    return (MLP, "trees") if _leaves_family_open(settings, written) else ()
 
 
 def _leaves_family_open(settings: Settings, written: dict[str, Any]) -> bool:
@@ -145,7 +157,7 @@ def _starts() -> list[dict[str, Any]]:
     return [usual | start for start in starts]
 
 
-_FAMILIES = {
+_FAMILIES: dict[str, dict[str, Any]] = {
     "mlp": {},
     "kernel": {
         "criterion": ["leave_one_out", "likelihood"],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.data.dataset import Dataset
 from hpsearch.errors import InputError, SettingError
 from hpsearch.export.folder import read_folder
-from hpsearch.spec.catalog import MLP
+from hpsearch.spec.catalog import KERNEL, MLP
 from hpsearch.spec.config import Config
 from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.settings import EDITION, Settings
@@ -80,6 +80,11 @@ class Mlp(KerasTrainable):
         if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
             self.table = self.read_table(task)
         fingerprint = self.checked_fingerprint()
+        if self._names_kernel:
+            self.table.notes.append(
+                "space.family names kernel: an export with a kernel network holds the training rows, "
+                "and whoever has it can read them back."
+            )
         if self.earlier:
             fingerprint["training.init_from"] = hashlib.sha256(self._earlier_model).hexdigest()[:12]
         return Plan(
@@ -94,6 +99,21 @@ class Mlp(KerasTrainable):
     def check(self, job: JobContext) -> "Table":
         self.table.read_every_cell()
         return self.table
+
+    def why_withheld(self, config: Config) -> str | None:
+        if not config.holds_training_rows or self._names_kernel:
+            return None
+        return (
+            "a kernel network holds its training rows, so it is exported only where space.family names it. "
+            "To allow that, add `--set 'space.family=[mlp,trees,kernel]'`."
+        )
+
+    def export_digest(self, *facts: object) -> str:
+        return super().export_digest(*facts, *[KERNEL] * self._names_kernel)
+
+    @property
+    def _names_kernel(self) -> bool:
+        return KERNEL in self.settings.space.family.values
 
     def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
         if member.config.is_mlp or not (on_all_rows and member.snapshot):

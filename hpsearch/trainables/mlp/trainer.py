@@ -1,6 +1,7 @@
 """The built-in network, in a worker."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,10 @@ class MlpTrainer(KerasTrainer):
             return TrialResult(Outcome.RULED_OUT, metrics={"parameters": size}, reason=reason)
         if size > MAX_PARAMETERS:
             raise RunError(f"The network would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}.")
-        return super().__call__(context)
+        epochs = within_work_limit(context.config, self.dataset).epochs
+        return replace(
+            super().__call__(context), epoch_cap=epochs if epochs < context.config.epochs else None
+        )
 
     def fitting(self, context: TrialContext, *, on_all_rows: bool = False) -> Fitting:
         if not context.config.is_mlp:
