@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from hpsearch.errors import HpsearchError, RunError
+from hpsearch.errors import HpsearchError, RunError, SettingError
 from hpsearch.listener import Listener
 from hpsearch.spec.dimensions import Ask
 from hpsearch.study.attempt import Attempt, Stop
@@ -83,7 +83,7 @@ class _SearchLoop:
     trials_run: int = 0
     _interruption: Interruption = field(default_factory=Interruption)
     _failures: list[str] = field(default_factory=list)
-    _fatal: str | None = None
+    _fatal: HpsearchError | None = None
     _out_of_time: bool = False
     _ran_over: bool = False
     _was_refused: bool = False
@@ -112,8 +112,10 @@ class _SearchLoop:
     def tell(self, attempt: Attempt, returned: TrialResult | None) -> None:
         trial, result = attempt.trial, attempt.result(returned, self.study.settings.study)
         counted, self._was_refused = self.study.tell(attempt, result), False
-        if result.is_fatal:
-            self._fatal = f"Trial {trial.number} stopped the search: {result.reason}"
+        if result.setting_to_change:
+            self._fatal = SettingError(result.setting_to_change, str(result.reason))
+        elif result.is_fatal:
+            self._fatal = RunError(f"Trial {trial.number} stopped the search: {result.reason}")
         if attempt.resumed_at or result.outcome == Outcome.PAUSED:
             self._shown = None  # The count may stay as it is, and a display waits for it to print a result.
         if not counted:
@@ -136,7 +138,7 @@ class _SearchLoop:
         if self._interruption.requested:
             raise KeyboardInterrupt
         if self._fatal:
-            raise RunError(self._fatal)
+            raise self._fatal
         if len(self._failures) >= settings.max_consecutive_failures:
             raise RunError(f"{len(self._failures)} trials in a row failed. The last was {self._failures[-1]}")
         self._out_of_time = self._out_of_time or self.seconds_left() <= 0

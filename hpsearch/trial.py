@@ -124,3 +124,5 @@ class TrialResult:
     """The epochs that `max_teraflops` paid for, if the configuration asked for more."""
     is_fatal: bool = False
     """Whether the user's code asked, by failing as it did, that the search stop."""
+    setting_to_change: tuple[str, ...] = ()
+    """The key of a setting that the trial showed to be wrong. The search stops, as for any wrong input."""

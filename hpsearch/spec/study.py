@@ -154,6 +154,10 @@ class StudySettings(Section):
     """The wall clock of one command, retraining and export included."""
     trial_timeout: Duration | None = None
     """The wall clock of one trial."""
+    grace: Duration = 30
+    """How long a program that is told to stop may take to save its work, before it is killed."""
+    keep: Positive | None = None
+    """Keep only the folders of this many of the best trials of a function or a command. Default: all."""
     patience: Positive | None = None
     """No new trial starts after this many results in a row with no gain."""
     seed: Count = 0

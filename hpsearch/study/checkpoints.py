@@ -9,12 +9,14 @@ from hpsearch.spec.settings import Settings
 from hpsearch.study.history import History, origin_of
 from hpsearch.study.spaces import digest
 from hpsearch.study.tables import StoredTrial
+from hpsearch.trainables.trial_folder import OURS
 from hpsearch.trial import LOG_FILE
 
 
 def has_progress(checkpoint: Path) -> bool:
     """A function or a command names its files itself."""
     own = (path for path in checkpoint.parent.glob("*") if path.suffix != checkpoint.suffix)
+    own = (path for path in own if not path.name.startswith(OURS))
     return checkpoint.exists() or any(path.name != LOG_FILE for path in own)
 
 

@@ -1,9 +1,6 @@
 """What a function and a command share: they read their own data, and the winner's folder is the export."""
 
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -15,7 +12,7 @@ from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.spec.settings import OwnCodeSettings, Settings
 from hpsearch.trainables.base import JobContext, Selection, Trainable
 from hpsearch.trainables.context import TrialContext, run_alone
-from hpsearch.trial import LOG_FILE
+from hpsearch.trainables.trial_folder import has_files
 
 _LEFT_FILES = "left_files"
 
@@ -65,17 +62,6 @@ class OwnCode(Trainable):
         return info
 
 
-@contextmanager
-def trial_folder(context: TrialContext) -> Iterator[Path]:
-    """A trial outside any study has a temporary one."""
-    if context.folder:
-        context.folder.mkdir(parents=True, exist_ok=True)
-        yield context.folder
-    else:
-        with tempfile.TemporaryDirectory(prefix="hpsearch-trial-") as name:
-            yield Path(name)
-
-
 def trial_variables(context: TrialContext, folder: Path) -> dict[str, str]:
     return {
         "HPSEARCH_TRIAL": str(context.number),
@@ -86,4 +72,4 @@ def trial_variables(context: TrialContext, folder: Path) -> dict[str, str]:
 
 def files_left(folder: Path) -> dict[str, bool]:
     """A trial's attribute, by which an export on another machine knows to run it again."""
-    return {_LEFT_FILES: True} if any(path.name != LOG_FILE for path in folder.iterdir()) else {}
+    return {_LEFT_FILES: True} if has_files(folder) else {}

@@ -23,7 +23,8 @@ from hpsearch.trainables.command.reports import HypertuneFile, Report, Reports
 from hpsearch.trainables.command.supervisor import Supervisor
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.importing import with_variables
-from hpsearch.trainables.own_code import files_left, trial_folder, trial_variables
+from hpsearch.trainables.own_code import files_left, trial_variables
+from hpsearch.trainables.trial_folder import holding
 from hpsearch.trial import LOG_FILE, Decision, Outcome, TrialResult
 
 _HYPERTUNE_SECONDS = 0.05
@@ -39,7 +40,7 @@ class CommandTrainer:
         self._environment["PATH"] = search_path(os.environ)
 
     def __call__(self, context: TrialContext) -> TrialResult:
-        with trial_folder(context) as folder:
+        with holding(context.folder) as (folder, _):
             with closing(Output(folder / LOG_FILE)) as output, tempfile.TemporaryDirectory() as scratch:
                 result = self._run(context, folder, output, HypertuneFile(Path(scratch, "metrics")))
             return replace(result, attributes=files_left(folder))

@@ -18,7 +18,8 @@ from hpsearch.spec.code import Code
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.function.trial import FunctionTrial
 from hpsearch.trainables.importing import describe, look_up, with_variables
-from hpsearch.trainables.own_code import files_left, trial_folder, trial_variables
+from hpsearch.trainables.own_code import files_left, trial_variables
+from hpsearch.trainables.trial_folder import holding
 from hpsearch.trial import LOG_FILE, Decision, Outcome, TrialResult
 
 _KEY = ("function",)
@@ -39,7 +40,7 @@ class FunctionTrainer:
 
     def __call__(self, context: TrialContext) -> TrialResult:
         trial = FunctionTrial(context, self._objectives)
-        with trial_folder(context) as folder:
+        with holding(context.folder) as (folder, _):
             os.environ.update(trial_variables(context, folder))
             with _printing_to(folder / LOG_FILE):
                 result = self._run(trial)
