@@ -1,7 +1,7 @@
 """Every way to divide a batch gives the weights of `single`."""
 
 import os
-from functools import partial
+from functools import partial, partialmethod
 from unittest import mock
 
 import keras
@@ -37,7 +37,7 @@ CASES = {
 def setting_up(folder, space, training, task="regression"):
     layer = {"data": {"weight": "weight"}, "space": space, "training": training}
     settings, config, dataset = prepared(folder, layer, task=task, frame=ROWS)
-    assert len(dataset.fitted_rows()) == TRAINING_ROWS or task != "regression"
+    assert len(dataset.fitted_rows()) == TRAINING_ROWS
     return settings, config, dataset
 
 
@@ -48,8 +48,11 @@ def retraining(folder, space, training, task="regression"):
 
 def assert_same(ours, single):
     for got, expected in zip(ours.snapshot.weights[0], single.snapshot.weights[0], strict=True):
-        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5)
-    np.testing.assert_allclose(ours.snapshot.predictions, single.snapshot.predictions, rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(got, expected, rtol=0, atol=1e-5, equal_nan=False)
+    np.testing.assert_allclose(
+        ours.snapshot.predictions, single.snapshot.predictions, rtol=1e-5, atol=1e-6, equal_nan=False
+    )
+    assert len(single.history["loss"]) == 2
     assert ours.history["loss"] == pytest.approx(single.history["loss"], rel=1e-5)
 
 
@@ -119,14 +122,49 @@ def test_accumulation_gives_the_weights_of_whole_batches(tmp_path, parts):
     assert_same(ours, retraining(tmp_path, space, {})())
 
 
-@pytest.mark.parametrize("precision", ["mixed_float16", "mixed_bfloat16"])
-def test_mixed_precision_learns_weights_that_work_in_float32(tmp_path, precision):
-    settings, config, dataset = setting_up(tmp_path, RICH_SPACES["periodic"], {"precision": precision})
-    fitting = MlpFitting(config, dataset, 0, settings)
-    rmse = [fitting.run_epoch(epoch) for epoch in range(1, 16)][-1].metrics["rmse"]
-    assert fitting.network.get_layer("hidden_0").compute_dtype == precision.removeprefix("mixed_")
-    assert isinstance(fitting._loop._optimizer, keras.optimizers.LossScaleOptimizer) == ("_f" in precision)
-    assert rmse < 0.7 * ROWS["price"].std()
+def fitting_in(precision, folder, **space):
+    # With SGD, since Adam would hide a gradient that is still scaled.
+    space = RICH_SPACES["periodic"] | {"optimizer": "SGD", "batch_size": 33} | space
+    settings, config, dataset = setting_up(folder / precision, space, {"precision": precision})
+    return MlpFitting(config, dataset, 0, settings), config, dataset
+
+
+def flat_weights(fitting):
+    return np.concatenate([each.ravel() for each in fitting.weights()[0]])
+
+
+def train_two_epochs(fitting):
+    """How far each weight moved, and the last score."""
+    start = flat_weights(fitting)
+    *_, last = [fitting.run_epoch(epoch) for epoch in (1, 2)]
+    return flat_weights(fitting) - start, last.metrics["rmse"]
+
+
+def test_a_step_that_overflows_float16_is_skipped_and_halves_the_scale(tmp_path):
+    fitting, _, _ = fitting_in("mixed_float16", tmp_path, batch_size=TRAINING_ROWS)
+    start = flat_weights(fitting)
+    fitting.run_epoch(1)
+    np.testing.assert_array_equal(flat_weights(fitting), start)
+    assert fitting._loop._optimizer.dynamic_scale.numpy() == 2**14
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype", "scales_loss", "rounding"),
+    [("mixed_float16", "float16", True, 2**-8), ("mixed_bfloat16", "bfloat16", False, 2**-5)],
+)
+def test_mixed_precision_gives_the_weights_of_float32_but_for_rounding(
+    tmp_path, monkeypatch, precision, dtype, scales_loss, rounding
+):
+    """`rounding` is four times the type's epsilon."""
+    scaling = keras.optimizers.LossScaleOptimizer  # At its usual first scale, the first steps are skipped.
+    monkeypatch.setattr(scaling, "__init__", partialmethod(scaling.__init__, initial_scale=128.0))
+    fitting, config, dataset = fitting_in(precision, tmp_path)
+    moved, rmse = train_two_epochs(fitting)
+    expected, expected_rmse = train_two_epochs(fitting_in("float32", tmp_path)[0])
+    assert fitting.network.get_layer("hidden_0").compute_dtype == dtype
+    assert isinstance(fitting._loop._optimizer, scaling) == scales_loss
+    assert np.linalg.norm(moved - expected) < rounding * np.linalg.norm(expected)
+    assert rmse == pytest.approx(expected_rmse, rel=rounding)
 
     network, rows = build_network(config, dataset, 0), dataset.validation_rows()
     network.set_weights(fitting.weights()[0])
@@ -136,4 +174,4 @@ def test_mixed_precision_learns_weights_that_work_in_float32(tmp_path, precision
     )
     predictions = dataset.encoding.label.predictions(outputs).numpy()
     exact = score(["rmse"], dataset.labels()[rows], predictions, dataset.weights()[rows])["rmse"]
-    assert exact == pytest.approx(rmse, rel=0.03)
+    assert exact == pytest.approx(rmse, rel=rounding)

@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 import socket
 import time
 from functools import partial
@@ -56,7 +57,9 @@ def pool(on_ray):
 
 
 def test_the_contract_is_found():
-    assert len(CONTRACT) >= 5
+    written = re.findall(r"^def (test_\w+)\([^)]*\bpool\b", inspect.getsource(test_pool), re.MULTILINE)
+    assert list(CONTRACT) == written
+    assert "test_a_trial_reports_each_epoch_and_obeys_the_answer" in CONTRACT
 
 
 def test_each_node_gets_one_copy_of_the_data_until_the_end(nodes, on_ray, tmp_path):
@@ -73,7 +76,7 @@ def test_each_node_gets_one_copy_of_the_data_until_the_end(nodes, on_ray, tmp_pa
     with on_ray(folder) as pool:
         copies = dict(pool.map([partial(look, folder / "rows.npy", me) for me in range(2)]))
     assert {path.parents[1] for path in copies} == set(nodes.folders.values())
-    assert all(copy == content and not path.exists() for path, copy in copies.items())
+    assert [(copy == content, path.exists()) for path, copy in copies.items()] == [(True, False)] * 2
 
 
 def test_the_ranks_of_a_trial_are_told_of_each_other(on_ray, tmp_path):
@@ -87,7 +90,9 @@ def test_the_ranks_of_a_trial_are_told_of_each_other(on_ray, tmp_path):
         _, [trial] = run(settings_for(tmp_path, trials=1), lambda: train, pool)
     first, second = (json.loads((tmp_path / f"rank {rank}").read_text()) for rank in range(2))
     assert trial.value == 0
-    assert first == second and len(set(first["worker"])) == 2
+    assert first == second
+    hosts, ports = zip(*(address.split(":") for address in first["worker"]), strict=True)
+    assert (hosts, len(set(ports))) == (("127.0.0.1", "127.0.0.1"), 2)
 
 
 def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path):
@@ -123,23 +128,25 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
     with on_ray() as pool:
         _, trials = run(settings_for(tmp_path, trials=4), lambda: train, pool, listeners=[Saboteur()])
     assert outcomes(trials) == {"completed": 4, "lost": 1}
-    assert trials[trials[2].retry_of].outcome == Outcome.LOST
+    lost, retry = trials[trials[2].retry_of], trials[2]
+    assert (lost.outcome, retry.outcome, retry.params) == (Outcome.LOST, Outcome.COMPLETED, lost.params)
     first_epochs = {number: first for number, _, first in map(str.split, journal.read_text().splitlines())}
-    assert first_epochs["2"] == "2", "the retry goes on from the checkpoint of the lost node"
+    assert first_epochs == dict.fromkeys("0134", "1") | {"2": "2"}, "only the retry has a checkpoint"
 
 
 @pytest.mark.slow
 def test_a_search_with_two_ranks_a_trial_exports_on_the_driver(nodes, tmp_path):
-    layer = {
-        "ray": {"address": nodes.address, "ranks": 2},
-        "study": {"trials": 1},
-        "export": {"formats": "keras"},
-    }
-    finished = run_search(load_settings([space_file(tmp_path), layer])[0], [], export=True)
+    def search(folder, *layers):
+        one_trial = {"study": {"trials": 1}, "export": {"formats": "keras"}}
+        finished = run_search(load_settings([space_file(folder), one_trial, *layers])[0], [], export=True)
+        return finished, Model(folder / "out" / "best").predict(table(seed=1))["prediction"]
+
+    finished, predictions = search(tmp_path / "ray", {"ray": {"address": nodes.address, "ranks": 2}})
+    alone, expected = search(tmp_path / "alone")
     assert finished.settings.training.distribute_strategy == "multi"
     assert finished.info["retrained_on"] == "all"
-    assert finished.best.value < table()["price"].std() / 2
-    assert Model(tmp_path / "out" / "best").info["trial"] == 0
+    assert finished.best.value == pytest.approx(alone.best.value, rel=1e-4)
+    np.testing.assert_allclose(predictions, expected, rtol=1e-4, equal_nan=False)
 
 
 def test_a_command_travels_with_its_files_and_its_folder_comes_back(nodes, tmp_path):
@@ -160,7 +167,8 @@ def test_a_function_defines_its_space_on_a_node(nodes, tmp_path):
     )
     summary = searched(tmp_path, function=f"{tmp_path}/tune.py:objective", ray={"address": nodes.address})
     assert [trial.value for trial in summary.trials] == [10 + trial.params["x"] for trial in summary.trials]
-    assert len(summary.trials) == 3
+    drawn = {trial.params["x"] for trial in summary.trials}
+    assert len(drawn) == 3 and all(0 <= x <= 1 for x in drawn)
 
 
 def test_a_wrong_address_is_refused_at_once():
