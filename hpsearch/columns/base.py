@@ -17,10 +17,14 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import BaseModel
 
-from hpsearch.columns.values import Cells, Content, DateOrder, Values, examples_of
+from hpsearch.columns.drift import Drift
+from hpsearch.columns.values import Cells, Content, DateOrder, Values, examples_of, is_missing
 from hpsearch.metrics import Array, Tensor
 
 _LARGEST = float(np.finfo(np.float32).max)
+_ROWS_TO_JUDGE_A_SHARE = 20
+
+IDENTIFIER, ROW_NUMBER = "an identifier", "a row number"
 
 Tensors = dict[str, Tensor]
 """By column."""
@@ -37,6 +41,10 @@ class Fitted:
 class LeftOut:
     reason: str
 
+    @property
+    def is_identifier(self) -> bool:
+        return self.reason in (IDENTIFIER, ROW_NUMBER)
+
 
 class ColumnKind(BaseModel, frozen=True):
     """A subclass's docstring is its help in the JSON Schema."""
@@ -52,6 +60,8 @@ class ColumnKind(BaseModel, frozen=True):
     flags_missing: bool = False
     date_order: DateOrder | None = None
     """How the training files wrote dates like 01/02/2024, if they did."""
+    missing_share: float | None = None
+    """Roughly, of the training rows. Older model folders lack it."""
 
     is_text: ClassVar[bool] = False
     refusing_formats: ClassVar[tuple[str, ...]] = ()
@@ -68,9 +78,18 @@ class ColumnKind(BaseModel, frozen=True):
     @abstractmethod
     def read(self, cells: Cells) -> Values: ...
 
-    def check_new(self, values: Values) -> list[str]:
-        """Notes on the values that a trained model is given."""
-        return []
+    def check_new(self, values: Values) -> list[Drift]:
+        """How the values that a trained model is given differ from those that it learned from."""
+        if self.missing_share is None or not (count := int(np.count_nonzero(self.is_missing(values)))):
+            return []
+        if not self.missing_share:
+            return [Drift(self.column, "was never missing in training, but is", count, len(values))]
+        is_far_more = count >= _ROWS_TO_JUDGE_A_SHARE and count / len(values) > self.missing_share + 0.5
+        problem = "was missing far less often in training, but is"
+        return [Drift(self.column, problem, count, len(values), is_notable=is_far_more)]
+
+    def is_missing(self, values: Values) -> Array:
+        return is_missing(values)
 
     def after(self, earlier: "ColumnKind") -> "ColumnKind":
         """For fine-tuning: such that an earlier model's weights for the column keep their meaning."""

@@ -7,18 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpsearch.columns.base import ColumnKind, Fitted, IndexInput, LeftOut, Tensors
+from hpsearch.columns.base import IDENTIFIER, ColumnKind, Fitted, IndexInput, LeftOut, Tensors
+from hpsearch.columns.drift import Drift
 from hpsearch.columns.spellings import (
     BOOLEAN_ALIASES,
     BOOLEANS,
+    NO_VALUE,
     TRUTH,
+    has_lone_truth,
     in_natural_order,
     is_boolean,
     is_no_value,
     unused_token,
 )
 from hpsearch.columns.values import Cells, Coded, Content, Values, texts_and_codes
-from hpsearch.errors import SettingError, counted, quoted
+from hpsearch.errors import SettingError, quoted
 from hpsearch.metrics import Array, Tensor
 
 if TYPE_CHECKING:
@@ -41,7 +44,10 @@ class Categories(ColumnKind, frozen=True):
         aliases = cells.respellings
         counts = values[rows].counts()
         seen = values.texts.filter(counts > 0)
-        if is_flag := len(seen) < 50 and is_boolean(seen.to_list()):
+        is_flag = len(seen) < 50 and is_boolean(seen.to_list())
+        if is_flag and has_lone_truth(seen.to_list()):
+            is_flag, cells.found_lone_truth = cells.lone_truth_is_boolean, True
+        if is_flag:
             plain = {
                 text: BOOLEANS[TRUTH[text.lower()]] if text.lower() in TRUTH else "" for text in values.texts
             }
@@ -86,21 +92,35 @@ class Categories(ColumnKind, frozen=True):
 
     def read(self, cells: Cells) -> Values:
         values = cells.texts()
-        if not self.vocabulary or not set(self.vocabulary) <= {*BOOLEANS, ""}:
+        if not self._is_boolean:
             return values
         plain = [BOOLEANS[TRUTH[text.lower()]] if text.lower() in TRUTH else text for text in values.texts]
         return values.respelled(plain)
 
-    def check_new(self, values: Values) -> list[str]:
+    @property
+    def _is_boolean(self) -> bool:
+        return 0 < len(self.vocabulary) <= 3 and set(self.vocabulary) <= {*BOOLEANS, ""}
+
+    def check_new(self, values: Values) -> list[Drift]:
         """Mostly unknown categories are a sign of another spelling, or of the wrong column."""
         assert isinstance(values, Coded)
-        is_unknown = ~values.texts.is_in([*self.vocabulary, *self.aliases, ""])
-        if (count := int(values.counts()[is_unknown.to_numpy()].sum())) <= len(values) / 2:
-            return []
-        return [
-            f"{quoted(self.column)} has a category that was rare or unseen in training in {count:,} of "
-            f"{counted(len(values), 'row')}, such as {quoted(values.texts.filter(is_unknown)[0])}."
-        ]
+        drifts, rows = super().check_new(values), len(values)
+        is_known = values.texts.is_in([*self.vocabulary, *self.aliases]).to_numpy()
+        counts = values.counts() * ~(is_known | self._are_gaps(values.texts))
+        if count := int(counts.sum()):
+            problem = "has a category that was rare or unseen in training"
+            example = quoted(values.texts[int((counts > 0).argmax())])
+            drifts.append(Drift(self.column, problem, count, rows, example, is_notable=count > rows / 2))
+        return drifts
+
+    def is_missing(self, values: Values) -> Array:
+        assert isinstance(values, Coded)
+        return np.asarray(self._are_gaps(values.texts)[values.codes])
+
+    def _are_gaps(self, texts: pl.Series) -> Array:
+        if self._is_boolean and set(BOOLEANS) <= set(self.vocabulary):
+            return np.array([text.lower() in NO_VALUE for text in texts.to_list()], bool)
+        return np.asarray((texts == "").to_numpy())
 
     def after(self, earlier: ColumnKind) -> ColumnKind:
         """New categories come after the earlier ones."""
@@ -235,7 +255,7 @@ def _why_useless(texts: pl.Series, counts: Array, least: int, rows: int) -> str 
         if len(texts) > counts[is_written].sum() / 10 and words.mean() >= 5:
             return "free text"
     if counts[counts >= max(least, 2)].sum() < known / 10 and known >= 5:
-        return "an identifier"
+        return IDENTIFIER
     return None if counts.max() >= least else "nearly empty"
 
 

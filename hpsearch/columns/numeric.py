@@ -5,7 +5,8 @@ from itertools import count, islice
 
 import numpy as np
 
-from hpsearch.columns.base import ColumnKind, Fitted, LeftOut, Tensors, picked
+from hpsearch.columns.base import ROW_NUMBER, ColumnKind, Fitted, LeftOut, Tensors, picked
+from hpsearch.columns.drift import Drift, Range, plausible_range
 from hpsearch.columns.values import Cells, Content, Values
 from hpsearch.metrics import Array, Tensor
 
@@ -17,7 +18,31 @@ _WEEK = 7 * _DAY
 _YEAR = round(365.2425 * _DAY)
 
 
-class Numeric(ColumnKind, frozen=True):
+class Ranged(ColumnKind, frozen=True):
+    plausible: Range | None = None
+    """A value outside is far from all that training had. Older model folders lack it."""
+
+    def check_new(self, values: Values) -> list[Drift]:
+        drifts, floats = super().check_new(values), np.asarray(values, np.float64)
+        if self.plausible is None:
+            return drifts
+        far = floats[(floats < self.plausible[0]) | (floats > self.plausible[1])]
+        if len(far := far[np.isfinite(far)]):
+            example = self.examples(far[:1].astype(np.float32))[0]
+            drifts.append(
+                Drift(self.column, "is far outside its training range", len(far), len(floats), example)
+            )
+        return drifts
+
+    def after(self, earlier: ColumnKind) -> ColumnKind:
+        merged = super().after(earlier)
+        if not (isinstance(earlier, Ranged) and earlier.plausible and self.plausible):
+            return merged
+        ends = (*earlier.plausible, *self.plausible)
+        return merged.model_copy(update={"plausible": (min(ends), max(ends))})
+
+
+class Numeric(Ranged, frozen=True):
     """Numbers, scaled."""
 
     kind: str = "numeric"
@@ -31,14 +56,15 @@ class Numeric(ColumnKind, frozen=True):
         if content and (reason := _why_useless(values, known, rows)):
             return LeftOut(reason)
         if content and _counts_rows(values[: cells.rows_before_test], cells.thinning):
-            return LeftOut("a row number")
-        return Fitted(cls(column=cells.name, flags_missing=len(known) < len(rows)), values)
+            return LeftOut(ROW_NUMBER)
+        has_gaps, plausible = len(known) < len(rows), plausible_range(values.take(known))
+        return Fitted(cls(column=cells.name, flags_missing=has_gaps, plausible=plausible), values)
 
     def read(self, cells: Cells) -> Values:
         return cells.numbers()
 
 
-class Datetime(ColumnKind, frozen=True):
+class Datetime(Ranged, frozen=True):
     """Dates and times: a trend, and the place in the day, the week and the year."""
 
     kind: str = "datetime"
@@ -51,8 +77,15 @@ class Datetime(ColumnKind, frozen=True):
         known = _known(values, rows)
         if content and (reason := _why_useless(values, known, rows)):
             return LeftOut(reason)
-        periods, has_gaps = _periods(values.take(known)), len(known) < len(rows)
-        feature = cls(column=cells.name, periods=periods, flags_missing=has_gaps, date_order=cells.date_order)
+        seconds = values.take(known)
+        feature = cls(
+            column=cells.name,
+            periods=_periods(seconds),
+            flags_missing=len(known) < len(rows),
+            date_order=cells.date_order,
+            # A model is used on later dates than it was trained on.
+            plausible=plausible_range(seconds, least_margin=_YEAR * TICK_SECONDS),
+        )
         return Fitted(feature, values)
 
     def read(self, cells: Cells) -> Values:

@@ -31,7 +31,7 @@ NO_VALUE = frozenset(
         "#null!",
     ]
 )
-"""Missing among numbers, dates and booleans, in any letter case."""
+"""Missing among numbers and dates, and beside both truths, in any letter case."""
 
 _PAIRS = (
     ("false", "true"),
@@ -64,6 +64,13 @@ def is_boolean(texts: Collection[str]) -> bool:
     # Among other letters, T and N are more likely two of several categories.
     letters = words & {"y", "n", "t", "f"}
     return letters <= {"y", "n"} or letters <= {"t", "f"}
+
+
+def has_lone_truth(texts: Collection[str]) -> bool:
+    """As in `yes` and `none`: beside only one of the truths, a word for no value is the other answer."""
+    words = {text.lower() for text in texts} - {""}
+    truths = {TRUTH[word] for word in words & TRUTH.keys()}
+    return is_boolean(words) and len(truths) == 1 and not words.isdisjoint(NO_VALUE)
 
 
 def as_text(cells: pl.Series) -> pl.Series:

@@ -25,6 +25,8 @@ class Cells(Protocol):
     respellings: dict[str, str]
     rows_before_test: int
     thinning: float
+    lone_truth_is_boolean: bool
+    found_lone_truth: bool
 
     def texts(self) -> Coded: ...
     def numbers(self) -> Array: ...

@@ -43,6 +43,9 @@ class Column:
     """The texts that reading changed."""
     sample: Callable[[], Sequence[TablePart]] = tuple
     """Of every file, where the parts are only some blocks. It is asked for only when a cell is ambiguous."""
+    lone_truth_is_boolean: bool = False
+    found_lone_truth: bool = False
+    """Whether that made a difference. `Inference` says what it is."""
 
     def __post_init__(self) -> None:
         self.cells = [part.columns[require(part, self.name, self.role)] for part in self.parts]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hpsearch.columns.drift import Drift
 from hpsearch.metrics import Array
 
 
@@ -15,6 +16,11 @@ class Examples:
     notes: tuple[str, ...] = ()
     positions: Array | None = None
     """Where each row stood in its source, if rows may have been left out."""
+    drifts: tuple[Drift, ...] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.notes, *(str(each) for each in self.drifts if each.is_notable)]
 
     def __len__(self) -> int:
         return len(next(iter(self.inputs.values())))

@@ -10,7 +10,7 @@ from hpsearch.columns.values import Content
 from hpsearch.data.cells.dates import DATE_LIKE, Dates, seconds_from_numbers
 from hpsearch.data.cells.numbers import parse_numbers
 from hpsearch.data.column import Column, spread
-from hpsearch.errors import quoted
+from hpsearch.errors import InputError, quoted
 
 _FEW = 12
 _FLOAT32_EXACT = 1 << 24
@@ -68,6 +68,15 @@ def infer_content(column: Column) -> Content:
             "If such cells are missing, list them under data.missing."
         )
     return "text"
+
+
+def holds_numbers(column: Column) -> bool:
+    """Whether every cell can be read as one, whatever it stands for."""
+    try:
+        column.numbers()
+    except InputError:
+        return False
+    return True
 
 
 def is_named_like_an_id(name: str) -> bool:

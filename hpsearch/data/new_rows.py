@@ -109,12 +109,13 @@ def as_examples(
         elif reading.weight is not None:
             notes.append(f"There is no column {quoted(reading.weight)}, so every row has the same weight.")
 
-    inputs = {}
+    inputs, drifts = {}, []
     for feature in encoding.features:
         column = Column(feature.column, parts, like_training(request, feature), sample=sample)
         inputs[feature.column] = as_input(values := feature.read(column))
-        notes += column.notes + feature.check_new(values)
-    return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)), positions)
+        notes += column.notes
+        drifts += feature.check_new(values)
+    return Examples(inputs, labels, weights, tuple(dict.fromkeys(notes)), positions, tuple(drifts))
 
 
 def like_training(request: ReadRequest, feature: ColumnKind) -> ReadRequest:

@@ -48,7 +48,9 @@ class LabelledRows:
 
 
 def read_rows(
-    settings: DataSettings, read: Callable[[Rows, ReadRequest, KeyPath], list[TablePart]] = read_source
+    settings: DataSettings,
+    objective: str | None,
+    read: Callable[[Rows, ReadRequest, KeyPath], list[TablePart]] = read_source,
 ) -> LabelledRows:
     request = _request(settings)
     _check_apart(settings)
@@ -68,7 +70,7 @@ def read_rows(
     if len(set(names)) < len(names):
         raise SettingError(LABEL_KEY, f"{quoted(max(names, key=names.count))} is listed twice.")
     columns = [Column(name, parts, request, "label", before_test) for name in names]
-    label = Several.of([_infer_label(column, settings.task) for column in columns])
+    label = Several.of([_infer_label(column, settings.task, objective) for column in columns])
     label = label if settings.positive is None else label.with_positive(settings.positive)
     labels, kept = label.read(*columns)
     notes += [note for column in columns for note in column.notes]
@@ -140,13 +142,16 @@ def _request(settings: DataSettings) -> ReadRequest:
     return ReadRequest(options, names=[*settings.labels, *others, *texts], texts=texts)
 
 
-def _infer_label(column: Column, name: str | None) -> Task:
+def _infer_label(column: Column, name: str | None, objective: str | None) -> Task:
     if column.is_nested:
         raise SettingError(LABEL_KEY, f"{quoted(column.name)} holds lists or binary data.")
     if (content := infer_content(column)) == "nothing":
         raise SettingError(LABEL_KEY, f"{quoted(column.name)} is empty in every row.")
     tasks = [TASKS[name]] if name else TASKS.values()
-    return next(filter(None, (task.infer(column, content, is_declared=bool(name)) for task in tasks)))
+    fitting = (task for task in tasks if not name and objective in task.metrics)
+    settled = next(filter(None, (task.infer_for_objective(column, content) for task in fitting)), None)
+    guesses = (task.infer(column, content, is_declared=bool(name)) for task in tasks)
+    return settled or next(filter(None, guesses))
 
 
 def _frame_type(source: object, column: str) -> pl.DataType | None:

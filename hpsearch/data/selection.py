@@ -11,7 +11,8 @@ from hpsearch.columns.registry import KINDS
 from hpsearch.columns.values import Values
 from hpsearch.data.column import Column, spread
 from hpsearch.data.encoding import TrainingFiles
-from hpsearch.data.kinds import infer_content
+from hpsearch.data.inference import Inference
+from hpsearch.data.kinds import holds_numbers, infer_content
 from hpsearch.data.readers.part import TablePart, name_key, natural_key
 from hpsearch.data.rows import LabelledRows, named
 from hpsearch.errors import SettingError, listed, quoted
@@ -33,23 +34,31 @@ class FeatureSelection:
     left_out: dict[str, Unused]
     reading: TrainingFiles
     notes: list[str]
+    lone_truths: list[str]
 
 
 def select_features(
-    settings: DataSettings, rows: LabelledRows, fit_rows: Array, uninferred: Mapping[str, str]
+    settings: DataSettings, rows: LabelledRows, fit_rows: Array, inference: Inference
 ) -> FeatureSelection:
     first = rows.parts[0]
     kinds, left_out = _plan(settings, first)
+
+    def fit_as(column: Column, kind: str | None, chosen: Array) -> Fitted | LeftOut:
+        column.lone_truth_is_boolean = inference.lone_truth_is_boolean
+        result = _fit(column, kind, chosen, inference.uninferred)
+        if settings.keep_identifiers and isinstance(result, LeftOut) and result.is_identifier:
+            return _fit(column, "numeric" if holds_numbers(column) else "embedding", chosen, {})
+        return result
 
     def fit(name: str) -> tuple[Column, Fitted | LeftOut]:
         # A column that turns out to be useless need not be in the other files.
         having = [part for part in rows.parts if part.find(name) is not None]
         if len(having) < len(rows.parts) and kinds[name] is None:
             column = Column(name, [first], rows.request)
-            if isinstance(alone := _fit(column, None, fit_rows[fit_rows < len(first)], uninferred), LeftOut):
+            if isinstance(alone := fit_as(column, None, fit_rows[fit_rows < len(first)]), LeftOut):
                 return column, alone
         column = Column(name, rows.parts, rows.request, parts_before_test=rows.parts_before_test)
-        return column, _fit(column, kinds[name], fit_rows, uninferred)
+        return column, fit_as(column, kinds[name], fit_rows)
 
     with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
         results = list(threads.map(fit, kinds))
@@ -90,7 +99,8 @@ def select_features(
         )
     # By name, so that the order of a file's columns does not change the model.
     features = sorted((each.feature for each in fitted), key=lambda each: natural_key(name_key(each.column)))
-    return FeatureSelection(tuple(features), columns, unused, reading, notes)
+    lone_truths = [column.name for column, _ in results if column.found_lone_truth]
+    return FeatureSelection(tuple(features), columns, unused, reading, notes, lone_truths)
 
 
 def _fit(column: Column, kind: str | None, rows: Array, uninferred: Mapping[str, str]) -> Fitted | LeftOut:

@@ -55,9 +55,9 @@ class Stream:
         self._deciding = {name: key for key, name in deciding if name is not None}
         self._sources: list[_Surveyed] = []
 
-    def survey(self) -> tuple[LabelledRows, LabelledRows]:
+    def survey(self, objective: str | None) -> tuple[LabelledRows, LabelledRows]:
         """The first pass: the sample, and every row without its features."""
-        every, key = read_rows(self._settings, self._read), ("data", "train")
+        every, key = read_rows(self._settings, objective, self._read), ("data", "train")
         if len(every.folds) > _MOST_ROWS:
             raise SettingError(key, f"has {len(every.folds):,} rows; the limit is {_MOST_ROWS:,}.")
         is_fitted = may_fit(every.roles, self._settings)

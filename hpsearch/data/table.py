@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +12,14 @@ import numpy as np
 import polars as pl
 
 from hpsearch.columns.base import ColumnKind
+from hpsearch.columns.drift import coarse_share
 from hpsearch.columns.scaling import Fits, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.columns.values import Coded, Values, as_input, is_missing
 from hpsearch.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
 from hpsearch.data.dataset import Dataset
 from hpsearch.data.encoding import Encoding, TrainingFiles
 from hpsearch.data.examples import Examples
+from hpsearch.data.inference import Inference
 from hpsearch.data.leaks import find_leaks
 from hpsearch.data.readers.part import name_key
 from hpsearch.data.readers.sources import is_larger
@@ -40,9 +42,11 @@ class _Targets:
     labels: Array
     weights: Array | None
     roles: Array
+    is_fitted: Array
     checksums: list[int] | None = None
+    gaps: list[int] | None = None
     test: Examples | None = None
-    """These two are known after a pass over the features."""
+    """These three are known after a pass over the features."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ class Table:
     notes: list[str]
     leaks: list[str]
     """The notes that ask whether a column is known when predicting."""
+    lone_truths: list[str]
+    """The columns like `yes` and `none`, which `Inference` can have read in another way."""
     stream: Stream | None
     _every: _Targets
 
@@ -145,7 +151,16 @@ class Table:
         write_array(folder, "folds", self.folds, places)
         write_array(folder, "weights", None if every.weights is None else every.weights[pool], places)
         write_array(folder, "class_weights", self.class_weights)
-        return Dataset(folder, encoding, earlier, chunk_rows)
+        return Dataset(folder, self._with_missing_shares(encoding, earlier), earlier, chunk_rows)
+
+    def _with_missing_shares(self, encoding: Encoding, earlier: Encoding | None) -> Encoding:
+        """From every training row, since the sample of a streamed table can miss rare gaps."""
+        before = {each.column: each.missing_share or 0.0 for each in (earlier.features if earlier else ())}
+        rows, features = np.count_nonzero(self._every.is_fitted), []
+        for each, gaps in zip(encoding.features, self._every.gaps or (), strict=True):
+            share = max(coarse_share(float(gaps / rows)), before.get(each.column, 0.0))
+            features.append(each.model_copy(update={"missing_share": share}))
+        return encoding.model_copy(update={"features": tuple(features)})
 
     def _fit_encoding(self, scalings: Collection[str], earlier: Encoding | None) -> Encoding:
         def fit(feature: ColumnKind) -> list[Fits]:
@@ -169,19 +184,25 @@ class Table:
         """The features of the training and validation rows. The first pass keeps what it finds."""
         every, tested, first = self._every, self._tested_rows, 0
         is_first, checksums, test = every.checksums is None, [0] * len(self.features), []
+        gaps = np.zeros(len(self.features), np.int64)
         stream = self.stream and self.stream.columns(self.features, self.reading.options, self.notes)
         for columns in stream or [self.columns]:
             roles = every.roles[first:][: len(next(iter(columns.values())))]
             chosen = tested[slice(*tested.searchsorted([first, first + len(roles)]))] - first
+            is_fitted = every.is_fitted[first:][: len(roles)]
             first, pool = first + len(roles), _pool(roles)
             pooled = {each.column: columns[each.column][pool] for each in self.features}
             if is_first:
                 checksums = list(map(_checksum, pooled.values(), checksums))
+                gaps += [
+                    np.count_nonzero(each.is_missing(columns[each.column]) & is_fitted)
+                    for each in self.features
+                ]
                 test.append({name: as_input(values[chosen]) for name, values in columns.items()})
             if (roles != TEST).any():
                 yield pooled
         if is_first:
-            every.checksums = checksums
+            every.checksums, every.gaps = checksums, gaps.tolist()
         if is_first and len(tested):
             inputs = {name: np.concatenate([each[name] for each in test]) for name in self.columns}
             weights = None if every.weights is None else every.weights[tested]
@@ -198,16 +219,14 @@ class Table:
         return np.sort(np.random.default_rng([self.stream.seed, 3]).choice(rows, most, replace=False))
 
 
-def load_table(settings: DataSettings, *, on_ray: bool = False, uninferred: Mapping[str, str] = {}) -> Table:
-    """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs.
-
-    `uninferred` has the kinds that a column gets only by being listed, each with the reason to give.
-    """
+def load_table(settings: DataSettings, *, on_ray: bool = False, inference: Inference | None = None) -> Table:
+    """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs."""
+    inference = inference or Inference()
     if is_larger(settings.sources, STREAMED_PAST_BYTES) if settings.stream == "auto" else settings.stream:
         stream = Stream(settings, on_ray=on_ray)
-        return _fit_table(settings, *stream.survey(), stream, uninferred)
-    rows = read_rows(settings)
-    return _fit_table(settings, rows, rows, None, uninferred)
+        return _fit_table(settings, *stream.survey(inference.objective), stream, inference)
+    rows = read_rows(settings, inference.objective)
+    return _fit_table(settings, rows, rows, None, inference)
 
 
 def _fit_table(
@@ -215,11 +234,11 @@ def _fit_table(
     rows: LabelledRows,
     every: LabelledRows,
     stream: Stream | None,
-    uninferred: Mapping[str, str],
+    inference: Inference,
 ) -> Table:
     """The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`."""
     fit_rows, is_fitted = np.flatnonzero(may_fit(rows.roles, settings)), may_fit(every.roles, settings)
-    selection, balance = select_features(settings, rows, fit_rows, uninferred), None
+    selection, balance = select_features(settings, rows, fit_rows, inference), None
     if settings.class_weight is not None:
         weights = None if every.weights is None else every.weights[is_fitted]
         balance = every.label.class_weights(settings.class_weight, every.labels[is_fitted], weights)
@@ -241,8 +260,9 @@ def _fit_table(
         left_out=selection.left_out,
         notes=list(dict.fromkeys([*rows.notes, *selection.notes, *leaks])),
         leaks=leaks,
+        lone_truths=selection.lone_truths,
         stream=stream,
-        _every=_Targets(every.labels, every.weights, every.roles),
+        _every=_Targets(every.labels, every.weights, every.roles, is_fitted),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from hpsearch.columns.drift import Drift, added_up
 from hpsearch.data.examples import Examples
 from hpsearch.data.new_rows import kept_columns, request_for, stream_examples
 from hpsearch.data.writing import as_frame, write_frames
@@ -113,6 +114,10 @@ class Model:
         served = {name: np.concatenate([each[name] for _, each in batches]) for name in batches[0][1]}
         return label.evaluated(label.usual_metrics, labels, served, weights)
 
+    def load_runtime(self) -> None:
+        """Now, and not in the first call of `predict`."""
+        _ = self._array_model or self._runner
+
     def _weights(self, batches: list[Array | None]) -> Array | None:
         name, given = quoted(self._encoding.reading.weight), [each for each in batches if each is not None]
         if not given:
@@ -128,9 +133,12 @@ class Model:
     ) -> Iterator[tuple[Examples, dict[str, pl.Series]]]:
         overrides, notes = reading_options(options) if options else None, dict[str, None]()
         request = request_for(self._encoding, labelled=labelled, options=overrides, keep=keep)
+        drifts, rows = list[Drift](), 0
         for examples, parts in stream_examples(data, self._encoding, request):
             notes |= dict.fromkeys(examples.notes)
+            drifts = added_up([*drifts, *examples.drifts], rows := rows + len(examples))
             yield examples, kept_columns(parts, keep)
+        notes = dict.fromkeys(str(each) for each in drifts if each.is_notable) | notes
         more = [f"And {counted(len(notes) - _MOST_NOTES, 'more note')}."] * (len(notes) > _MOST_NOTES)
         for note in [*notes][:_MOST_NOTES] + more:
             warnings.warn(note, DataWarning, stacklevel=4)

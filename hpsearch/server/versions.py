@@ -13,6 +13,7 @@ from hpsearch.errors import InputError
 from hpsearch.export import runtimes
 from hpsearch.export.folder import read_folder
 from hpsearch.server.protocol import PredictRequest, signature_def
+from hpsearch.server.warning_log import WarningLog
 
 
 class Version:
@@ -21,6 +22,7 @@ class Version:
         if not self._encoding.features:
             raise InputError(f"{folder}: the model takes arrays, and `serve` is for models of tables.")
         self._names: dict[str, str] = info["inputs"]
+        self._log = WarningLog(str(folder))
         self._reading = request_for(self._encoding, labelled=False)
         # A SavedModel is one graph, which answers a few rows far sooner than Keras's layers do one by one.
         load = runtimes.load_saved_model if "saved_model" in info["formats"] else runtimes.load_keras
@@ -41,7 +43,13 @@ class Version:
         rows = range(1, len(next(iter(columns.values()))) + 1)
         examples = as_examples([TablePart("The request", columns, rows)], self._encoding, self._reading)
         inputs = {self._names[column]: values for column, values in examples.inputs.items()}
-        return request.answer(runtimes.in_batches(self._runner, inputs))
+        answer = request.answer(runtimes.in_batches(self._runner, inputs))
+        for note in examples.notes:
+            self._log.add("how cells were read", note)
+        for drift in examples.drifts:
+            if drift.is_notable:
+                self._log.add(drift.key, str(drift))
+        return answer | ({"warnings": warnings} if (warnings := examples.warnings) else {})
 
 
 def load_versions(folder: Path) -> dict[int, Version]:

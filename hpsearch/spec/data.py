@@ -166,6 +166,8 @@ class DataSettings(ReadOptions):
     """Weights in the training loss: balanced, or a weight for each class (1 for those not named)."""
     drop: Words = ()
     """Columns to leave out."""
+    keep_identifiers: bool = False
+    """Also use the columns that look like identifiers or row numbers."""
     features: Features | None = None
     """Left out: every other column, its kind inferred."""
     split: Annotated[

@@ -89,6 +89,11 @@ class Task(BaseModel, frozen=True):
         """None leaves a label whose task was not declared to the next task."""
         return cls(column=cells.name) if is_declared else None
 
+    @classmethod
+    def infer_for_objective(cls, cells: Cells, content: Content) -> "Task | None":
+        """For an objective among its metrics, it takes any label that it can. None leaves it to `infer`."""
+        return None
+
     def with_positive(self, name: str) -> Self:
         raise SettingError(
             ("data", "positive"), f"{quoted(self.column)} is read as a number, not as classes."

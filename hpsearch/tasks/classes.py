@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 
-from hpsearch.columns.spellings import NO_VALUE, TRUTH, in_natural_order, is_boolean
+from hpsearch.columns.spellings import NO_VALUE, TRUTH, has_lone_truth, in_natural_order, is_boolean
 from hpsearch.columns.values import Cells, Coded, Content
 from hpsearch.errors import SettingError, listed, quoted
+from hpsearch.metrics import Array
 from hpsearch.tasks.base import LABEL_KEY
 
 MAX_CLASSES = 1000
@@ -22,6 +23,10 @@ def find_classes(cells: Cells, content: Content) -> list[str]:
     elif is_boolean(texts):
         by_truth = {TRUTH[text.lower()]: text for text in reversed(texts) if text.lower() in TRUTH}
         classes = [by_truth[truth] for truth in sorted(by_truth)]
+        if has_lone_truth(texts):  # The words take the place of the truth that is absent.
+            words = sorted(text for text in texts if text.lower() in NO_VALUE)
+            classes = [*words, *classes] if True in by_truth else [*classes, *words]
+            _note_doubtful_classes(cells, classes)
     elif content == "numbers":
         by_value = {class_key(text): text for text in reversed(texts) if text.lower() not in NO_VALUE}
         classes = in_natural_order(list(by_value.values()))
@@ -36,6 +41,14 @@ def find_classes(cells: Cells, content: Content) -> list[str]:
         problem = f"{name} has one class only, {listed(classes)}, so there is nothing to learn."
         raise SettingError(LABEL_KEY, problem)
     return classes
+
+
+def could_be_classes(numbers: Array) -> bool:
+    """Whole numbers, of which most rows have one that recurs."""
+    values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+    return (
+        len(values) <= MAX_CLASSES and not (values % 1).any() and counts[counts > 1].sum() > counts.sum() / 2
+    )
 
 
 def class_key(text: str) -> float | str:

@@ -26,7 +26,7 @@ from hpsearch.tasks.base import (
     nothing_to_learn,
 )
 from hpsearch.tasks.calibration import Calibration, fit_calibration
-from hpsearch.tasks.classes import class_key, find_classes
+from hpsearch.tasks.classes import class_key, could_be_classes, find_classes
 from hpsearch.tasks.curves import precision_against_recall, reliability
 from hpsearch.tasks.thresholds import choose_threshold
 
@@ -56,6 +56,12 @@ class Multiclass(Task, frozen=True):
             raise SettingError(("data", "task"), f"binary needs two classes, and {found}.")
         task = cls if is_declared else Binary if len(classes) == 2 else Multiclass
         return task(column=cells.name, classes=tuple(classes))
+
+    @classmethod
+    def infer_for_objective(cls, cells: Cells, content: Content) -> Task | None:
+        if content != "numbers" or not could_be_classes(cells.numbers()[: cells.rows_before_test]):
+            return None
+        return cls.infer(cells, content, is_declared=False)
 
     def with_positive(self, name: str) -> Self:
         """With that class second."""

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from hpsearch.columns.scaling import fit_label
+from hpsearch.columns.spellings import has_lone_truth, is_boolean
 from hpsearch.columns.values import Cells, Content
 from hpsearch.errors import SettingError, counted, quoted
 from hpsearch.metrics import EPSILON, METRICS, Array, Tensor, poisson_deviances, squared_log_errors
@@ -45,6 +46,10 @@ class Regression(Task, frozen=True):
     def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> Task | None:
         is_quantity = is_declared or (content == "numbers" and not _numbers_classes(cells))
         return cls(column=cells.name) if is_quantity else None
+
+    @classmethod
+    def infer_for_objective(cls, cells: Cells, content: Content) -> Task | None:
+        return cls(column=cells.name) if content == "numbers" or _are_truths(cells) else None
 
     def read(self, cells: Cells) -> tuple[Array, Array]:
         numbers = cells.numbers()
@@ -172,6 +177,12 @@ def refuse_negative(column: str, labels: Array, what: str) -> None:
 
 def _short(values: Array) -> list[float]:
     return [float(f"{value:.6g}") for value in values]
+
+
+def _are_truths(cells: Cells) -> bool:
+    """Those are read as 0 and 1."""
+    texts = cells.texts().texts.head(50).to_list()
+    return is_boolean(texts) and not has_lone_truth(texts)
 
 
 def _numbers_classes(cells: Cells) -> bool:

@@ -10,6 +10,7 @@ import pytest
 
 from hpsearch.columns.text import Text
 from hpsearch.columns.values import Coded
+from hpsearch.data.inference import Inference
 from hpsearch.data.table import load_table
 from hpsearch.errors import SettingError
 from hpsearch.export.model import Model
@@ -69,7 +70,8 @@ def test_a_study_keeps_the_columns_that_it_began_with(tmp_path):
     for settings, uninferred in (old, {"text": "free text"}), (new, {}):
         settings.output.mkdir()
         with open_study(
-            settings, fingerprint := load_table(settings.data, uninferred=uninferred).fingerprint
+            settings,
+            fingerprint := load_table(settings.data, inference=Inference(uninferred=uninferred)).fingerprint,
         ):
             assert read_table(settings, True).fingerprint == fingerprint
     assert read_table(old, True).left_out["message"].reason == "free text, which this study began without"

@@ -58,7 +58,7 @@ def test_categories_in_other_spellings(tmp_path):
     ):
         np.testing.assert_equal(found, expected)
     assert encode_inputs(usual, encoding, "robust")[1].ravel().tolist() == [1, 2, 0]
-    assert "rare or unseen" in read("x,zone,member\n0,5,Y\n").notes[0]
+    assert "rare or unseen" in read("x,zone,member\n0,5,Y\n").warnings[0]
 
 
 def test_one_example_for_each_row(tmp_path):

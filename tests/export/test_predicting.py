@@ -76,6 +76,23 @@ def test_a_key_that_only_later_json_has_is_missing_before(model, tmp_path, small
     assert_frame_equal(model.predict(tmp_path / "rows.jsonl", keep="age"), model.predict(frame, keep="age"))
 
 
+def test_odd_values_are_counted_over_all_batches(model, small_batches, tmp_path):
+    at, frame = pl.int_range(300), rows(seed=1)
+    odd = frame.with_columns(size=pl.when(at % 100 == 0).then(5000).when(at % 100 > 1).then("size"))
+    expected = [
+        '"size" was never missing in training, but is in 3 of 300 rows.',
+        '"size" is far outside its training range in 3 of 300 rows, such as 5000.',
+    ]
+    for use in model.predict, model.evaluate:
+        with warnings.catch_warnings(action="error", category=DataWarning):
+            use(frame)
+        with pytest.warns(DataWarning) as caught:
+            use(odd)
+        assert [str(each.message) for each in caught] == expected
+    odd.write_csv(tmp_path / "odd.csv")
+    assert succeeding("predict", model.path, tmp_path / "odd.csv")[1].splitlines() == expected
+
+
 def test_kept_text_is_as_it_was_written(model, tmp_path):
     cells = {"id": ["007", "1.50", "=A1"], "size": ["10.250", "1e1", "9.10"], "note": ["a,b", None, " NA "]}
     frame = rows(3).with_columns(**{name: pl.Series(each) for name, each in cells.items()})

@@ -18,6 +18,7 @@ import polars as pl
 import pytest
 
 from hpsearch.export.model import Model
+from hpsearch.server import warning_log
 from hpsearch.server.app import create_app, listen, server_for
 from hpsearch.server.versions import Version, load_versions
 from tests.cli.in_process import hpsearch
@@ -107,6 +108,20 @@ def test_a_client_of_the_saved_model_needs_no_change(port):
     expected = call(port, PREDICT, {"instances": [ROW]})
     assert expected[0] == 200
     assert call(port, PREDICT, {"signature_name": "serving_default", "instances": [theirs]}) == expected
+
+
+def test_odd_values_get_warnings_which_are_logged_without_flooding(models, caplog, monkeypatch):
+    far = '"size" is far outside its training range in 1 of 3 rows, such as 5000.'
+    missing = '"size" was never missing in training, but is in 1 of 3 rows.'
+    with serving({1: Version(models / "2")}) as port:
+        assert list(call(port, PREDICT, {"inputs": [9, 11]})[1]) == ["outputs"]
+        for _ in range(4):
+            status, answer = call(port, PREDICT, {"instances": [9, None, 5000]})
+            assert (status, len(answer["predictions"]), answer["warnings"]) == (200, 3, [missing, far])
+        assert caplog.messages == [f"{models / '2'}: {each}" for each in (missing, far)]
+        monkeypatch.setattr(warning_log, "QUIET_SECONDS", 0)
+        call(port, PREDICT, {"inputs": [9, 9, 5000]})
+    assert caplog.messages[2:] == [f"{models / '2'}: {far} Not logged since the last one like it: 3 others."]
 
 
 def test_the_only_input_needs_no_name(port):

@@ -9,7 +9,7 @@ from sklearn import metrics as reference
 
 import hpsearch
 from hpsearch.cli.summary import print_summary
-from hpsearch.errors import InputError
+from hpsearch.errors import DataWarning, InputError
 from hpsearch.run import Summary, run_search
 from hpsearch.spec.loading import load_settings
 from hpsearch.trainables.base import Selection
@@ -90,7 +90,8 @@ def test_counts_with_intervals(tmp_path, capsys):
     model, new = model_of(tmp_path, "counts"), rows(3000, seed=1)
     predicted, scores = model.predict(new), model.evaluate(new)
     assert model.info["task"] == "count" and predicted.columns == ["prediction", "lower", "upper"]
-    assert model.predict(new.with_columns(size=-1e6)).to_numpy().min() >= 0
+    with pytest.warns(DataWarning, match="far outside"):
+        assert model.predict(new.with_columns(size=-1e6)).to_numpy().min() >= 0
     assert scores["poisson"] < 1.25 and scores["coverage"] == pytest.approx(0.9, abs=0.05)
     assert scores["coverage"] == new["visits"].is_between(predicted["lower"], predicted["upper"]).mean()
     summary, report = said_of(model, capsys)

@@ -116,7 +116,7 @@ def make_part(
     taken, repeated, notes = set(names), set(), []
     for own, given in zip(names, columns, strict=True):
         cells = given.alias("")  # Polars takes some names for patterns
-        if _UNNAMED.fullmatch(own):
+        if is_unnamed(own):
             if is_blank(cells):
                 continue
             if (own or not named) and _is_whole(cells):
@@ -129,6 +129,10 @@ def make_part(
             notes.append(f"{quoted(first)} names two columns; the later one is called {quoted(own)}.")
         named[own] = cells
     return TablePart(name, named, rows, repeated=frozenset(repeated)).noting(*notes)
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(_UNNAMED.fullmatch(clean_name(name)))
 
 
 def check_width(name: str, width: int) -> None:
