@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import polars as pl
 
 from hpsearch.errors import InputError
 from hpsearch.export.model import Model
-from hpsearch.listener import TrialRecord
+from hpsearch.listener import Listener, TrialRecord
 from hpsearch.reporting.columns import trial_columns
 from hpsearch.reporting.report.plots import plots
 from hpsearch.reporting.terminal import Display
@@ -48,10 +48,12 @@ class Result:
         with read_study(self._settings) as study:
             return plots(study)
 
-    def export(self, trial: int, to: str | os.PathLike[str] | None = None) -> Model | None:
+    def export(
+        self, trial: int, to: str | os.PathLike[str] | None = None, *, verbose: bool = True
+    ) -> Model | None:
         """Retrain that trial and export it, by default to `<output>/trial-<number>`. `best/` stays."""
         settings, origins = self._load_to_train()
-        with origins.locating(), Display(settings.study.timeout) as display:
+        with origins.locating(), _display(settings, verbose) as display:
             done = export_study(settings, [display], trial, Path(to or self.output / f"trial-{trial}"))
         return load(done.folder) if done.folder and done.info and done.info["formats"] else None
 
@@ -65,12 +67,13 @@ def run(
     storage: str | None = None,
     output: str | os.PathLike[str] | None = None,
     export: bool = True,
+    verbose: bool = True,
 ) -> Result:
     """Search or resume, then retrain and export, as `hpsearch run` does.
 
     `space` is a space file, or a mapping with the same keys; `layers` override it in order. In a mapping,
     `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets,
-    and `function` and `model` may be the object itself.
+    and `function` and `model` may be the object itself. With `verbose=False` nothing is printed.
 
     Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
     """
@@ -82,7 +85,7 @@ def run(
         "output": None if output is None else Path(output),
     }
     settings, origins = _load((space, *layers), options, "hpsearch.run")
-    with origins.locating(), Display(settings.study.timeout) as display:
+    with origins.locating(), _display(settings, verbose) as display:
         finished = run_search(settings, [display], export=export)
     model = load(settings.output / "best") if finished.info and finished.info["formats"] else None
     return _result(finished.settings, model, lambda: (settings, origins))
@@ -110,7 +113,7 @@ def open_study(
 
     settings, _ = load_over({"data": {"train": "unread", "label": "unread"}})
     with read_study(settings) as study:
-        stored = study.optuna.user_attrs.get("settings", {})
+        stored = study.stored_settings
     # Nothing is sent to a server that only the folder names.
     stored = {key: value for key, value in stored.items() if key not in ("tracking", "ray")}
     return _result(settings, _model_of(settings), partial(load_over, stored))
@@ -126,6 +129,10 @@ def _load(layers: Sequence[SpaceLike], options: Mapping[str, Any], caller: str) 
         [layer if isinstance(layer, Mapping) else Path(layer) for layer in layers],
         [override(key, value, caller) for key, value in options.items() if value is not None],
     )
+
+
+def _display(settings: Settings, verbose: bool) -> AbstractContextManager[Listener]:
+    return Display(settings.study.timeout) if verbose else nullcontext(Listener())
 
 
 def _model_of(settings: Settings) -> Model | None:

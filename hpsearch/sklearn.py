@@ -2,21 +2,26 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import weakref
 from collections.abc import Mapping
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 import polars as pl
 
-from hpsearch.data.readers.part import name_key
-from hpsearch.errors import missing_extra
+from hpsearch.data.readers.part import is_unnamed, name_key
+from hpsearch.data.rows import MIN_ROWS
+from hpsearch.errors import InputError, counted, missing_extra
+from hpsearch.export.native_logs import without_native_logs
 from hpsearch.metrics import Array
 from hpsearch.public import Model, SpaceLike, run
 
 try:
+    from scipy.sparse import issparse
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
     from sklearn.utils.multiclass import check_classification_targets
@@ -26,8 +31,18 @@ except ImportError:
 
 __all__ = ["SearchClassifier", "SearchRegressor"]
 
+_opened: "weakref.WeakKeyDictionary[_Search, Model]" = weakref.WeakKeyDictionary()
+"""Outside the estimators, since predicting must not change one."""
+
+
+class _RefusedInput(InputError, ValueError):
+    """scikit-learn and its users expect a ValueError."""
+
 
 class _Search(BaseEstimator):  # type: ignore[misc]
+    verbose: bool | int = False
+    """For a pickle that has none."""
+
     def __init__(
         self,
         space: SpaceLike | None = None,
@@ -36,29 +51,32 @@ class _Search(BaseEstimator):  # type: ignore[misc]
         timeout: float | str | None = None,
         workers: int | Literal["auto"] | None = None,
         random_state: int | np.random.RandomState | None = None,
+        verbose: bool | int = False,
     ) -> None:
-        self.space, self.random_state = space, random_state
+        self.space, self.random_state, self.verbose = space, random_state, verbose
         self.trials, self.timeout, self.workers = trials, timeout, workers
 
     @property
     def model_(self) -> Model:
         """Its folder is temporary. The estimator holds the files, so that a pickle does too."""
         check_is_fitted(self)
-        if self._model is None:
+        if (model := _opened.get(self)) is None:
             folder = Path(tempfile.mkdtemp(prefix="hpsearch-model-"))
             for name, content in self._files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_bytes(content)
-            self._model: Model | None = Model(folder)
-            weakref.finalize(self._model, _remove, folder, os.getpid())
-        return self._model
+            model = _opened[self] = Model(folder)
+            weakref.finalize(model, _remove, folder, os.getpid())
+        return model
 
     def _search(self, X: Any, labels: Array, weights: Any, data: Mapping[str, Any]) -> Self:
         frame = self._as_frame(X, reset=True)
-        check_consistent_length(frame, labels, weights)
-        added = {"label": labels} | (
-            {} if weights is None else {"weight": column_or_1d(weights, dtype=float)}
-        )
+        added = {"label": labels} | ({} if weights is None else {"weight": _weights(weights, len(frame))})
+        check_consistent_length(frame, *added.values())
+        if len(frame) < MIN_ROWS:
+            raise _RefusedInput(
+                f"X has {counted(len(frame), 'sample')}, and a search needs at least {MIN_ROWS}."
+            )
         names = {key: _unused(key, frame.columns) for key in added}
         columns = {names[key]: values for key, values in added.items()}
         frame = frame.with_columns(**columns) if isinstance(frame, pl.DataFrame) else frame.assign(**columns)
@@ -67,31 +85,44 @@ class _Search(BaseEstimator):  # type: ignore[misc]
             study: dict[str, Any] = {"storage": str(Path(output, "study.db"))}
             if (seed := self.random_state) is not None:
                 study["seed"] = int(check_random_state(seed).randint(2**31 - 1))
-            result = run(
-                {"export": {"formats": ["keras"]}},
-                self.space or {},
-                {"data": {"train": frame, **names, **data}, "study": study},
-                trials=self.trials,
-                timeout=self.timeout,
-                workers=self.workers,
-                output=output,
-            )
+            try:
+                result = run(
+                    {"data": {"keep_identifiers": True}, "export": {"formats": ["keras"]}},
+                    self.space or {},
+                    {"data": {"train": frame, **names, **data}, "study": study},
+                    trials=self.trials,
+                    timeout=self.timeout,
+                    workers=self.workers,
+                    output=output,
+                    verbose=bool(self.verbose),
+                )
+            except InputError as error:
+                raise _RefusedInput(str(error)) from None
             assert result.model and result.best
             folder = result.model.path
             files = [path for path in folder.rglob("*") if path.is_file()]
             self._files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
-        self._model, self.trials_, self.best_params_ = None, result.trials, dict(result.best.params)
+        _opened.pop(self, None)
+        self.trials_, self.best_params_ = result.trials, dict(result.best.params)
         return self
 
     def _predict(self, X: Any) -> pl.DataFrame:
-        return self.model_.predict(self._as_frame(X, reset=False))
+        model = self.model_
+        frame = self._as_frame(X, reset=False)
+        if not self.verbose and "tensorflow" not in sys.modules:
+            with without_native_logs():
+                model.load_runtime()
+        return model.predict(frame)
 
     def _as_frame(self, X: Any, *, reset: bool) -> Any:
         """A frame keeps its types. Its columns are named as in `fit`, or else x0, x1 and so on."""
         if not (is_frame := isinstance(X, pl.DataFrame) or (hasattr(X, "iloc") and X.ndim == 2)):
-            X = check_array(X, dtype=None, ensure_all_finite=False, estimator=self)
+            X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, estimator=self)
+            X = X.toarray() if issparse(X) else X
         validate_data(self, X, reset=reset, skip_check_array=True)
         names = list(getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])]))
+        # The reader would take one like "Unnamed: 0" for a saved index.
+        names = [_unused(f"x{at}", names) if is_unnamed(name) else name for at, name in enumerate(names)]
         if isinstance(X, pl.DataFrame):
             return X.rename(dict(zip(X.columns, names, strict=True)))
         if is_frame:
@@ -99,15 +130,13 @@ class _Search(BaseEstimator):  # type: ignore[misc]
         columns = map(_cells, X.T) if X.dtype == object else X.T
         return pl.DataFrame(dict(zip(names, columns, strict=True)), strict=False)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_model": None}
-
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_files")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.input_tags.sparse = True
         return tags
 
 
@@ -115,11 +144,12 @@ class SearchRegressor(RegressorMixin, _Search):  # type: ignore[misc]
     """Searches for a network that predicts a number, as `hpsearch.run` does.
 
     `space` is a space file or a mapping, which needs no `data.train` or `data.label`. `random_state` sets
-    `study.seed`. After `fit` there are `model_`, `best_params_` and `trials_`.
+    `study.seed`, and `verbose` shows the progress. No column of X is left out as an identifier or a row
+    number. After `fit` there are `model_`, `best_params_` and `trials_`.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        labels = column_or_1d(check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
+        labels = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=float, input_name="y")
         return self._search(X, labels, sample_weight, {"task": "regression"})
 
     def predict(self, X: Any) -> Array:
@@ -150,6 +180,15 @@ class SearchClassifier(ClassifierMixin, _Search):  # type: ignore[misc]
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
 
+def _weights(given: Any, rows: int) -> Array:
+    if isinstance(given, Real):
+        return np.full(rows, float(given))
+    weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero.")
+    return np.asarray(column_or_1d(weights))
+
+
 def _cells(objects: Array) -> list[Any]:
     """Among text, NaN would become the category "NaN"."""
     return [None if isinstance(each, float) and np.isnan(each) else each for each in objects]
@@ -157,7 +196,7 @@ def _cells(objects: Array) -> list[Any]:
 
 def _unused(name: str, taken: Any) -> str:
     keys = set(map(name_key, taken))
-    return next(each for at in range(len(keys) + 1) if (each := f"{name}{at or ''}") not in keys)
+    return next(each for extra in range(len(keys) + 1) if name_key(each := name + "_" * extra) not in keys)
 
 
 def _remove(folder: Path, owner: int) -> None:

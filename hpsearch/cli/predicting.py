@@ -96,18 +96,12 @@ def _interruptible() -> Iterator[None]:
 
 @contextmanager
 def only_data_warnings() -> Iterator[None]:
-    """TensorFlow logs from native code, before any setting is read, so stderr itself has to be closed off."""
+    from hpsearch.export.native_logs import without_native_logs
+
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    stderr = os.dup(2)
-    with warnings.catch_warnings(record=True) as caught, Path(os.devnull).open("w") as nowhere:
+    with warnings.catch_warnings(record=True) as caught, without_native_logs():
         warnings.simplefilter("always", DataWarning)
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            yield
-        finally:
-            sys.stderr.flush()
-            os.dup2(stderr, 2)
-            os.close(stderr)
+        yield
     for warning in caught:
         if warning.category is DataWarning:
             print(warning.message, file=sys.stderr)

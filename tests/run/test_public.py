@@ -3,7 +3,8 @@ import importlib
 import pytest
 
 import hpsearch
-from tests.small_tables import table
+from tests.export.exports import jobs_in_process
+from tests.small_tables import space_file, table
 
 
 def test_the_builtin_space_from_frames(tmp_path):
@@ -25,6 +26,15 @@ def test_the_builtin_space_from_frames(tmp_path):
         ["prediction", "probability_no", "probability_sí"],
         300,
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"verbose": False}])
+def test_progress_is_printed_unless_it_is_turned_off(tmp_path, capsys, options):
+    with jobs_in_process():
+        result = hpsearch.run(space_file(tmp_path), trials=1, export=False, **options)
+    out, err = capsys.readouterr()
+    assert result.best and not out
+    assert err == "" if options else "trial 0 completed" in err
 
 
 def test_wrong_input_raises():
