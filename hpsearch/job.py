@@ -75,7 +75,14 @@ def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]
             listeners,
         )
         # First, so that the workers import TensorFlow while we import Polars and read the data.
-        workers: Pools = Pools(settings, trainable.preload, folder, stack, context.notice)
+        workers: Pools = Pools(
+            settings,
+            trainable.preload,
+            folder,
+            stack,
+            context.notice,
+            trains_with_keras=trainable.trains_with_keras,
+        )
         plan = trainable.plan(context)
         workers.serve_unless_chief(plan.fingerprint)
         _make_output_folder(settings.output)
@@ -83,6 +90,7 @@ def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]
             context.notice(note)
         workers.gather(plan.fingerprint, deadline - time.time())
         trainable.set_up(context)
+        workers.drop_unusable_gpus()
         plan = trainable.after_set_up(plan)
         yield Job(**vars(context), plan=plan, trainable=trainable, workers=workers)
 

@@ -145,6 +145,8 @@ class Selection:
 class Trainable(ABC):
     preload: Sequence[str] = ()
     """What a worker imports as it starts, while the command is still planning."""
+    trains_with_keras = False
+    """If so, its trials have no use for a GPU that TensorFlow cannot use."""
     retraining_ratio = 0.0
     """How long publishing trains a trial, against the time that the trial took."""
 

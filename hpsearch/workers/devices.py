@@ -1,10 +1,18 @@
-"""What a worker tells the user of the device that it trains on."""
+"""What a worker tells of the device that it trains on."""
 
+import os
 import socket
 import sys
 from collections import Counter
 
 from hpsearch.workers.resources import visible_gpus
+
+
+def gpu_if_usable() -> str | None:
+    """For a worker that was given one card: its name, if TensorFlow can use it."""
+    import tensorflow as tf
+
+    return os.environ["CUDA_VISIBLE_DEVICES"] if tf.config.list_physical_devices("GPU") else None
 
 
 def describe_devices() -> list[str]:

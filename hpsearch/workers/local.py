@@ -15,7 +15,7 @@ from hpsearch.trial import Scalar
 from hpsearch.workers.child import start_again
 from hpsearch.workers.launcher import Launcher, Reply, Request, Worker
 from hpsearch.workers.pool import Pool
-from hpsearch.workers.resources import worker_environment
+from hpsearch.workers.resources import gpu_shares, worker_environment
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 4
@@ -94,19 +94,19 @@ def spare_worker() -> Iterator[None]:
 
 
 class LocalLauncher(Launcher):
-    """A worker imports `preload` at once, and gets the least used of `gpus`."""
+    """A worker imports `preload` at once, and gets the least used share of `gpus`."""
 
     def __init__(self, workers: int, preload: Sequence[str], gpus: Sequence[str]) -> None:
-        self._size, self._preload, self._gpus = workers, preload, gpus
-        self._gpu_of: dict[Worker, str | None] = {}
+        self._size, self._preload, self._shares = workers, preload, gpu_shares(gpus, workers)
+        self._share_of: dict[Worker, str | None] = {}
 
     def size(self) -> int:
         return self._size
 
     def launch(self) -> Worker:
-        self._gpu_of = {worker: gpu for worker, gpu in self._gpu_of.items() if not worker.channel.closed}
-        gpu = min(self._gpus, key=list(self._gpu_of.values()).count, default=None)
-        device = {"CUDA_VISIBLE_DEVICES": gpu} if gpu else {}
+        self._share_of = {worker: its for worker, its in self._share_of.items() if not worker.channel.closed}
+        share = min(self._shares, key=list(self._share_of.values()).count, default=None)
+        device = {"CUDA_VISIBLE_DEVICES": share} if share else {}
         environment = worker_environment(self._size) | device
         if _spare:
             worker = _spare.pop()
@@ -114,7 +114,7 @@ class LocalLauncher(Launcher):
             worker.send(("job", self.pack(partial(start_again, self._preload, environment))))
         else:
             worker = WorkerProcess(self._preload, environment)
-        self._gpu_of[worker] = gpu
+        self._share_of[worker] = share
         return worker
 
 

@@ -143,6 +143,14 @@ class Pool:
                 self._dismiss(slot)
         return [self._answers.pop(index) for index in range(len(jobs))]
 
+    def on_each_worker(self, job: Callable[[], T]) -> list[T]:
+        """Waits until they have all started."""
+        self._fill()
+        while self._doing("start"):
+            self._listen(1)
+            self._fill()
+        return self.map([job] * len(self._slots))
+
     def _doing(self, what: str | None) -> list[_Slot]:
         return [slot for slot in self._slots if slot.doing == what]
 

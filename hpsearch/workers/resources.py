@@ -3,9 +3,10 @@
 import itertools
 import math
 import os
+import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,17 +41,28 @@ def usable_memory() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """Each as CUDA_VISIBLE_DEVICES names it. Found without loading TensorFlow."""
+    """Cards, or their MIG slices, as CUDA_VISIBLE_DEVICES names them. Found without loading TensorFlow."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = (name.strip() for name in chosen.split(","))
         return list(itertools.takewhile(lambda name: name and not name.startswith("-"), names))
     try:
-        query = [program, "--query-gpu=uuid", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, timeout=30, check=True).stdout.split()
+        listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=30, check=True)
     except (OSError, subprocess.SubprocessError):
         return []
+    listed = re.findall(r"\(UUID: ([^)]+)\)", listing.stdout)  # A card is followed by its slices.
+    return [
+        name
+        for name, following in itertools.pairwise([*listed, ""])
+        if name.startswith("MIG-") or not following.startswith("MIG-")
+    ]
+
+
+def gpu_shares(gpus: Sequence[str], workers: int) -> list[str]:
+    """Values for CUDA_VISIBLE_DEVICES. They are of one size, so that trials compare."""
+    size = max(1, len(gpus) // workers)
+    return [",".join(gpus[start : start + size]) for start in range(0, len(gpus), size)][:workers]
 
 
 def worker_environment(workers: int, cores: int | None = None) -> dict[str, str]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from hpsearch.errors import SettingError
 from hpsearch.spec.settings import Settings
+from hpsearch.workers.devices import gpu_if_usable
 from hpsearch.workers.launcher import Launcher
 from hpsearch.workers.local import local_pool
 from hpsearch.workers.multi.chief import Chief, MultiLauncher
@@ -40,6 +41,7 @@ class Pools:
 
     pool: Pool
     count = 1
+    _local_gpus: Sequence[str] = ()
 
     def __init__(
         self,
@@ -48,8 +50,11 @@ class Pools:
         folder: Path,
         stack: ExitStack,
         notice: Callable[[str], None],
+        *,
+        trains_with_keras: bool = False,
     ) -> None:
-        self._settings, self._folder, self._stack, self._notice = settings, folder, stack, notice
+        self._settings, self._folder, self._stack, self._notice = settings, folder, stack, cache(notice)
+        self._keras_on_one_device = trains_with_keras and settings.training.distribute_strategy == "single"
         self._membership, self._preload = _membership(settings), preload
         if settings.ray.address:
             self._start_on_ray(settings.ray.address)
@@ -81,24 +86,42 @@ class Pools:
             self._chief.gather(fingerprint, min(JOIN_SECONDS, max(1, seconds_left)), self._notice)
             self._start_far(MultiLauncher(self._chief, self._preload, self._folder))
 
+    def drop_unusable_gpus(self) -> None:
+        """Only a worker knows what TensorFlow can use. Asked late, so that nothing waits for its import."""
+        if not (self._keras_on_one_device and self._local_gpus):
+            return
+        answers = self.pool.on_each_worker(gpu_if_usable)
+        usable = [gpu for gpu in self._local_gpus if gpu in answers]
+        if not all(answers) and (usable or self._local_count([]) != self.count):
+            self._local_pool.close()  # Their share of the cores was fixed as they started.
+            self._start_local_pool(usable)
+
     def _start_far(self, launcher: Launcher) -> None:
         self.pool = self._stack.enter_context(Pool(launcher, self._notice))
         _ = self.exporter  # So that it is warm in time.
 
     def _start_here(self) -> None:
-        study, strategy = self._settings.study, self._settings.training.distribute_strategy
-        if strategy == "multi":
+        if (strategy := self._settings.training.distribute_strategy) == "multi":
             self._notice("TF_CONFIG names no other host, so multi uses the devices of this one.")
-        gpus = visible_gpus() if strategy == "single" else []
+        takes_every_gpu = strategy != "single" and self._local_count([]) == 1
+        self._start_local_pool([] if takes_every_gpu else visible_gpus())
+
+    def _start_local_pool(self, gpus: Sequence[str]) -> None:
+        self.count = self._local_count(gpus)
+        self._local_gpus = gpus[: self.count] if self._keras_on_one_device else gpus
+        self._local_pool = self._stack.enter_context(ExitStack())
+        pool = local_pool(self.count, self._preload, self._local_gpus, self._notice)
+        self.pool = self.exporter = self._local_pool.enter_context(pool)
+
+    def _local_count(self, gpus: Sequence[str]) -> int:
+        study = self._settings.study
         if study.workers != "auto":
             count = study.workers
-        elif strategy == "single":
+        elif self._settings.training.distribute_strategy == "single":
             count = min(auto_workers(), len(gpus)) if gpus else auto_workers()
         else:
             count = 1
-        self.count = min(count, study.trials or count)
-        pool = local_pool(self.count, self._preload, gpus, self._notice)
-        self.pool = self.exporter = self._stack.enter_context(pool)
+        return min(count, study.trials or count)
 
     def _start_on_ray(self, address: str) -> None:
         self._stack.enter_context(connected(address))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import ExitStack
 from functools import partial
 from unittest import mock
 
@@ -9,19 +10,50 @@ import psutil
 import pytest
 
 from hpsearch.errors import RunError
+from hpsearch.job import open_job
+from hpsearch.spec.loading import load_settings
+from hpsearch.workers import starting
 from hpsearch.workers.devices import describe_devices
 from hpsearch.workers.local import LocalLauncher, local_pool
 from hpsearch.workers.pool import Pool
-from hpsearch.workers.resources import visible_gpus
+from hpsearch.workers.resources import gpu_shares, visible_gpus
+from tests.own_code.searches import LOSS, searched, settings_of
+from tests.small_tables import space_file
+
+FAKE_TENSORFLOW = """
+import os
+from unittest.mock import Mock
+
+cards = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if "good" in name]
+config = Mock(list_physical_devices=lambda kind: cards)
+config.experimental.get_device_details.return_value = {"device_name": "L4"}
+"""
 
 
 @pytest.fixture
-def two_cards(tmp_path, monkeypatch):
+def install(tmp_path, monkeypatch):
+    """Puts these cards and slices, by their UUIDs, into a machine with three cores."""
+
+    def install(*names):
+        lines = [
+            f"  MIG 1g.10gb     Device  {at}: (UUID: {name})"
+            if name.startswith("MIG")
+            else f"GPU {at}: NVIDIA A100 (PCIe) (UUID: {name})"
+            for at, name in enumerate(names)
+        ]
+        program.write_text('#!/bin/sh\n[ "$*" = -L ] && echo "{}"'.format("\n".join(lines)))
+        program.chmod(0o755)
+
     program = tmp_path / "nvidia-smi"
-    program.write_text("#!/bin/sh\necho GPU-a; echo GPU-b")
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(starting, "auto_workers", lambda: 3)
+    return install
+
+
+@pytest.fixture
+def two_cards(install):
+    install("GPU-a", "GPU-b")
 
 
 @pytest.mark.parametrize(
@@ -31,6 +63,83 @@ def test_the_visible_gpus_are_found(two_cards, monkeypatch, chosen, gpus):
     if chosen is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", chosen)
     assert visible_gpus() == gpus
+
+
+def test_a_card_with_mig_slices_counts_as_those(install):
+    install("GPU-a", "GPU-b", "MIG-1", "MIG-2", "GPU-c", "MIG-GPU-c/1/0", "GPU-d")
+    assert visible_gpus() == ["GPU-a", "MIG-1", "MIG-2", "MIG-GPU-c/1/0", "GPU-d"]
+
+
+@pytest.mark.parametrize(
+    ("workers", "shares"),
+    [(1, ["a,b,c,d"]), (2, ["a,b", "c,d"]), (3, [*"abc"]), (4, [*"abcd"]), (9, [*"abcd"])],
+)
+def test_the_cards_are_divided_equally(workers, shares):
+    assert gpu_shares([*"abcd"], workers) == shares
+
+
+def test_a_command_with_one_worker_sees_every_card(install, tmp_path):
+    install("GPU-a", "GPU-b", "GPU-c", "GPU-d")
+    (program := tmp_path / "train").write_text(
+        f'#!/bin/sh\necho "$CUDA_VISIBLE_DEVICES" > {tmp_path}/seen; echo loss=1'
+    )
+    program.chmod(0o755)
+    searched(tmp_path, command=str(program), objective=LOSS, study={"trials": 1})
+    assert (tmp_path / "seen").read_text() == "GPU-a,GPU-b,GPU-c,GPU-d\n"
+
+
+def cards_of_workers(pools):
+    return sorted(pools.pool.on_each_worker(lambda: os.environ.get("CUDA_VISIBLE_DEVICES", "unset")))
+
+
+@pytest.mark.parametrize(
+    ("cards", "workers", "strategy", "given"),
+    [
+        (["bad"], "auto", "single", ["unset"] * 3),
+        (["good-a", "good-b"], "auto", "single", ["good-a", "good-b"]),
+        (["bad", "good"], "auto", "single", ["good"]),
+        (["good-a", "good-b"], 1, "single", ["good-a"]),
+        (["good-a", "good-b", "good-c", "good-d"], 2, "mirror", ["good-a,good-b", "good-c,good-d"]),
+    ],
+)
+def test_keras_trials_get_the_cards_that_tensorflow_can_use(
+    install, tmp_path, monkeypatch, cards, workers, strategy, given
+):
+    install(*cards)
+    (tmp_path / "tensorflow.py").write_text(FAKE_TENSORFLOW)
+    monkeypatch.syspath_prepend(tmp_path)
+    layer = {"study": {"workers": workers}, "training": {"distribute_strategy": strategy}}
+    settings, _ = load_settings([space_file(tmp_path), layer])
+    said = []
+    with ExitStack() as stack:
+        pools = starting.Pools(settings, ["tensorflow"], tmp_path, stack, said.append, trains_with_keras=True)
+        pools.drop_unusable_gpus()
+        assert (pools.count, cards_of_workers(pools)) == (len(given), given)
+        assert pools.exporter is pools.pool
+    assert sum("cannot use" in each for each in said) == cards.count("bad")
+
+
+@pytest.mark.slow
+def test_the_built_in_network_runs_on_every_core_beside_a_card_that_tensorflow_cannot_use(install, tmp_path):
+    install("GPU-a")
+    with open_job(load_settings([space_file(tmp_path)])[0], []) as job:
+        assert (job.workers.count, cards_of_workers(job.workers)) == (3, ["unset"] * 3)
+
+
+def test_a_function_keeps_cards_that_tensorflow_cannot_use(two_cards, tmp_path):
+    (tmp_path / "tune.py").write_text("def objective(trial): return 1")
+    settings = settings_of(tmp_path, function=f"{tmp_path}/tune.py:objective", study={"workers": "auto"})
+    with open_job(settings, []) as job:
+        assert cards_of_workers(job.workers) == ["GPU-a", "GPU-b"]
+
+
+def test_with_no_card_no_worker_is_waited_for(install, tmp_path):
+    install()
+    with mock.patch.object(starting, "local_pool") as local_pool, ExitStack() as stack:
+        settings, _ = load_settings([space_file(tmp_path)])
+        pools = starting.Pools(settings, (), tmp_path, stack, print, trains_with_keras=True)
+        pools.drop_unusable_gpus()
+    assert (local_pool.call_count, pools.pool.method_calls) == (1, [])
 
 
 def test_each_worker_has_its_own_gpu_and_its_successor_inherits_it():
