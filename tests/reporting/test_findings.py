@@ -4,14 +4,12 @@ import math
 
 import numpy as np
 import pytest
-from scipy.stats import kruskal
 
 from hpsearch.data.examples import Examples
 from hpsearch.export import diagnosis
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.report.bounds import check_bounds, next_space
-from hpsearch.reporting.report.findings import assess_progress, effects
-from hpsearch.spec.dimensions import Choice, Range
+from hpsearch.reporting.report.findings import assess_progress
 from hpsearch.spec.space import Space
 from hpsearch.tasks.classification import Multiclass
 from hpsearch.trial import Outcome
@@ -45,26 +43,6 @@ def test_whether_more_trials_would_help(objective, values, verdict):
 
 def test_no_trial_helps_once_every_configuration_is_tried():
     assert assess_progress(trials_of([3, 2, 1]), "rmse", size=3).verdict == "exhausted"
-
-
-def test_a_setting_matters_even_if_its_best_is_in_the_middle_or_it_only_diverges():
-    random = np.random.default_rng(0)
-    params = [
-        {"rate": random.random(), "noise": random.random(), "kind": "ab"[i % 4 == 0]} for i in range(80)
-    ]
-    trials = trials_of([None if p["kind"] == "b" else abs(p["rate"] - 0.5) for p in params], params)
-    found = effects(
-        trials, "rmse", {"noise": Range(0.0, 1.0), "rate": Range(0.0, 1.0), "kind": Choice(("a", "b"))}
-    )
-    assert [(effect.name, effect.is_clear) for effect in found] == [
-        ("kind", True),
-        ("rate", True),
-        ("noise", False),
-    ]
-    statistic = kruskal(
-        *([1 if t.value is None else t.value for t in trials if t.params["kind"] == k] for k in "ab")
-    )[0]
-    assert found[0].share == pytest.approx((statistic - 1) / 78)
 
 
 LOG = {"min": 1e-4, "max": 1e-2, "log": True}

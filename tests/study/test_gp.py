@@ -6,7 +6,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 
+from hpsearch.errors import RunError
 from hpsearch.study.samplers import auto
+from hpsearch.study.samplers.gaussian_process import _inverse_root
 from hpsearch.study.samplers.tpe import Tpe
 from tests.study.drawing import UNIT, minimise
 
@@ -61,3 +63,12 @@ def test_auto_hands_a_long_study_to_tpe(monkeypatch):
     )
     assert minimise("auto", CUBE, bowl, 15)[:12] == minimise("gp", CUBE, bowl, 12)
     assert by_tpe == [12, 13, 14]
+
+
+def test_a_covariance_with_no_cholesky_factor_gets_more_noise_or_is_refused():
+    kernel = np.array([[1, 1.001], [1.001, 1]])
+    root = _inverse_root(kernel, 0)
+    np.testing.assert_allclose(root.T @ root, np.linalg.inv(kernel + 0.01 * np.eye(2)))
+    for hopeless in (-9 * kernel, math.nan * kernel):
+        with pytest.raises(RunError, match="no stable fit"):
+            _inverse_root(hopeless, 0)

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from hpsearch.listener import TrialRecord
-from hpsearch.metrics import Array, as_cost, direction_of
-from hpsearch.spec.dimensions import Dimension, Range
+from hpsearch.metrics import as_cost, direction_of
+from hpsearch.spec.dimensions import Dimension
+from hpsearch.spec.search_space import SearchSpace
+from hpsearch.study.observation import Observation
+from hpsearch.study.samplers.cube import Cube
+from hpsearch.study.samplers.final_costs import final_costs
 from hpsearch.trial import Outcome
 
 FEWEST_TRIALS = 10
 WORTHWHILE_GAIN = 0.01
-_MOST_GROUPS = 5
-_NORMAL_95 = 1.645
 
 
 def completed(trials: Sequence[TrialRecord], objective: str) -> list[TrialRecord]:
@@ -62,63 +62,50 @@ def assess_progress(trials: Sequence[TrialRecord], objective: str, size: float =
 class Effect:
     name: str
     share: float
-    """Of the variation in the trials' ranks, what this setting explains alone, beyond chance."""
+    """Of the objective's variation over the space, with what it does together with others. They sum to 1."""
     is_clear: bool
-    """Whether chance would give so much less than one time in twenty."""
+    """Whether the model predicts trials that it was not given, and the effect stands out from its errors."""
 
 
 def effects(
-    trials: Sequence[TrialRecord], objective: str, dimensions: Mapping[str, Dimension]
+    trials: Sequence[TrialRecord],
+    objective: str,
+    dimensions: Mapping[str, Dimension],
+    curves: Mapping[int, Mapping[int, float]] | None = None,
+    space: SearchSpace | None = None,
 ) -> list[Effect]:
-    """A Kruskal-Wallis test for each setting, largest effect first.
-
-    Ranks let pruned and diverged trials count, which is most of what a search learns about bad settings,
-    and keep one wild value from deciding everything.
-    """
-    ranked = [
-        (trial, math.inf if trial.value is None else as_cost(objective, trial.value))
-        for trial in trials
-        if trial.outcome == Outcome.DIVERGED or (trial.value is not None and math.isfinite(trial.value))
-    ]
-    if len(ranked) < FEWEST_TRIALS:
+    """Clear ones first, from the largest. `curves`, by trial, tell where pruned trials would have ended."""
+    observed = (_observed(trial, objective, dimensions, (curves or {}).get(trial.number)) for trial in trials)
+    seen = [each for each in observed if each]
+    axes = {
+        name: dimension
+        for name, dimension in dimensions.items()
+        if dimension.size != 1 and len({each.params.get(name) for each in seen}) > 1
+    }
+    if len(seen) < FEWEST_TRIALS or not axes:
         return []
-    found = []
-    for name, dimension in dimensions.items():
-        active = [(trial.params[name], cost) for trial, cost in ranked if name in trial.params]
-        if effect := _effect(name, dimension, active, len(active) / len(ranked)):
-            found.append(effect)
+    from hpsearch.reporting.report.sensitivity import total_effects  # SciPy loads slowly.
+
+    costs = final_costs(seen, space or SearchSpace(), 1)[:, 0]
+    shares, are_clear = total_effects(Cube(axes, [each.params for each in seen]), costs)
+    found = map(Effect, axes, shares.tolist(), are_clear.tolist())
     return sorted(found, key=lambda effect: (not effect.is_clear, -effect.share))
 
 
-def _effect(
-    name: str, dimension: Dimension, active: Sequence[tuple[object, float]], weight: float
-) -> Effect | None:
-    if len(active) < FEWEST_TRIALS / 2:
+def _observed(
+    trial: TrialRecord, objective: str, dimensions: Mapping[str, Dimension], curve: Mapping[int, float] | None
+) -> Observation | None:
+    """None for a trial that lies outside today's space, or says nothing of the objective."""
+    params = {}
+    for name in trial.params.keys() & dimensions.keys():
+        if (value := dimensions[name].member(trial.params[name])) is None:
+            return None
+        params[name] = value
+    if trial.outcome == Outcome.DIVERGED:
+        return Observation(trial.number, trial.number, params, trial.outcome)
+    if trial.value is None or not math.isfinite(trial.value):
         return None
-    values, costs = zip(*active, strict=True)
-    groups, ranks = _groups(values, dimension), _ranks(np.array(costs))
-    sizes, count = np.bincount(groups), len(groups)
-    freedom = len(sizes) - 1
-    if not 0 < freedom < count - 1 or not ranks.var():
-        return None
-    means = np.bincount(groups, ranks) / sizes
-    statistic = float(sizes @ np.square(means - ranks.mean()) / ranks.var(ddof=1))
-    # Wilson and Hilferty's approximation of the chi-squared quantile saves importing SciPy.
-    threshold = freedom * (1 - 2 / (9 * freedom) + _NORMAL_95 * math.sqrt(2 / (9 * freedom))) ** 3
-    share = max(0.0, (statistic - freedom) / (count - 1 - freedom))
-    return Effect(name, weight * share, statistic > threshold)
-
-
-def _groups(values: Sequence[object], dimension: Dimension) -> Array:
-    """Choices, and a few distinct numbers, are groups already. Other numbers go into bands of equal size."""
-    count = int(np.clip(len(values) // 8, 2, _MOST_GROUPS))
-    keys: Array = np.array([str(value) for value in values])
-    if isinstance(dimension, Range) and len(set(values)) > max(count, 4):
-        numbers = np.array(values, float)
-        keys = np.searchsorted(np.quantile(numbers, np.arange(1, count) / count), numbers)
-    return np.unique(keys, return_inverse=True)[1]
-
-
-def _ranks(costs: Array) -> Array:
-    ordered = np.sort(costs)
-    return np.asarray((ordered.searchsorted(costs, "left") + ordered.searchsorted(costs, "right")) / 2)
+    costs = {epoch: as_cost(objective, each) for epoch, each in (curve or {}).items() if math.isfinite(each)}
+    return Observation(
+        trial.number, trial.number, params, trial.outcome, [as_cost(objective, trial.value)], costs
+    )

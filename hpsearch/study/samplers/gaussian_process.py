@@ -10,6 +10,7 @@ from scipy import linalg, optimize, special
 from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
+from hpsearch.errors import RunError
 from hpsearch.metrics import Array
 
 _FIT_STEPS = 9
@@ -17,7 +18,7 @@ _LENGTH, _TREND, _NOISE = 0.4, 0.3, 0.02
 """The priors' medians."""
 _UNKNOWN_QUANTILE = 0.9
 """Far from every trial it expects a poor value, which keeps the search out of the cube's corners."""
-_LEAST_NOISE = 1e-6
+_ADDED_NOISES = (1e-6, 1e-4, 1e-2, 1)
 
 _libraries = cache(ThreadpoolController)
 
@@ -31,7 +32,7 @@ def one_thread() -> AbstractContextManager[Any]:
 class GaussianProcess:
     """A Matérn 5/2 kernel with a length scale for each axis. On an axis of labels, any two are 1 apart."""
 
-    def __init__(self, points: Array, values: Array, is_label: Array) -> None:
+    def __init__(self, points: Array, values: Array, is_label: Array, steps: int = _FIT_STEPS) -> None:
         self._is_label, self._points = is_label, points
         self._values = (values - np.quantile(values, _UNKNOWN_QUANTILE)) / (values.std() or 1)
         axes = points.shape[1]
@@ -44,7 +45,7 @@ class GaussianProcess:
         self._spread = np.array([*[1] * axes, 1.5, 1, 2])
         bounds = optimize.Bounds(self._prior - 4 * self._spread, self._prior + 4 * self._spread)
         fitted = optimize.minimize(
-            self._loss, self._prior, jac=True, bounds=bounds, options={"maxfun": _FIT_STEPS, "ftol": 1e-4}
+            self._loss, self._prior, jac=True, bounds=bounds, options={"maxfun": steps, "ftol": 1e-4}
         )
         *lengths, self._trend, self._variance, self._noise = np.exp(fitted.x)
         self._lengths = np.array(lengths)
@@ -62,6 +63,15 @@ class GaussianProcess:
         prior = self._variance + self._trend * (self._terms(points) ** 2).sum(axis=1)
         variance = prior - ((across @ self._whitening.T) ** 2).sum(axis=1)
         return across @ self._weights, np.sqrt(np.maximum(variance, 1e-12))
+
+    def mean(self, points: Array) -> Array:
+        """As `predict`, without the cost of the deviation."""
+        return self._kernel(points) @ self._weights
+
+    def left_out_errors(self) -> Array:
+        """By how much it misses each standardised value, when it is given only the others."""
+        errors: Array = self._weights / (self._whitening**2).sum(axis=0)
+        return errors
 
     def expected_improvement(self, points: Array) -> Array:
         mean, deviation = self.predict(points)
@@ -117,7 +127,11 @@ class GaussianProcess:
 
 
 def _inverse_root(kernel: Array, noise: float) -> Array:
-    """The inverse of the covariance's Cholesky factor."""
-    factor = linalg.lapack.dpotrf(kernel + (noise + _LEAST_NOISE) * np.eye(len(kernel)), lower=True)[0]
-    inverse: Array = linalg.lapack.dtrtri(factor, lower=True)[0]
-    return inverse
+    """The inverse of the covariance's Cholesky factor. It adds noise where rounding left it without one."""
+    for added in _ADDED_NOISES:
+        factor, failed = linalg.lapack.dpotrf(kernel + (noise + added) * np.eye(len(kernel)), lower=True)
+        if not failed:
+            inverse, failed = linalg.lapack.dtrtri(factor, lower=True)
+        if not failed and np.isfinite(inverse).all():  # OpenBLAS lets NaN through.
+            return np.asarray(inverse)
+    raise RunError("The Gaussian process has no stable fit to these trials. Set study.sampler to tpe.")
