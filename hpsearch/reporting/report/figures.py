@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -18,7 +18,7 @@ Figure = dict[str, Any]
 
 _BLUE, _PALE_BLUE, _ORANGE, _GREY, _GRID = "#2563b0", "#9dbbe0", "#d9640f", "#b4bac4", "#e9ecf1"
 _CLASS_COLORS = (_BLUE, _ORANGE, "#2f855a", "#805ad5", "#b83280", "#4b5563")
-_MOST_CURVES, _MOST_POINTS = 60, 2000
+_MOST_CURVES, _MOST_POINTS, _MOST_TICKS = 60, 2000, 5
 
 
 def history(trials: Sequence[TrialRecord], objective: str, best: TrialRecord) -> Figure:
@@ -45,7 +45,7 @@ def slice_of(
 ) -> Figure:
     drawn = {trial.number: trial.params[name] for trial in trials if name in trial.params}
     if isinstance(dimension, Range):
-        axis = _axis(name, log=dimension.log)
+        axis = _log_axis(name, drawn.values()) if dimension.log else _axis(name)
         axis |= (
             {"dtick": 1}
             if dimension.is_integer and not dimension.log and dimension.max - dimension.min < 8
@@ -61,10 +61,9 @@ def trade_off(
     trials: Sequence[TrialRecord], objective: str, best: TrialRecord, cost: str, front: Sequence[TrialRecord]
 ) -> Figure:
     costs = {trial.number: trial.metrics[cost] for trial in trials if cost in trial.metrics}
-    axis = _axis(
-        "latency, ms for one row" if cost == "latency" else cost,
-        log=cost in COSTS and min(costs.values(), default=0) > 0,
-    )
+    title = "latency, ms for one row" if cost == "latency" else cost
+    is_log = cost in COSTS and min(costs.values(), default=0) > 0
+    axis = _log_axis(title, costs.values()) if is_log else _axis(title)
     on_front = [trial for trial in front if trial.number in costs]
     rings = {
         "x": [costs[trial.number] for trial in on_front],
@@ -90,7 +89,8 @@ def lineage(stages: Sequence[Stage], best: TrialRecord, name: str, dimension: Di
         "mode": "lines+markers",
         "line": {"shape": "hv", "color": _ORANGE, "width": 2},
     }
-    return _figure([line], _axis("epoch"), _axis(name, log=getattr(dimension, "log", False)), legend=False)
+    axis = _log_axis(name, values) if getattr(dimension, "log", False) else _axis(name)
+    return _figure([line], _axis("epoch"), axis, legend=False)
 
 
 def curves(
@@ -262,16 +262,38 @@ def _value_axis(trials: Sequence[TrialRecord], objective: str, also: Sequence[fl
     return axis | {"range": [low, high] if direction_of(objective) == "minimize" else [-high, -low]}
 
 
-def _axis(title: str, *, log: bool = False) -> dict[str, Any]:
-    axis = {
+def _axis(title: str) -> dict[str, Any]:
+    return {
         "title": {"text": escape(title), "standoff": 8},
         "gridcolor": _GRID,
         "zeroline": False,
         "automargin": True,
     }
-    return axis | (
-        {"type": "log", "dtick": "D2", "minorloglabels": "complete", "tickformat": "~g"} if log else {}
-    )
+
+
+def _log_axis(title: str, values: Iterable[Any]) -> dict[str, Any]:
+    """Plotly's own ticks on a log scale run into each other."""
+    shown = [value for value in values if isinstance(value, int | float) and 0 < value < math.inf]
+    ticks = _log_ticks(min(shown, default=1), max(shown, default=1))
+    labels = [
+        f"{tick:g}" if 1e-3 <= tick < 1e5 else np.format_float_scientific(tick, trim="-", exp_digits=1)
+        for tick in ticks
+    ]
+    return _axis(title) | {"type": "log", "tickvals": ticks, "ticktext": labels}
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    """A few round numbers, about evenly spaced."""
+    powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
+    for digits in ((1, 2, 5), (1, 3), (1,)):
+        every = (float(f"{digit}e{power}") for power in powers for digit in digits)
+        if len(ticks := [tick for tick in every if low / 1.05 <= tick <= high * 1.05]) <= _MOST_TICKS:
+            break
+    if len(ticks) >= 3:
+        return ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]
+    # Too short a range for those: its ends and its middle, with the digits that tell them apart.
+    precision = max(2, 2 - math.floor(math.log10(high / low - 1 or 1)))
+    return sorted({float(f"{tick:.{precision}g}") for tick in np.geomspace(low, high, 3)})
 
 
 def _figure(traces: list[Figure], x: dict[str, Any], y: dict[str, Any], *, legend: bool = True) -> Figure:
