@@ -13,6 +13,7 @@ from hpsearch.data.examples import Examples
 from hpsearch.data.writing import as_frame, write_frames
 from hpsearch.errors import InputError
 from hpsearch.export.array_scores import as_predictions, as_scored, weight_of_each_label
+from hpsearch.export.runtimes import open_saved_model
 from hpsearch.export.scoring import loss_table
 from hpsearch.metrics import Array
 from hpsearch.tasks.base import Task
@@ -27,22 +28,11 @@ class ArrayModel:
             raise InputError(f"{folder}: it does not say which arrays the model takes. Export it again.")
         self._folder, self._load, self._runs_keras = folder, load, info["formats"][0] == "keras"
         self._arrays, self._label, self._is_scored = info["arrays"], label, info["task"] is not None
+        self._info = info
 
     def predict(self, data: Any) -> Iterator[pl.DataFrame]:
-        """Where a row has one number or class, the columns of a table's model. Else one for each entry."""
-        label, width = self._label, max(len(self._label.classes), 1)
         for outputs in self._run(self._read(data, labelled=False)):
-            rows, first = len(outputs[0]), outputs[0]
-            if not (self._is_scored and first[0].size in (width, 1)) or (width == 2 and first.ndim > 2):
-                yield pl.DataFrame(_entries(dict(zip(self._arrays["outputs"], outputs, strict=True))))
-                continue
-            served = {
-                "prediction": (predictions := as_predictions(first, label, rows, self._arrays["logits"]))
-            }
-            if label.classes:
-                names = np.array(label.classes, object)[predictions.argmax(axis=1)]
-                served = {"prediction": names, "probabilities": predictions}
-            yield pl.DataFrame(label.output_columns(served))
+            yield as_columns(outputs, self._info, self._label)
 
     def evaluate(self, data: Any, objective: str, losses: Path | None) -> dict[str, float]:
         if not self._is_scored:
@@ -122,9 +112,21 @@ class ArrayModel:
 
         if self._runs_keras:
             return lambda flat: self._load()(tf.nest.pack_sequence_as(self._arrays["x"], flat))
-        loaded = tf.saved_model.load(str(self._folder / "saved_model"))
+        loaded = open_saved_model(self._folder)
         [nesting], _ = loaded.serve.concrete_functions[0].structured_input_signature
         return lambda flat: loaded.serve(tf.nest.pack_sequence_as(nesting, flat))
+
+
+def as_columns(outputs: list[Array], info: Mapping[str, Any], label: Task) -> pl.DataFrame:
+    """Where a row has one number or class, the columns of a table's model. Else one for each entry."""
+    arrays, width, first = info["arrays"], max(len(label.classes), 1), outputs[0]
+    if not (info["task"] is not None and first[0].size in (width, 1)) or (width == 2 and first.ndim > 2):
+        return pl.DataFrame(_entries(dict(zip(arrays["outputs"], outputs, strict=True))))
+    served = {"prediction": (predictions := as_predictions(first, label, len(first), arrays["logits"]))}
+    if label.classes:
+        names = np.array(label.classes, object)[predictions.argmax(axis=1)]
+        served = {"prediction": names, "probabilities": predictions}
+    return pl.DataFrame(label.output_columns(served))
 
 
 def _filled(names: Any, arrays: Mapping[str, Array]) -> Any:

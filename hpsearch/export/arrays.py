@@ -38,6 +38,9 @@ def describe_interface(model: keras.Model, sample: Any, labels: Any, are_logits:
             for each, shape in zip(flat, shapes, strict=True)
         ],
         "outputs": names,
+        "output_specs": [
+            {"dtype": each.dtype.name, "shape": list(each.shape)[1:]} for each in keras.tree.flatten(outputs)
+        ],
         "logits": are_logits,
     }
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,24 +50,29 @@ def tensorflow_runner(model: Callable[[dict[str, Any]], Mapping[str, Any]]) -> R
 
 
 def load_keras(folder: Path) -> Any:
+    """Raises `TypeError` for a layer whose code is not imported."""
     import keras
 
-    return _loaded(lambda path: keras.saving.load_model(path, safe_mode=True), folder, "keras")
+    return _loaded(partial(keras.saving.load_model, safe_mode=True), folder, "keras", passing=(TypeError,))
+
+
+def open_saved_model(folder: Path) -> Any:
+    import tensorflow as tf
+
+    return _loaded(lambda path: tf.saved_model.load(str(path)), folder, "saved_model")
 
 
 def load_saved_model(folder: Path) -> Callable[[dict[str, Any]], Any]:
-    import tensorflow as tf
-
-    loaded = _loaded(lambda path: tf.saved_model.load(str(path)), folder, "saved_model")
+    loaded = open_saved_model(folder)
     return lambda inputs: loaded.serving_default(inputs)  # The function alone would lose its variables.
 
 
 def light_runner(folder: Path, formats: list[str]) -> Runner | None:
-    """Of the first format that needs no TensorFlow, is in the folder and can be loaded here."""
+    """Of the first format that needs no TensorFlow, was exported and has its runtime installed."""
     for name, runner in (("onnx", onnx_runner), ("litert", litert_runner)):
         if name in formats:
-            with suppress(Exception):  # The runtimes' errors have no other base in common.
-                return runner(folder / FORMATS[name].file_name)
+            with suppress(ModuleNotFoundError):
+                return _loaded(runner, folder, name)
     return None
 
 
@@ -87,9 +93,17 @@ def as_numpy(output: Array) -> Array:
     return np.array(names, object).reshape(output.shape)
 
 
-def _loaded(load: Callable[[Path], Any], folder: Path, format_name: str) -> Any:
+def _loaded(
+    load: Callable[[Path], Any], folder: Path, format_name: str, *, passing: tuple[type[Exception], ...] = ()
+) -> Any:
     path = folder / FORMATS[format_name].file_name
     try:
         return load(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path}: cannot be loaded: {error}") from error
+    except (ModuleNotFoundError, *passing):
+        raise
+    except Exception as error:  # The runtimes' errors have no other base in common.
+        cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        raise InputError(
+            f"{path}: cannot be loaded: {cause}. If it is damaged, restore it from a copy, "
+            "or delete it and export the model again."
+        ) from error

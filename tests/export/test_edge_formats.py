@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from functools import partial
@@ -15,9 +16,10 @@ from hpsearch.data.examples import Examples
 from hpsearch.data.table import load_table
 from hpsearch.errors import InputError, RunError
 from hpsearch.export import conversion
+from hpsearch.export.formats import FORMATS
 from hpsearch.export.model import Model
 from hpsearch.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.export.runtimes import in_batches, tensorflow_runner
+from hpsearch.export.runtimes import in_batches, light_runner, load_saved_model, tensorflow_runner
 from hpsearch.export.scoring import loss_table
 from hpsearch.export.verification import with_awkward_rows
 from hpsearch.metrics import score
@@ -131,6 +133,53 @@ def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monke
     info = conversion.add_converted(folder, export.before, ["litert"], export.sample, run_here)
     assert "differ from the trained model's" in info["failed_formats"]["litert"]
     assert not (folder / "model.tflite").exists()
+
+
+DAMAGES = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[: len(content) // 2],
+    "something else": lambda content: b"<html>Not Found</html>",
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize(
+    ("file", "absent"),
+    [
+        ("model.onnx", []),
+        ("model.tflite", ["onnxruntime"]),
+        ("model.keras", ["onnxruntime", "ai_edge_litert.interpreter"]),
+    ],
+)
+def test_a_damaged_file_is_named(export, tmp_path, monkeypatch, file, absent, damage):
+    path = shutil.copytree(export.folder, tmp_path / "best") / file
+    path.write_bytes(DAMAGES[damage](path.read_bytes()))
+    for module in absent:
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(InputError, match=f"{re.escape(str(path))}: cannot be loaded.*export the model again"):
+        Model(path.parent).predict(export.rows)
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("part", FORMATS["saved_model"].parts)
+def test_a_damaged_saved_model_is_named(tmp_path, part, damage):
+    import tensorflow as tf
+
+    tf.saved_model.save(tf.train.Checkpoint(weights=tf.Variable(np.ones(99))), tmp_path / "saved_model")
+    path = tmp_path / "saved_model" / part
+    path.write_bytes(DAMAGES[damage](path.read_bytes()))
+    with pytest.raises(InputError, match=r"saved_model: cannot be loaded.*export the model again"):
+        load_saved_model(tmp_path)
+
+
+def test_a_runtime_that_is_not_installed_is_passed_over(export, monkeypatch):
+    expected = export.model.predict(export.rows).drop("prediction")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    np.testing.assert_allclose(
+        Model(export.folder).predict(export.rows).drop("prediction"), expected, rtol=1e-4
+    )
+    monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
+    assert light_runner(export.folder, EDGE) is None
 
 
 def test_a_missing_converter_names_its_extra(monkeypatch):
