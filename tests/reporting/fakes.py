@@ -1,6 +1,7 @@
 """A tracker that writes its calls to a file. It imports little, so that its process starts fast."""
 
 import os
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ class FlakyTracker:
     fails_at: str | None = None
     refuses: str | None = None
     dies_at: str | None = None
+    hangs_at: str | None = None
     name = "Flaky"
 
     def open(self, study, search):
@@ -35,6 +37,8 @@ class FlakyTracker:
     def _record(self, call):
         if call == self.dies_at:
             os._exit(1)
+        if call == self.hangs_at:
+            threading.Event().wait()
         if call == self.refuses:
             raise Refused("no")
         if call == self.fails_at or (self.outage and self.outage.exists()):

@@ -86,11 +86,19 @@ class MlflowServer(Service):
 
 @contextmanager
 def refusing_proxy(server, path, status, body):
-    """Yields a URI for `server` that gives this answer to every request with `path` in it."""
+    """Yields a URI for `server` that gives this answer to every request with `path` in it.
+
+    With no status, it sets the event `body` and never answers.
+    """
+    ended = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
             data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if path in self.path and status is None:
+                body.set()
+                ended.wait()
+                return
             code, text = (status, body) if path in self.path else self.forward(data)
             self.send_response(code)
             self.send_header("Content-Length", str(len(text)))
@@ -119,6 +127,7 @@ def refusing_proxy(server, path, status, body):
         try:
             yield f"http://127.0.0.1:{proxy.server_port}"
         finally:
+            ended.set()
             proxy.shutdown()
 
 

@@ -7,9 +7,10 @@ from tests.reporting.searches import settings_with
 from tests.study.searching import wait_until
 
 
-def one_trial(tracker, folder):
+def one_trial(tracker, folder, **settings):
     notices = []
-    tracking, trial = Tracking([tracker], settings_with(folder), None, notices.append), Trial(0, {}, 0)
+    tracking = Tracking([tracker], settings_with(folder, settings), None, notices.append)
+    trial = Trial(0, {}, 0)
     tracking.trial_started(trial)
     for epoch in range(1, 2001):  # more than a pipe holds
         tracking.epoch_ended(trial, EpochReport(epoch, 1.0))
@@ -42,6 +43,15 @@ def test_a_call_that_keeps_failing_does_not_keep_the_study_open(tmp_path):
     tracking.close("finished")
     assert tracker.journal.read_text().split()[-1] == "finished"
     assert len(notices) == 1
+
+
+def test_a_call_that_hangs_does_not_keep_the_study_open(tmp_path):
+    tracker = FlakyTracker(tmp_path / "journal", hangs_at="ended")
+    tracking, notices = one_trial(tracker, tmp_path, flush_timeout=2)
+    wait_until(tracker.journal.exists)
+    tracking.close("failed")
+    assert tracker.journal.read_text().split()[-1] == "failed"
+    assert notices == ["Warning: Flaky had not caught up by the end, so it lacks the latest results."]
 
 
 def test_a_tracker_that_crashes_costs_one_warning(tmp_path):

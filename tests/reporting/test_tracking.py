@@ -2,11 +2,15 @@
 
 import json
 import socket
+import threading
 import time
 
 import pytest
 
+from hpsearch.columns.numeric import Numeric
+from hpsearch.data.encoding import Encoding
 from hpsearch.errors import InputError
+from hpsearch.export.folder import ENCODING_FILE, INFO_FILE, write_json
 from hpsearch.reporting.tracking import session
 from hpsearch.reporting.tracking.mlflow_server import Server
 from hpsearch.reporting.tracking.pubsub import Topic
@@ -100,14 +104,18 @@ def test_a_killed_search_leaves_no_run_open_and_resumes_under_the_same_parent(se
     assert statuses() == [["FINISHED"], ["FINISHED", "KILLED", "FINISHED"]]
 
 
-def search_and_export(settings, folder):
+def search_and_export(settings, folder, before_closing=lambda: None):
     """Returns the notices."""
     notices, best = [], folder / "best"
-    best.mkdir()
+    (best / ENCODING_FILE).parent.mkdir(parents=True)
+    encoding = Encoding(features=[Numeric(column="x")], scalings={}, label=Regression(column="y"))
+    (best / ENCODING_FILE).write_text(encoding.model_dump_json())
+    write_json(best / INFO_FILE, info := {"format_version": 1, "formats": ["keras"]})
     with open_study(settings, FINGERPRINT) as study:
         tracking = session.Tracking(session.trackers_for(settings), settings, study, notices.append)
         search(study, ThreadExecutor(), FakeTrainer(), listeners=[tracking], wait_for_others=False)
-        tracking.exported(best, {"formats": ["keras"]})
+        tracking.exported(best, info)
+        before_closing()
         tracking.close("finished")
     return notices
 
@@ -133,6 +141,15 @@ def test_a_refused_model_leaves_the_parent_finished(server, tmp_path, path, stat
         [warning] = search_and_export(settings, tmp_path)
     assert_ended_without_a_model(server.client(), f"refused-{status}")
     assert "MLflow refused" in warning
+
+
+@pytest.mark.slow
+def test_an_upload_that_hangs_leaves_the_parent_finished(server, tmp_path):
+    with refusing_proxy(server, "mlflow-artifacts", None, uploading := threading.Event()) as uri:
+        settings = settings_with(tmp_path / "hanging", {"mlflow": uri, "flush_timeout": 8}, trials=1)
+        [warning] = search_and_export(settings, tmp_path, uploading.wait)
+    assert_ended_without_a_model(server.client(), "hanging")
+    assert "had not caught up" in warning
 
 
 def test_an_unwritable_artifact_folder_leaves_the_parent_finished(server, tmp_path):

@@ -19,12 +19,15 @@ from hpsearch.reporting.tracking.tracker import (
     StudyFacts,
     Tracker,
     cause_of,
+    patience,
 )
 from hpsearch.trial import Outcome, Trial, TrialResult
 
 _BATCH_SECONDS = 2.0
 _LONGEST_PAUSE = 15.0
 _TRIES_BEFORE_WARNING = 3
+_SECONDS_TO_CLOSE = 10.0
+"""Of the command's wait, this much is kept for `close`, or half of a short wait."""
 
 
 class _SearchConnection:
@@ -33,6 +36,8 @@ class _SearchConnection:
     def __init__(self, channel: Connection, flush_seconds: float) -> None:
         self.calls: queue.SimpleQueue[Call] = queue.SimpleQueue()
         self.closing = threading.Event()
+        self.overdue: queue.SimpleQueue[Call] = queue.SimpleQueue()
+        """Gets the `close` call shortly before this process is ended."""
         self._channel, self._flush_seconds = channel, flush_seconds
         self._answers: queue.SimpleQueue[tuple[bool, Any]] = queue.SimpleQueue()
         self._sending, self._is_orphan = threading.Lock(), False
@@ -72,15 +77,23 @@ class _SearchConnection:
                     case Call("trial_ended", (trial, *_)):
                         running.pop(trial.number, None)
                     case Call("close"):
-                        self.closing.set()
+                        self._begin_closing(message)
         self._is_orphan = True
         signal.setitimer(signal.ITIMER_REAL, self._flush_seconds)  # nobody else is left to end this process
         for trial in running.values():
             result = TrialResult(Outcome.LOST, reason="The search was killed.")
             self.calls.put(Call("trial_ended", (trial, result, time.time())))
-        self.calls.put(Call("close", ("interrupted", time.time())))
+        self.calls.put(close := Call("close", ("interrupted", time.time())))
         self._answers.put((False, "the search has ended"))
-        self.closing.set()
+        self._begin_closing(close)
+
+    def _begin_closing(self, close: Call) -> None:
+        if not self.closing.is_set():
+            self.closing.set()
+            status, sent = close.arguments
+            seconds = patience(status, self._flush_seconds)
+            due = sent + seconds - min(_SECONDS_TO_CLOSE, seconds / 2)
+            threading.Timer(due - time.time(), self.overdue.put, [close]).start()
 
 
 class _GaveUp(Exception):
@@ -91,16 +104,23 @@ class _Delivery:
     def __init__(self, tracker: Tracker, link: _SearchConnection) -> None:
         self._tracker, self._link = tracker, link
         self._epochs: dict[int, list[Point]] = {}
+        self._closing = threading.Lock()
 
     def run(self, study: StudyFacts) -> None:
         if not self._insist(Call("open", (study, self._link))):
             return
+        # An upload that hangs must not leave the study open. It still has the rest of the time to end.
+        threading.Thread(target=lambda: self._close(self._link.overdue.get()), daemon=True).start()
         try:
             close = self._deliver_until_closed()
         except _GaveUp:
             # A service that fails at one thing, such as an upload, may still take the study's end.
             close = next(call for call in iter(self._link.calls.get, None) if call.method == "close")
-        self._insist(close)
+        self._close(close)
+
+    def _close(self, close: Call) -> None:
+        with self._closing, suppress(_GaveUp):
+            self._insist(close)
 
     def _deliver_until_closed(self) -> Call:
         while True:

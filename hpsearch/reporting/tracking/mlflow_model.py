@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hpsearch.reporting.tracking.keys import fit_params
+from hpsearch.reporting.tracking.mlflow_signature import signature_of
 
 
 def log_model(client: Any, experiment: str, run: str, folder: Path, info: Mapping[str, Any]) -> str:
@@ -17,7 +18,7 @@ def log_model(client: Any, experiment: str, run: str, folder: Path, info: Mappin
     from mlflow.entities import LoggedModelOutput
     from mlflow.models import Model
 
-    params = fit_params(info.get("params", {}))
+    params, signature = fit_params(info.get("params", {})), signature_of(folder)
     model_id = client.create_logged_model(experiment, "model", run, params=params).model_id
     try:
         with tempfile.TemporaryDirectory() as scratch:
@@ -28,7 +29,7 @@ def log_model(client: Any, experiment: str, run: str, folder: Path, info: Mappin
                 # With its own copy, the model reads rows as it was trained to, whatever is installed.
                 code_paths=[str(Path(__file__).parents[2])],
                 pip_requirements=_requirements(),
-                mlflow_model=Model(run_id=run, model_id=model_id),
+                mlflow_model=Model(run_id=run, model_id=model_id, signature=signature),
             )
             client.log_model_artifacts(model_id, path)
     except Exception:
@@ -59,6 +60,8 @@ class _PyfuncModel:
         if "arrays" in self._model.info:
             return pandas.DataFrame({each.name: each.to_numpy() for each in self._model.predict(model_input)})
         frame = pandas.DataFrame(model_input)
+        if len(frame) == 1 and all(isinstance(cell, list) for cell in frame.iloc[0]):
+            frame = pandas.DataFrame(frame.iloc[0].to_dict())  # MLflow makes one row of lists of strings.
         columns = {column.name: column.to_numpy() for column in self._model.predict(frame)}
         return pandas.DataFrame(columns, index=frame.index)
 

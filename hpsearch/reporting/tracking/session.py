@@ -20,13 +20,13 @@ from hpsearch.reporting.tracking.tracker import (
     Status,
     StudyFacts,
     Tracker,
+    patience,
 )
 from hpsearch.spec.settings import Settings
 from hpsearch.study import StudyView
 from hpsearch.trial import EpochReport, Params, Trial, TrialResult
 
 _PACKAGES = {"mlflow": "mlflow", "pubsub": "google.cloud.pubsub_v1", "tensorboard": "tensorboard"}
-_INTERRUPTED_FLUSH_SECONDS = 10.0
 
 
 def require_trackers(settings: Settings) -> None:
@@ -101,8 +101,7 @@ class Tracking(Listener):
     def close(self, status: Status) -> None:
         """The one call that waits for the trackers, and for no longer than `tracking.flush_timeout`."""
         self._send("close", status, time.time())
-        most = _INTERRUPTED_FLUSH_SECONDS if status == "interrupted" else self._flush_seconds
-        deadline = time.monotonic() + min(self._flush_seconds, most)
+        deadline = time.monotonic() + patience(status, self._flush_seconds)
         for process in self._processes:
             process.close(deadline)
 

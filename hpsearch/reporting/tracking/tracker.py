@@ -5,6 +5,7 @@
 - A call that raises is made again until it succeeds, so it must be safe to repeat. `Refused` skips it.
 - `open` comes first and `close` last, even if calls between were given up. Otherwise every `trial_started`
   is followed by one `trial_ended`.
+- If the command is about to stop waiting, `close` is also called early, on a thread beside the call at hand.
 """
 
 import re
@@ -17,6 +18,12 @@ from hpsearch.listener import TrialRecord
 from hpsearch.trial import Trial, TrialResult
 
 Status = Literal["finished", "failed", "interrupted"]
+_INTERRUPTED_FLUSH_SECONDS = 10.0
+
+
+def patience(status: Status, flush_seconds: float) -> float:
+    """How long a command that ended so waits for its trackers."""
+    return min(flush_seconds, _INTERRUPTED_FLUSH_SECONDS) if status == "interrupted" else flush_seconds
 
 
 class Refused(Exception):
