@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
@@ -65,6 +66,9 @@ def _worker_for(command: list[str]) -> AbstractContextManager[None]:
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # Python could put no accent in a path, an argument or a variable. Workers inherit the setting.
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
     if isinstance(sys.stdout, io.TextIOWrapper):  # The locale may lack a character of the user's data.
         sys.stdout.reconfigure(errors="backslashreplace")
     # Most objects come from imports and never die, so scanning them all, now or at exit, is time wasted.
