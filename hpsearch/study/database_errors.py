@@ -47,8 +47,9 @@ def is_refused_login(error: DBAPIError, url: URL, connect_args: dict[str, Any]) 
     place = psycopg.conninfo.make_conninfo(**{key: arguments[key] for key in arguments.keys() & libpqs})
     if PGconn.ping(place.encode()) in (Ping.REJECT, Ping.NO_RESPONSE):  # It is starting, stopping or down.
         return False
-    try:  # It may have come up just now, or be a standby that is about to take over.
-        psycopg.connect(**arguments | {"target_session_attrs": "any"}).close()
+    arguments["target_session_attrs"] = "any"  # A standby may be about to take over.
+    try:  # Again, since it may have come up just now.
+        psycopg.connect(**arguments).close()
     except psycopg.Error as again:
         return not isinstance(again, psycopg.errors.ConnectionTimeout)
     return False
