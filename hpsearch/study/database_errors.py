@@ -42,7 +42,7 @@ def is_refused_login(error: DBAPIError, url: URL, connect_args: dict[str, Any]) 
 
     if isinstance(error.orig, psycopg.errors.ConnectionTimeout) or not will_pass(error):
         return False
-    arguments = url.get_dialect()().create_connect_args(url)[1] | connect_args
+    arguments = {**url.get_dialect()().create_connect_args(url)[1], **connect_args}
     libpqs = {option.keyword.decode() for option in Conninfo.get_defaults()} - {"password"}
     place = psycopg.conninfo.make_conninfo(**{key: arguments[key] for key in arguments.keys() & libpqs})
     if PGconn.ping(place.encode()) in (Ping.REJECT, Ping.NO_RESPONSE):  # It is starting, stopping or down.
