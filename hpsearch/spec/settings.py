@@ -15,6 +15,7 @@ from hpsearch.spec.data import DataSettings
 from hpsearch.spec.free_space import FreeSpace
 from hpsearch.spec.objectives import AUTOMATIC, Objectives
 from hpsearch.spec.ray import RaySettings
+from hpsearch.spec.reports import ReportSettings
 from hpsearch.spec.section import LocalPath, Section
 from hpsearch.spec.space import Space
 from hpsearch.spec.study import StudySettings
@@ -32,7 +33,9 @@ class Settings(Section):
     function: CodeName | None = None
     """file.py:name of an Optuna objective(trial), in place of a network and its data. It is run."""
     command: Command | None = None
-    """A program to run for each trial, with {name} for a parameter, {args} for all, and {trial_dir}."""
+    """A program for each trial, with {name} for a parameter, {args} for all, {trial_dir} and {seed}."""
+    reports: ReportSettings = Field(default_factory=ReportSettings)
+    """How a command's reports are read."""
     objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
     """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
     {name, direction} names a metric of your own. A list, also of parameters or latency, searches
@@ -53,6 +56,8 @@ class Settings(Section):
         given = {key: value for key, value in given.items() if value is not None}
         if len(named := [key for key in ("model", "function", "command") if key in given]) > 1:
             raise SettingError((named[1],), f"a trial runs one thing, and {named[0]} is given too.")
+        if "reports" in given and "command" not in given:
+            raise SettingError(("reports",), "this says how to read a command, and none is given.")
         return given
 
     @property
