@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from string import Formatter
@@ -12,7 +12,7 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from hpsearch.errors import SettingError, did_you_mean
 from hpsearch.spec.section import Text
-from hpsearch.trial import Params, Scalar
+from hpsearch.trial import Scalar
 
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
 _BRACES = "Write {{ and }} for braces of its own."
@@ -23,10 +23,15 @@ class CommandLine:
     words: tuple[str, ...]
     folder: Path
     """Where it runs."""
+    seed_is_parameter: bool = False
+    """Then {seed} is never the trial's seed, even in a trial that lacks the parameter."""
+
+    def placeholders(self) -> set[str]:
+        return {name for word in self.words for name in _names(word)}
 
     def check(self, always: Collection[str], sometimes: Collection[str]) -> None:
         """Refuses a placeholder that some trial could not fill, given the names that trials have."""
-        known = [*always, *sometimes, "args", "trial_dir"]
+        known = [*always, *sometimes, "args", "trial_dir", "seed"]
         for word in self.words:
             for name in _names(word):
                 if name not in known:
@@ -43,14 +48,18 @@ class CommandLine:
                     continue
                 raise SettingError(("command",), problem)
 
-    def arguments(self, params: Params, trial_dir: Path) -> list[str]:
-        values, arguments = {**params, "trial_dir": str(trial_dir)}, []
+    def arguments(self, params: Mapping[str, Any], trial_dir: Path, seed: int) -> list[str]:
+        """An option is left out where the trial lacks its value, or that is None."""
+        values = {"seed": None if self.seed_is_parameter else seed, **params, "trial_dir": str(trial_dir)}
+        arguments = []
         for word in self.words:
             if word == "{args}":
-                arguments += [f"--{name}={_spelt(value)}" for name, value in params.items()]
-            elif all(name in values for name in _names(word)):
+                arguments += [
+                    f"--{key}={_spelt(value)}" for key, value in params.items() if value is not None
+                ]
+            elif all(values.get(name) is not None for name in _names(word)) or not word.startswith("-"):
                 parts = Formatter().parse(word)
-                arguments.append("".join(a + (_spelt(values[b], c) if b else "") for a, b, c, _ in parts))
+                arguments.append("".join(a + (_spelt(values.get(b), c) if b else "") for a, b, c, _ in parts))
         return arguments
 
 
@@ -58,10 +67,14 @@ def _names(word: str) -> Iterator[str]:
     return (name for _, name, _, _ in Formatter().parse(word) if name is not None)
 
 
-def _spelt(value: Scalar, form: str | None = None) -> str:
+def _spelt(value: Any, form: str | None = None) -> str:
     try:
-        return format(value, form) if form else value if isinstance(value, str) else json.dumps(value)
-    except ValueError as error:
+        if form and value is not None:
+            return format(value, form)
+        return (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        )
+    except (ValueError, TypeError) as error:
         raise SettingError(("command",), f'the format "{form}" does not fit {value!r}: {error}.') from None
 
 

@@ -14,6 +14,7 @@ from hpsearch.spec.command import CommandLine
 from hpsearch.spec.objectives import AUTOMATIC
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import JobContext, Plan
+from hpsearch.trainables.command.reach import refuse_unused_parameters
 from hpsearch.trainables.command.trainer import CommandTrainer, search_path
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.trainables.importing import travelling_folder, users_variables
@@ -29,7 +30,8 @@ class Command(OwnCode):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         assert settings.command is not None
-        self._line: CommandLine = settings.command
+        has_seed = any("seed" in names for names in self.settings.space.names())
+        self._line: CommandLine = replace(settings.command, seed_is_parameter=has_seed)
 
     def __str__(self) -> str:
         return shlex.join(self._line.words)
@@ -45,6 +47,7 @@ class Command(OwnCode):
         self._line.check(*self.settings.space.names())
         if "{" not in self._line.words[0]:
             self._refuse_missing_files(*self._example())
+        refuse_unused_parameters(self._line, self.settings.space, search_path(os.environ))
         self._line = replace(self._line, folder=travelling_folder(self._line.folder, self.settings, job))
         return Plan(self.settings, {"trainable": self.key})
 
@@ -60,7 +63,9 @@ class Command(OwnCode):
         """What a trial from the middle of the space would run."""
         space = self.settings.space
         params = space.configure(space.sample(lambda _, dimension: dimension.at_quantile(0.5)))
-        return self._line.arguments(params, self.settings.output / "unfinished" / "TRIAL")
+        return self._line.arguments(
+            params, self.settings.output / "unfinished" / "TRIAL", self.settings.study.seed
+        )
 
     def _refuse_missing_files(self, program: str, *arguments: str) -> None:
         folder = self._line.folder

@@ -24,8 +24,8 @@ from hpsearch.trainables.command.supervisor import Supervisor
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.importing import with_variables
 from hpsearch.trainables.own_code import files_left, trial_variables
-from hpsearch.trainables.trial_folder import holding
 from hpsearch.trial import LOG_FILE, Decision, Outcome, TrialResult
+from hpsearch.trial_folder import holding
 
 _HYPERTUNE_SECONDS = 0.05
 _EVERY_REPORT_UP_TO = 1000
@@ -49,7 +49,7 @@ class CommandTrainer:
         objective, reports = self._needed[0], Reports(self._needed)
         best: Report | None = None
         heard, last_heard, uses_hypertune = 0, -1, False
-        arguments = self._line.arguments(context.config, folder)
+        arguments = self._line.arguments(context.config, folder, context.seed)
         variables = {**self._environment, **_variables(context, folder, file.path)}
         with closing(self._lines(arguments, variables, output)) as running:
             for lines in running:
