@@ -10,6 +10,7 @@ import cloudpickle
 from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from hpsearch.errors import KeyPath, SettingError
+from hpsearch.spec.contents import digest_of_code, digest_of_values
 from hpsearch.spec.section import Text
 
 
@@ -20,10 +21,18 @@ class Code:
     pickled: bytes | None = field(default=None, repr=False)
     """The object itself. `file` is then where it was defined, which may be a notebook's cell."""
     source: str = field(default="", repr=False)
+    """Of that object, or a digest of its bytecode where Python has no source."""
+    bound_as: str = field(default="", repr=False)
+    """The object's qualified name and a digest of its values, if it has any."""
 
     def __str__(self) -> str:
         """Without the folder, which differs from machine to machine."""
         return self.name if self.pickled else f"{self.file.name}:{self.name}"
+
+    @property
+    def identity(self) -> str:
+        """Differs for another program, such as a closure over other data, and not for an edit of this one."""
+        return self.bound_as or str(self)
 
     def digest(self, key: KeyPath) -> str:
         """Of the file's text. `key` is the setting to blame when it cannot be read."""
@@ -47,8 +56,10 @@ def _of_object(given: Any) -> Code:
     try:
         file, source = inspect.getfile(defined), inspect.getsource(defined)
     except (OSError, TypeError):
-        file, source = getattr(getattr(defined, "__code__", None), "co_filename", "?"), ""
-    return Code(Path(file), defined.__name__, pickled, source)
+        file = getattr(getattr(defined, "__code__", None), "co_filename", "?")
+        source = digest_of_code(defined)
+    values = digest_of_values(given)
+    return Code(Path(file), defined.__name__, pickled, source, values and f"{defined.__qualname__}#{values}")
 
 
 def _parse(given: Any) -> Code:
