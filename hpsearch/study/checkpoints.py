@@ -9,8 +9,8 @@ from hpsearch.spec.settings import Settings
 from hpsearch.study.history import History, origin_of
 from hpsearch.study.spaces import digest
 from hpsearch.study.tables import StoredTrial
-from hpsearch.trainables.trial_folder import OURS
 from hpsearch.trial import LOG_FILE
+from hpsearch.trial_folder import OURS
 
 
 def has_progress(checkpoint: Path) -> bool:

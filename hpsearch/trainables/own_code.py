@@ -12,7 +12,7 @@ from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.spec.settings import OwnCodeSettings, Settings
 from hpsearch.trainables.base import JobContext, Selection, Trainable
 from hpsearch.trainables.context import TrialContext, run_alone
-from hpsearch.trainables.trial_folder import has_files
+from hpsearch.trial_folder import has_files
 
 _LEFT_FILES = "left_files"
 

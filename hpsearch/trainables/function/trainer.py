@@ -19,8 +19,8 @@ from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.function.trial import FunctionTrial
 from hpsearch.trainables.importing import describe, look_up, with_variables
 from hpsearch.trainables.own_code import files_left, trial_variables
-from hpsearch.trainables.trial_folder import holding
 from hpsearch.trial import LOG_FILE, Decision, Outcome, TrialResult
+from hpsearch.trial_folder import holding
 
 _KEY = ("function",)
 
