@@ -124,7 +124,7 @@ def test_no_cut_lies_where_rounding_could_move_a_row_across_it():
 
 
 @pytest.mark.parametrize("criterion", ["likelihood", "leave_one_out"])
-def test_a_kernels_gradient_is_that_of_its_criterion(tmp_path, criterion):
+def test_a_kernels_gradient_is_that_of_its_criterion(tmp_path, monkeypatch, criterion):
     _, _, dataset = prepared(tmp_path)
     rows, random = np.arange(40), np.random.default_rng(0)
     targets = random.normal(size=(40, 2)).astype(np.float32)
@@ -146,6 +146,9 @@ def test_a_kernels_gradient_is_that_of_its_criterion(tmp_path, criterion):
         step = 0.003 * random.normal(size=np.shape(value))
         up, down = (cost(metric._replace(**{field: value + sign * step})) for sign in (1, -1))
         assert np.vdot(slope, step) == pytest.approx((up - down) / 2, rel=0.02, abs=1e-6), field
+
+    monkeypatch.setattr("scipy.linalg.lapack.spotri", lambda factor, **_: (factor, 1))
+    assert gradient(metric, features, rows, targets, np.ones(40, np.float32), criterion) is None
 
 
 def test_the_built_in_space_averages_families_and_can_still_be_fine_tuned(tmp_path):

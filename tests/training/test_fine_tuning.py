@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -61,3 +63,10 @@ def test_mistakes_are_named(tmp_path, earlier):
         tuning(tmp_path, earlier, freeze=["*"])
     with pytest.raises(InputError, match="not a model folder"):
         tuning(tmp_path, tmp_path)
+
+
+def test_a_damaged_model_is_named_before_any_trial(tmp_path, earlier):
+    path = shutil.copytree(earlier, tmp_path / "copy") / "model.keras"
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(InputError, match=r"copy/model\.keras is damaged"):
+        tuning(tmp_path, path.parent)

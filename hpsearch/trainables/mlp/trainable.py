@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zipfile
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -132,7 +133,9 @@ class Mlp(KerasTrainable):
             folder, info, self.earlier = read_folder(settings.training.init_from)
             if "model" in info:
                 raise InputError(f"it holds {info['model']}, not a built-in network.")
-            self._earlier_model = (folder / "model.keras").read_bytes()
+            self._earlier_model = (path := folder / "model.keras").read_bytes()
+            if not zipfile.is_zipfile(path):
+                raise InputError(f"{path} is damaged. Restore it from a copy, or export the model again.")
         except (InputError, OSError) as error:
             raise SettingError(key, str(error)) from None
         configs = [each["config"] for each in (info["ensemble"]["members"] if "ensemble" in info else [info])]

@@ -129,7 +129,9 @@ def gradient(
     factor, failed = lapack.spotrf(matrix.T, lower=1, overwrite_a=1)
     if failed or not targets.any():
         return None
-    lower = lapack.spotri(factor, lower=1, overwrite_c=1)[0]
+    lower, failed = lapack.spotri(factor, lower=1, overwrite_c=1)
+    if failed:
+        return None
     inverse = lower + lower.T
     inverse.flat[:: len(rows) + 1] /= 2
     solved = inverse @ targets
