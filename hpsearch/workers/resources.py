@@ -76,7 +76,7 @@ def worker_environment(workers: int, cores: int | None = None) -> dict[str, str]
 def _control_groups(controller: str) -> Iterator[Path]:
     """Ours and those above it, in either version of the hierarchy."""
     with suppress(OSError):
-        for line in _MEMBERSHIP.read_text().splitlines():
+        for line in os.fsdecode(_MEMBERSHIP.read_bytes()).splitlines():
             _, controllers, group = line.split(":", 2)
             if not controllers or controller in controllers.split(","):
                 relative = Path(group.lstrip("/"))
