@@ -16,7 +16,7 @@ from hpsearch.export import to_keras
 from hpsearch.export.model import Model
 from hpsearch.export.serving import in_full_precision
 from tests.export.exports import exported
-from tests.small_tables import LABELS, RICH_SPACES, table
+from tests.small_tables import COLOURS, LABELS, RICH_SPACES, table
 
 NAMES = {"size": "my col.1", "age": "class", "colour": "Größe", "shop": "1st/店"}
 SPACES = dict(zip(LABELS, RICH_SPACES.values(), strict=True))
@@ -91,8 +91,12 @@ def test_both_formats_match_predict_for_every_task(tmp_path):
 @pytest.mark.parametrize("features", [{"numeric": ["size"]}, {"one_hot": ["colour"]}], ids=str)
 def test_one_column_is_enough(tmp_path, features):
     nothing = {"numeric": [], "one_hot": [], "embedding": []}
-    model = Model(exported(tmp_path, {"data": {"features": nothing | features}}))
-    assert model.predict(table(50))["prediction"].n_unique() > 1
+    by_colour = pl.col("colour").replace_strict(COLOURS, [1000.0, 2000.0, 3000.0, 4000.0])
+    price = 500 * pl.col("size") if "numeric" in features else by_colour
+    layer = {"data": {"features": nothing | features}, "training": {"epochs": 30}}
+    model = Model(exported(tmp_path, layer, frame=table().with_columns(price=price)))
+    rows = table().head(50).with_columns(price=price)
+    np.testing.assert_allclose(model.predict(rows)["prediction"], rows["price"], rtol=0.05)
     assert model.predict(table(50).head(0)).shape == (0, 1)
 
 
