@@ -81,7 +81,7 @@ print("still heard", file=sys.stderr)
 
 
 RANDOM_SPLIT = "Rows are split and batched at random, so a repeated row is not the same as a weighted one."
-TINY = {"space": LINEAR["space"] | {"epochs": 6}, "export": {"calibrate": False}}
+TINY = {"space": LINEAR["space"] | {"epochs": 6, "optimizer": "SGD"}, "export": {"calibrate": False}}
 CANNOT_HOLD = {
     "check_sample_weight_equivalence_on_dense_data": RANDOM_SPLIT,
     "check_sample_weight_equivalence_on_sparse_data": RANDOM_SPLIT,
