@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ Runner = Callable[[Columns], Mapping[str, Any]]
 """From arrays by input name to the outputs by name."""
 
 _BATCH_ROWS = 2048
+_Loaded = TypeVar("_Loaded")
 
 
 def onnx_runner(path: Path) -> Runner:
@@ -94,12 +95,16 @@ def as_numpy(output: Array) -> Array:
 
 
 def _loaded(
-    load: Callable[[Path], Any], folder: Path, format_name: str, *, passing: tuple[type[Exception], ...] = ()
-) -> Any:
+    load: Callable[[Path], _Loaded],
+    folder: Path,
+    format_name: str,
+    *,
+    passing: tuple[type[Exception], ...] = (ModuleNotFoundError,),
+) -> _Loaded:
     path = folder / FORMATS[format_name].file_name
     try:
         return load(path)
-    except (ModuleNotFoundError, *passing):
+    except passing:
         raise
     except Exception as error:  # The runtimes' errors have no other base in common.
         cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__

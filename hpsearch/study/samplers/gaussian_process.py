@@ -66,7 +66,7 @@ class GaussianProcess:
 
     def mean(self, points: Array) -> Array:
         """As `predict`, without the cost of the deviation."""
-        return self._kernel(points) @ self._weights
+        return np.asarray(self._kernel(points) @ self._weights)
 
     def left_out_errors(self) -> Array:
         """By how much it misses each standardised value, when it is given only the others."""
