@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,6 +25,12 @@ class Code:
     """Of that object, or a digest of its bytecode where Python has no source."""
     bound_as: str = field(default="", repr=False)
     """The object's qualified name and a digest of its values, if it has any."""
+    behaviour: str = field(default="", repr=False)
+    """A digest of the object's bytecode, and of the helpers and the global values that it uses."""
+    arguments: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """`sys.argv` of the program that gave the object."""
+    script: str | None = field(default=None, repr=False, compare=False)
+    """That program's file."""
 
     def __str__(self) -> str:
         """Without the folder, which differs from machine to machine."""
@@ -58,8 +65,9 @@ def _of_object(given: Any) -> Code:
     except (OSError, TypeError):
         file = getattr(getattr(defined, "__code__", None), "co_filename", "?")
         source = digest_of_code(defined)
-    values = digest_of_values(given)
-    return Code(Path(file), defined.__name__, pickled, source, values and f"{defined.__qualname__}#{values}")
+    bound_as = f"{defined.__qualname__}#{values}" if (values := digest_of_values(given)) else ""
+    program = tuple(sys.argv), getattr(sys.modules["__main__"], "__file__", None)
+    return Code(Path(file), defined.__name__, pickled, source, bound_as, digest_of_code(given), *program)
 
 
 def _parse(given: Any) -> Code:

@@ -11,8 +11,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -30,7 +31,7 @@ def digest_of_values(given: Any) -> str:
 
 
 def digest_of_code(given: Any) -> str:
-    """Of what a function or a class does, wherever it was defined."""
+    """Of what a function or a class does, with the helpers and the global values that it uses."""
     return _Digests(with_code=True).of(given)[:12]
 
 
@@ -50,6 +51,12 @@ def bound_values(given: Any) -> dict[str, Any]:
     cells.pop("__class__", None)  # for `super()`
     defaults = (*enumerate(given.__defaults__ or ()), *(given.__kwdefaults__ or {}).items())
     return _without_bookkeeping(cells, given) | {f"default {key}": value for key, value in defaults}
+
+
+def _globals_used(function: FunctionType) -> dict[str, Any]:
+    names = {step.argval for step in _steps(function) if step.opname == "LOAD_GLOBAL"} - {"__file__"}
+    known = function.__globals__
+    return _without_bookkeeping({name: known[name] for name in sorted(names & known.keys())}, function)
 
 
 def _attributes(instance: Any, method: Any = None) -> dict[str, Any]:
@@ -72,8 +79,8 @@ def _without_bookkeeping(values: dict[str, Any], function: Any) -> dict[str, Any
     """Less the counters that the function assigns to, and the lists that it appends to."""
     if not isinstance(function, FunctionType):
         return values
-    steps = [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
-    assigned = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_ATTR")}
+    steps = _steps(function)
+    assigned = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_ATTR", "STORE_GLOBAL")}
     appended = {step.argval for step, then in pairwise(steps) if then.argval == "append"}
     return {
         name: value
@@ -81,6 +88,10 @@ def _without_bookkeeping(values: dict[str, Any], function: Any) -> dict[str, Any
         if not (name in assigned and isinstance(value, int | float | None))
         and not (name in appended and isinstance(value, list))
     }
+
+
+def _steps(function: FunctionType) -> list[dis.Instruction]:
+    return [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -93,8 +104,18 @@ def _codes(code: CodeType) -> Iterator[CodeType]:
 def _is_installed(defined: Any) -> bool:
     module = getattr(defined, "__module__", None) or ""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
-    folders = (*site.getsitepackages(), site.getusersitepackages())
-    return module.partition(".")[0] in sys.stdlib_module_names or file.startswith(folders)
+    return is_installed_file(file) if file else module in sys.stdlib_module_names
+
+
+def is_installed_file(file: str) -> bool:
+    """Whether it is Python's, a library's or our own, and so not the user's."""
+    return file.startswith(_installation())
+
+
+@cache
+def _installation() -> tuple[str, ...]:
+    ours, pythons = Path(__file__).parents[1], Path(inspect.__file__).parent
+    return tuple(f"{each}/" for each in (ours, pythons, *site.getsitepackages(), site.getusersitepackages()))
 
 
 class _Digests:
@@ -151,6 +172,8 @@ class _Digests:
             yield bound_values(defined)
             if self._with_code or name.endswith("<lambda>"):
                 yield defined.__code__
+            if self._with_code:
+                yield _globals_used(defined)
         elif isinstance(defined, type) and self._with_code:
             members = vars(defined).items()
             yield {key: each for key, each in members if inspect.isroutine(each) or not key.startswith("_")}
@@ -171,4 +194,4 @@ def _of_array(value: Any) -> Iterator[Any]:
         except (TypeError, ValueError, RuntimeError):  # It is on a GPU, or of a type that NumPy lacks.
             array = np.asarray(value.tolist() if hasattr(value, "tolist") else repr(value))
         yield from (array.shape, str(array.dtype))
-        yield array.tolist() if array.dtype.hasobject else memoryview(array.ravel().view(np.uint8))
+        yield array.tolist() if array.dtype.hasobject else array.ravel().view(np.uint8).data

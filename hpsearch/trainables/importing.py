@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import pickle
 import shutil
 import sys
 import traceback
@@ -13,10 +12,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+import cloudpickle
+
 from hpsearch.errors import HpsearchError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.code import Code
 from hpsearch.spec.settings import Settings
+from hpsearch.trainables import siblings
 from hpsearch.trainables.base import JobContext
+from hpsearch.trainables.main_program import is_worker, unpickled, with_arguments
 
 Variables = TypeVar("Variables", bound=MutableMapping[str, str])
 
@@ -74,12 +77,17 @@ def with_variables(environment: Variables, changes: Mapping[str, str | None]) ->
 
 
 def look_up(code: Code, key: KeyPath) -> Any:
+    """A file is imported once, as under `python file.py` but for its name, which is not `__main__`."""
     if code.pickled:
         with blamed_on(code, key):
-            return pickle.loads(code.pickled)
+            return unpickled(code)
     version = (code.file, code.digest(key))
-    if version not in _modules:
-        with blamed_on(code, key):
+    if is_new := version not in _modules:
+        # Not first on the command's own path, which the workers that it starts would inherit.
+        siblings.add_folder(code.file.parent, first=is_worker())
+    siblings.claim(code.file.parent, _module_name(code.file), is_new=is_new)
+    if is_new:
+        with blamed_on(code, key), with_arguments([str(code.file)]):
             _modules[version] = _run(*version)
     names = vars(_modules[version])
     if code.name not in names:
@@ -113,13 +121,29 @@ def describe(error: BaseException, code: Code) -> str:
 
 
 def _run(file: Path, digest: str) -> ModuleType:
-    # Not under the file's own name, which may be that of an installed module.
-    name = f"hpsearch_user_{file.stem}_{digest}"
-    spec = importlib.util.spec_from_file_location(name, file)
-    assert spec is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))  # So that it can import the files beside it.
-    # From the source, since cached bytecode misses an edit made within the same second.
-    exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+    name = _module_name(file)
+    module = sys.modules.get(name)
+    is_edited = any(known == file for known, _ in _modules)
+    # Another of the user's files may have imported it already.
+    if module is None or getattr(module, "__file__", None) != str(file) or is_edited:
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            # From the source, since cached bytecode misses an edit made within the same second.
+            exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+        except BaseException:
+            if sys.modules.get(name) is module:
+                del sys.modules[name]
+            raise
+    if is_worker() and sys.modules.get(name) is module:
+        # As with a main module, joblib's processes then get the globals as they are now, with no import.
+        cloudpickle.register_pickle_by_value(module)
+    # Pickles that a trial saved under release 357a2f5 name it so.
+    sys.modules[f"hpsearch_user_{file.stem}_{digest}"] = module
     return module
+
+
+def _module_name(file: Path) -> str:
+    name = file.stem.replace(".", "_")
+    return f"{name}_" if siblings.is_reserved(name) else name

@@ -18,12 +18,14 @@ import psutil
 from hpsearch.errors import HpsearchError, RunError
 from hpsearch.spec.dimensions import Ask
 from hpsearch.trainables.context import Trainer, TrialContext, run_with_lineage
+from hpsearch.trainables.main_program import own_this_process
 from hpsearch.trial import EpochReport, Outcome, Trial, TrialResult
 from hpsearch.workers.devices import describe_devices
 from hpsearch.workers.launcher import Reply
 from hpsearch.workers.preloading import preload
 
 _PR_SET_PDEATHSIG = 1
+_PROCESS = psutil.Process()
 
 
 def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
@@ -62,10 +64,12 @@ def _start(modules: Sequence[str]) -> list[str]:
 
 def _serve(parent: Connection, modules: list[str]) -> None:
     trainer: Trainer
+    one_at_a_time = threading.Lock()
 
     def report(message: EpochReport | Ask) -> Any:
-        parent.send(Reply("epoch", message))
-        return parent.recv()
+        with one_at_a_time:  # Or a trial's threads would get each other's answers.
+            parent.send(Reply("epoch", message))
+            return parent.recv()
 
     def handle(kind: str, payload: Any) -> Any:
         nonlocal trainer
@@ -81,7 +85,7 @@ def _serve(parent: Connection, modules: list[str]) -> None:
 
 def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
     try:
-        return pickle.dumps(Reply("done", work(*arguments), psutil.Process().memory_info().rss))
+        return pickle.dumps(Reply("done", work(*arguments), _PROCESS.memory_info().rss))
     except HpsearchError as error:
         return pickle.dumps(Reply("error", error))
     except Exception as error:
@@ -107,6 +111,7 @@ def _die_with_parent(by_kernel: bool) -> None:
 
 if __name__ == "__main__":
     channel, tie, *modules = sys.argv[1:]
+    own_this_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _die_with_parent(by_kernel=tie == "kernel")
     os.set_inheritable(int(channel), False)

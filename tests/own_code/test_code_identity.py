@@ -123,3 +123,14 @@ def test_an_edit_of_a_cell_without_source_changes_only_the_digest(cell):
     one, again, edited = run(cell.format(1)), run("\n\n" + cell.format(1)), run(cell.format(2))
     assert one.digest(()) == again.digest(()) != edited.digest(())
     assert one.identity == edited.identity
+
+
+def test_an_edit_of_a_helper_or_a_global_value_changes_the_behaviour():
+    def behaviour(scale, power):
+        cell = (
+            f"SCALE = {scale}\ndef score(x): return SCALE * x**{power}\ndef objective(trial): return score(2)"
+        )
+        exec(cell, names := {"__name__": "__notebook__"})
+        return code_of(names["objective"]).behaviour
+
+    assert len({behaviour(1, 1), behaviour(1, 1), behaviour(2, 1), behaviour(1, 2)}) == 3
