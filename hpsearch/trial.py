@@ -10,8 +10,13 @@ from enum import IntEnum, StrEnum
 from pathlib import Path
 from typing import Any
 
-Scalar = str | int | float | bool
+Scalar = str | int | float | bool | None
 Params = Mapping[str, Scalar]
+
+
+def with_none_as_text(params: Params) -> Params:
+    """For a table or a chart, where None would be taken for a parameter that the trial did not have."""
+    return {name: "None" if value is None else value for name, value in params.items()}
 
 
 LOG_FILE = "output.log"

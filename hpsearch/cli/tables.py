@@ -96,8 +96,12 @@ def check(
         facts = table | {
             "objective": ", ".join(f"{each} ({direction_of(each)})" for each in settings.objectives)
         }
-        lines = (f"{key.capitalize()}: {text}" for key, text in facts.items())
-        print(json.dumps(facts, indent=2) if as_json else "\n".join(lines))
+        readings = settings.space.readings()
+        lines = [f"{key.capitalize()}: {text}" for key, text in facts.items() if key != "space"]
+        lines += (
+            ["Parameters:", *(f"  {name}: {text}" for name, text in readings.items())] if readings else []
+        )
+        print(json.dumps(facts | {"parameters": readings}, indent=2) if as_json else "\n".join(lines))
         return
     columns = summarize(table) if table.features else []
     if as_json:

@@ -12,7 +12,6 @@ from pydantic import PlainSerializer, PlainValidator, WithJsonSchema
 
 from hpsearch.errors import SettingError, did_you_mean
 from hpsearch.spec.section import Text
-from hpsearch.trial import Scalar
 
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1", "&>"}
 _BRACES = "Write {{ and }} for braces of its own."
@@ -88,7 +87,9 @@ def _parse(given: Any) -> CommandLine:
             raise ValueError(f"{str(error).lower()}.") from None
         if found := _SHELL_WORDS.intersection(shlex.split(given, posix=False)):
             raise ValueError(f'no shell runs it, so "{min(found)}" would be an argument. Put it in a script.')
-    elif isinstance(given, list | tuple) and all(isinstance(each, Scalar | Path) for each in given):
+    elif isinstance(given, list | tuple) and all(
+        isinstance(each, str | int | float | Path) for each in given
+    ):
         words = [str(each) if isinstance(each, Path) else _spelt(each) for each in given]
     else:
         raise ValueError(

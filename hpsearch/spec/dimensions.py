@@ -2,10 +2,19 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any, Final
 
 from hpsearch.trial import Scalar
+
+
+class Outside(Enum):
+    OUTSIDE = "outside"
+
+
+OUTSIDE: Final = Outside.OUTSIDE
+"""Stands for no value of a dimension. None cannot, since it may be a choice."""
 
 
 @dataclass(frozen=True)
@@ -70,15 +79,15 @@ class Range:
             return float(value)
         return self.nth(min(round((value - self.min) / (self.step or 1)), size - 1))
 
-    def fit(self, value: Any) -> Scalar | None:
-        """A number is moved into range. None for anything else."""
+    def fit(self, value: Any) -> Scalar | Outside:
+        """A number is moved into range. Anything else is outside."""
         is_number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-        return self.nearest(value) if is_number else None
+        return self.nearest(value) if is_number else OUTSIDE
 
-    def member(self, value: Any) -> Scalar | None:
-        """The dimension's own spelling of `value`, or None if it is outside."""
+    def member(self, value: Any) -> Scalar | Outside:
+        """The dimension's own spelling of `value`, if it has one."""
         near = self.fit(value)
-        return near if is_same(near, value) else None
+        return near if is_same(near, value) else OUTSIDE
 
     def as_written(self) -> dict[str, Any]:
         extras = {"log": self.log, "step": self.step}
@@ -92,6 +101,8 @@ class Choice:
     values: tuple[Scalar, ...]
     settings: Mapping[Scalar, Mapping[str, "Dimension"]] = field(default_factory=dict)
     """For a value, the settings that exist only when it is chosen."""
+    lists: Mapping[Scalar, list[Any]] = field(default_factory=dict)
+    """A study stores scalars, so a list is among the values as its text. By that text, the list."""
 
     @property
     def size(self) -> int:
@@ -104,7 +115,9 @@ class Choice:
     @property
     def is_ordered(self) -> bool:
         """Whether neighbours are alike: they are numbers, in order."""
-        numbers = [each for each in self.values if not isinstance(each, str | bool)]
+        numbers = [
+            each for each in self.values if isinstance(each, int | float) and not isinstance(each, bool)
+        ]
         return tuple(sorted(numbers)) == self.values
 
     def quantile_of(self, value: Any) -> float:
@@ -116,10 +129,16 @@ class Choice:
     def at_quantile(self, quantile: float) -> Scalar:
         return self.values[min(int(quantile * self.size), self.size - 1)]
 
-    def member(self, value: Any) -> Scalar | None:
-        return next((each for each in self.values if is_same(each, value)), None)
+    def member(self, value: Any) -> Scalar | Outside:
+        if isinstance(value, Scalar) and value in self.values:  # Two choices may differ only in their case.
+            return self.values[self.values.index(value)]
+        return next((each for each in self.values if is_same(each, value)), OUTSIDE)
 
     fit = member
+
+    def with_none_as_text(self) -> "Choice":
+        """As release 357a2f5 stored it."""
+        return replace(self, values=tuple("None" if each is None else each for each in self.values))
 
     def as_written(self) -> Any:
         if self.settings:
@@ -127,6 +146,8 @@ class Choice:
                 value: {name: nested.as_written() for name, nested in self.settings.get(value, {}).items()}
                 for value in self.values
             }
+        if self.lists:
+            return {"values": [self.lists.get(value, value) for value in self.values]}
         return self.values[0] if len(self.values) == 1 else list(self.values)
 
 
@@ -149,11 +170,19 @@ def fixed(value: Scalar) -> Choice:
 
 
 def is_same(one: Any, other: Any) -> bool:
-    if isinstance(one, str) and isinstance(other, str):
-        return one.casefold() == other.casefold()
+    """A list is the same as its text, and so is None."""
+    if one is None or other is None:
+        return one in (None, "None") and other in (None, "None")
+    if isinstance(one, str | list | tuple) and isinstance(other, str | list | tuple):
+        return _folded(one) == _folded(other)
     if isinstance(one, int | float) and isinstance(other, int | float):
         return math.isclose(one, other, rel_tol=1e-11)
     return False
+
+
+def _folded(value: object) -> str:
+    """A space file has no tuples, so its lists stand for them."""
+    return str(value).casefold().replace(",)", ")").replace("(", "[").replace(")", "]")
 
 
 def is_searched(dimension: Dimension) -> bool:

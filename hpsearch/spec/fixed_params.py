@@ -26,7 +26,7 @@ def read_model_params(path: Path) -> tuple[Document, Params]:
     ours = {name: value for name, value in given.value.items() if _TARGETS.get(name) == ("training", name)}
     own = {str(name): value for name, value in given.value.items() if name not in ours}
     for name, value in given.value.items():
-        if name not in ours and not isinstance(value, Scalar):
+        if name not in ours and (value is None or not isinstance(value, Scalar)):
             raise InputError(f"{given.places[name,]}: {name}: expected one value, got {shown(value)}.")
     return _as_layer(Document(ours, given.places)), own
 

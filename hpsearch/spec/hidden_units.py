@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from hpsearch.spec.catalog import ACTIVATION
 from hpsearch.spec.dimensions import Choice, Dimension, Suggest, draw, fixed
@@ -39,7 +39,9 @@ class Shape:
         return tuple((width, activation) for width in widths)
 
     def dimensions(self) -> dict[str, Dimension]:
-        deepest = int(max(self.layers.values) if isinstance(self.layers, Choice) else self.layers.max)
+        deepest = int(
+            max(cast(Any, self.layers.values)) if isinstance(self.layers, Choice) else self.layers.max
+        )
         names = ["width"] if self.one_width else [f"units_{index}" for index in range(deepest)]
         per_layer = dict.fromkeys(names, self.units) | {"activation": self.activation}
         return {"layers": self.layers} | (per_layer if deepest else {})

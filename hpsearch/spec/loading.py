@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from hpsearch.errors import InputError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.documents import Document, parse_document, read_document
+from hpsearch.spec.free_space import is_group
 from hpsearch.spec.hidden_units import SHAPE_RULES
 from hpsearch.spec.objectives import OWN_METRICS
 from hpsearch.spec.origins import Origins
@@ -83,6 +84,8 @@ def _merge(old: Any, new: Any, key: KeyPath, origins: Origins, path: KeyPath = (
         old, new = None, _spelt_out(new)
     if on_the_way and key[:1] == ("space",) and len(key) == 2 and isinstance(old, str | list):
         old = _as_named_choices(old, new)
+    if on_the_way and key[:1] == ("space",) and isinstance(old, dict):
+        new, path = _with_dotted_name(old, new, key, path)
     if key in _NAMED and isinstance(old, str) and isinstance(new, dict):
         old = {"name": old}
     if isinstance(old, dict) and isinstance(new, dict) and (on_the_way or _same_form(old, new, key)):
@@ -111,10 +114,21 @@ def _as_named_choices(old: str | list[Any], new: dict[str, Any]) -> Any:
     )
 
 
+def _with_dotted_name(old: dict[str, Any], new: Any, key: KeyPath, path: KeyPath) -> tuple[Any, KeyPath]:
+    """So that `--set space.model.lr=0.1` changes a parameter that the file calls `model.lr`."""
+    value = new
+    for end in range(len(key) + 1, len(path) + 1):
+        value = value[path[end - 1]]
+        if end > len(key) + 1 and (name := ".".join(map(str, path[len(key) : end]))) in old:
+            return {name: value}, (*key, name, *path[end:])
+    return new, path
+
+
 def _same_form(old: dict[str, Any], new: dict[str, Any], key: KeyPath) -> bool:
-    """Sections merge key by key. A set of choices, or a setting written in another form, is replaced."""
+    """Sections and groups merge key by key. A set of choices, or a setting in another form, is replaced."""
     if key[:1] == ("space",) and len(key) > 1:
-        return any({*old, *new} <= set(form) for form in (RANGE_KEYS, SHAPE_RULES))
+        are_groups = is_group(old) and is_group(new)
+        return are_groups or any({*old, *new} <= set(form) for form in (RANGE_KEYS, SHAPE_RULES))
     if key in _NAMED:
         return bool(new.get("name", old.get("name")) == old.get("name"))
     return key not in (("data", "split"), ("export", "threshold"))

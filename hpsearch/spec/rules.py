@@ -89,7 +89,9 @@ class Rule(ABC):
                 if (value := self.value(item)) in values:
                     raise wrong(f"{shown(value)} is listed twice.")
             values.append(value)
-        return Choice(tuple(sorted(values, key=lambda value: (isinstance(value, str), value))))
+        return Choice(
+            tuple(sorted(values, key=lambda value: (value is not None, isinstance(value, str), value)))
+        )
 
     def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
         as_written = core_schema.plain_serializer_function_ser_schema(lambda parsed: parsed.as_written())

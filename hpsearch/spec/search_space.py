@@ -1,11 +1,14 @@
 """What a study needs of a space, whatever its trials run."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
-from hpsearch.spec.dimensions import Dimension, Suggest
+from hpsearch.spec.dimensions import OUTSIDE, Dimension, Suggest
 from hpsearch.spec.section import Section
 from hpsearch.trial import Params, Scalar
+
+STORED = "stored"
+"""The context in which a stored space is validated."""
 
 
 class SearchSpace(Section):
@@ -23,10 +26,19 @@ class SearchSpace(Section):
         """Every searched parameter that can be active."""
         raise NotImplementedError
 
+    @classmethod
+    def from_stored(cls, written: Any) -> Self:
+        """With the meaning that it had when it was stored, which the same words in a file may have lost."""
+        return cls.model_validate(written, context=STORED)
+
     def spell_out(self, params: Params) -> dict[str, Scalar]:
         """Every setting of the trial, fixed or searched, under each name that a space might draw it by."""
         config = self.configure(params)
         return dict(config if isinstance(config, Mapping) else params)
+
+    def readings(self) -> dict[str, str]:
+        """For `check`: how each parameter was read, where the same form has several meanings."""
+        return {}
 
     def starts(self) -> Sequence[Mapping[str, Any]]:
         """Configurations that are known to be good, to try after those that the user asks for."""
@@ -35,6 +47,10 @@ class SearchSpace(Section):
     def family_of(self, params: Params) -> str:
         """Empty for the usual kind of model. Each family has its own candidates for an ensemble."""
         return ""
+
+    def ungrouped(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        """A `start_with` entry, with the values of its groups under their dotted names."""
+        return dict(written)
 
     def with_implied(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """A `start_with` entry, with the parameters that follow from it."""
@@ -52,8 +68,8 @@ class SearchSpace(Section):
         """Like `sample`, but it keeps the values of `given` that lie in the space."""
 
         def choose(name: str, dimension: Dimension) -> Scalar:
-            value = dimension.member(given.get(name))
-            return suggest(name, dimension) if value is None else value
+            value = dimension.member(given.get(name, OUTSIDE))
+            return suggest(name, dimension) if value is OUTSIDE else value
 
         return self.sample(choose)
 

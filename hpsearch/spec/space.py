@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import (
     ConfigDict,
@@ -157,7 +157,7 @@ class Space(SearchSpace):
                 given |= spell_out_layers(HiddenUnits().parse(given["hidden_units"]).pick(None))
         widths = [int(name[6:]) for name in given if name.startswith("units_") and name in dimensions]
         if widths and (layers := dimensions.get("layers")):
-            depths = (int(layers.nth(index)) for index in range(layers.size or 0))
+            depths = (int(cast(float, layers.nth(index))) for index in range(layers.size or 0))
             given.setdefault("layers", min(depth for depth in depths if depth > max(widths)))
         return given
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hpsearch.errors import SettingError, did_you_mean
-from hpsearch.spec.dimensions import Choice, is_same
+from hpsearch.spec.dimensions import OUTSIDE, Choice, is_same
 from hpsearch.spec.rules import inside
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings
@@ -23,12 +23,13 @@ def check_study(settings: Settings, defined_by_run: bool = False) -> None:
 def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
     """The entries as parameters of the space. One that it cannot hold is refused."""
     entries, known = [], settings.space.dimensions()
-    for index, written in enumerate(settings.study.start_with):
+    for index, entry in enumerate(settings.study.start_with):
         with inside("study"), inside("start_with"), inside(index):
+            written = settings.space.ungrouped(entry)
             later = {name: value for name, value in written.items() if defined_by_run and name not in known}
             for name, value in later.items():
-                if not isinstance(value, Scalar):
-                    raise SettingError((name,), f"expected a number, a word or true or false, got {value!r}.")
+                if not isinstance(value, Scalar | list | tuple):
+                    raise SettingError((name,), f"expected one value or a list, got {value!r}.")
             now = {name: value for name, value in written.items() if name not in later}
             entries.append(later | _as_params(now, settings.space))
     return list(entries)
@@ -42,7 +43,7 @@ def _as_params(written: Mapping[str, Any], space: SearchSpace) -> dict[str, Scal
     dimensions, given = space.dimensions(), space.with_implied(written)
     params = {}
     for name in dimensions.keys() & given.keys():
-        if (value := dimensions[name].member(given[name])) is None:
+        if (value := dimensions[name].member(given[name])) is OUTSIDE:
             problem = f"{given[name]!r} is outside the space, which has {dimensions[name].as_written()}."
             raise SettingError((name,), problem)
         params[name] = value

@@ -28,7 +28,7 @@ def distribution_of(dimension: Dimension) -> BaseDistribution:
 
 def dimension_of(distribution: Any) -> Dimension:
     if isinstance(distribution, CategoricalDistribution):
-        return Choice(distribution.choices)  # type: ignore[arg-type]  # Optuna allows None too.
+        return Choice(distribution.choices)
     is_plain = isinstance(distribution, IntDistribution) and distribution.step == 1
     return Range(
         distribution.low, distribution.high, distribution.log, None if is_plain else distribution.step

@@ -50,7 +50,7 @@ def check_bounds(
             continue
         if name == "epochs" and any(trial.epoch_cap for trial in top):
             continue  # Not the range but `max_teraflops` decided how long these trained.
-        values = [float(trial.params[name]) for trial in top if name in trial.params]
+        values = [float(x) for trial in top if isinstance(x := trial.params.get(name), int | float)]
         bound = Bound(name, dimension, values, None)
         distances: dict[Side, list[float]] = {
             "lower": [bound.position(value) for value in values],

@@ -7,7 +7,7 @@ from typing import Literal
 
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import as_cost, direction_of
-from hpsearch.spec.dimensions import Dimension
+from hpsearch.spec.dimensions import OUTSIDE, Dimension
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.study.observation import Observation
 from hpsearch.study.samplers.cube import Cube
@@ -80,7 +80,7 @@ def effects(
     axes = {
         name: dimension
         for name, dimension in dimensions.items()
-        if dimension.size != 1 and len({each.params.get(name) for each in seen}) > 1
+        if dimension.size != 1 and len({each.params.get(name, OUTSIDE) for each in seen}) > 1
     }
     if len(seen) < FEWEST_TRIALS or not axes:
         return []
@@ -98,7 +98,7 @@ def _observed(
     """None for a trial that lies outside today's space, or says nothing of the objective."""
     params = {}
     for name in trial.params.keys() & dimensions.keys():
-        if (value := dimensions[name].member(trial.params[name])) is None:
+        if (value := dimensions[name].member(trial.params[name])) is OUTSIDE:
             return None
         params[name] = value
     if trial.outcome == Outcome.DIVERGED:

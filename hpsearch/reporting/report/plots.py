@@ -4,7 +4,6 @@ from typing import Any
 
 from hpsearch.reporting.report import figures
 from hpsearch.reporting.report.page import search_facts
-from hpsearch.spec.space import Space
 from hpsearch.study import StudyView
 
 
@@ -12,7 +11,7 @@ def plots(study: StudyView) -> dict[str, Any]:
     """There are none until a trial has completed."""
     from plotly.graph_objects import Figure
 
-    facts = search_facts(study, Space.model_validate(study.optuna.user_attrs["settings"]["space"]))
+    facts = search_facts(study, study.spaces.current)
     if facts["best"] is None:
         return {}
     search = trials, objective, best = facts["trials"], facts["objective"], facts["best"]

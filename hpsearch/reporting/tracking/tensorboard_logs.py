@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hpsearch.reporting.tracking.tracker import Point, Search, Status, StudyFacts
-from hpsearch.trial import Outcome, Trial, TrialResult
+from hpsearch.trial import Outcome, Trial, TrialResult, with_none_as_text
 
 _PROJECTED_WORDS = 10_000
 
@@ -104,7 +104,8 @@ class TensorboardTracker:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
         time = self._start_times[trial.number]
-        summary = hparams_pb({"seed": trial.seed, **trial.params}, self._run_folder(trial.number).name, time)
+        params = with_none_as_text(trial.params)
+        summary = hparams_pb({"seed": trial.seed, **params}, self._run_folder(trial.number).name, time)
         self._write(trial.number, [{"wall_time": time, "summary": summary}])
 
     def _write(self, number: int, events: list[dict[str, Any]]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hpsearch.spec.dimensions import Dimension, Range, Suggest
+from hpsearch.spec.dimensions import OUTSIDE, Choice, Dimension, Range, Suggest
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import Method
@@ -129,12 +129,17 @@ class Sampler:
         given: Mapping[str, Any] | None = None,
     ) -> Scalar:
         """The next parameter of a define-by-run trial, on a branch that is not used up."""
-        if (wanted := dimension.member((given or {}).get(name))) is not None:
+        if (wanted := dimension.member((given or {}).get(name, OUTSIDE))) is not OUTSIDE:
             return wanted
         for value in self._candidates(number, name, dimension):
             if self.is_untried({**drawn, name: value}):
                 return value
         return next(self._candidates(number, name, dimension))
+
+    def as_known(self, name: str, dimension: Dimension) -> Dimension:
+        """A study that began with None as text keeps to that: Optuna allows a name one list of choices."""
+        is_text = isinstance(dimension, Choice) and dimension.with_none_as_text() == self.dimensions.get(name)
+        return self.dimensions[name] if is_text else dimension
 
     def is_untried(self, params: Params) -> bool:
         """In a define-by-run space: whether a configuration that starts with these is."""
@@ -171,8 +176,12 @@ class Sampler:
     def _proposal(self, number: int, seed: int, name: str, dimension: Dimension) -> Suggest:
         if name in self.unsteady or self.dimensions.get(name, dimension).signature != dimension.signature:
             # Of the values that the name had in its other dimensions, those inside this one count.
-            values = [(each, dimension.member(each.params.get(name))) for each in self._modelled(number)]
-            trials = [replace(each, params={} if value is None else {name: value}) for each, value in values]
+            values = [
+                (each, dimension.member(each.params.get(name, OUTSIDE))) for each in self._modelled(number)
+            ]
+            trials = [
+                replace(each, params={} if value is OUTSIDE else {name: value}) for each, value in values
+            ]
             return self.propose(number, seed, trials, {name: dimension})
         if number not in self._proposals:
             steady = {key: each for key, each in self.dimensions.items() if key not in self.unsteady}

@@ -2,11 +2,12 @@
 
 import inspect
 import math
+import multiprocessing
 import os
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,8 @@ class FunctionTrainer:
         self._code, self._objectives = code, objectives
         with _refusing_a_search_of_its_own(code):
             self._function = look_up(code, _KEY)
+        texts = [code.pickled] if code.pickled else _sources_in(code.file.parent)
+        self._reads_variables = any(b"HPSEARCH_" in text for text in texts)
         try:
             inspect.signature(self._function).bind(None)
         except TypeError as error:
@@ -44,13 +47,19 @@ class FunctionTrainer:
             os.environ.update(trial_variables(context, folder))
             with _printing_to(folder / LOG_FILE):
                 result = self._run(trial)
+                if self._reads_variables:
+                    _end_lasting_pools()
             return replace(result, attributes=trial.user_attrs | files_left(folder))
 
     def _run(self, trial: FunctionTrial) -> TrialResult:
         try:
-            metrics = self._as_metrics(self._function(trial))
+            try:
+                returned = self._function(trial)
+            finally:
+                facts = trial.end()
+            metrics = self._as_metrics(returned)
         except optuna.TrialPruned as pruned:
-            outcome = Outcome.PAUSED if trial.decision == Decision.PAUSE else Outcome.PRUNED
+            outcome = Outcome.PAUSED if facts.decision == Decision.PAUSE else Outcome.PRUNED
             return TrialResult(outcome, reason=str(pruned) or "It raised TrialPruned.")
         except MemoryError:
             raise
@@ -64,7 +73,7 @@ class FunctionTrainer:
             return TrialResult(Outcome.RULED_OUT, metrics=metrics, reason=reason)
         if endless := [name for name in self._objectives if not math.isfinite(metrics[name])]:
             return TrialResult(Outcome.DIVERGED, reason=f"Its {endless[0]} was {metrics[endless[0]]}.")
-        return TrialResult(Outcome.COMPLETED, metrics[self._objectives[0]], trial.last_step, metrics)
+        return TrialResult(Outcome.COMPLETED, metrics[self._objectives[0]], facts.last_step, metrics)
 
     def _as_metrics(self, returned: Any) -> dict[str, float]:
         names = self._objectives
@@ -85,6 +94,20 @@ class FunctionTrainer:
         for name in (name for name in names if name not in metrics):
             raise RunError(f"{self._code} returned no number for {name}, but {returned!r:.300}.")
         return metrics
+
+
+def _sources_in(folder: Path) -> Iterator[bytes]:
+    for path in filter(Path.is_file, folder.glob("*.py")):
+        with suppress(OSError):
+            yield path.read_bytes()
+
+
+def _end_lasting_pools() -> None:
+    """They would give the next trial this one's folder and seed. Starting them again takes a second."""
+    if (loky := sys.modules.get("joblib.externals.loky.reusable_executor")) and loky._executor:
+        loky._executor.shutdown(kill_workers=True)
+    if (server := sys.modules.get("multiprocessing.forkserver")) and not multiprocessing.active_children():
+        server._forkserver._stop()
 
 
 def _number(value: Any) -> float | None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import keras_tuner
 
 from hpsearch.errors import HpsearchError, SettingError
-from hpsearch.spec.dimensions import Dimension
+from hpsearch.spec.dimensions import OUTSIDE, Dimension
 from hpsearch.trainables.importing import blamed_on, describe
 from hpsearch.trainables.keras_tuner.building import UserModel
 from hpsearch.trainables.keras_tuner.dividing import Divider
@@ -29,7 +29,7 @@ def rehearse(user: UserModel, replicas: Replicas, given: Params) -> Rehearsed:
 
     def draw(name: str, dimension: Dimension, default: Scalar) -> Scalar:
         value = given.get(name, default)
-        found.drawn[name] = value if (member := dimension.member(value)) is None else member
+        found.drawn[name] = value if (member := dimension.member(value)) is OUTSIDE else member
         return found.drawn[name]
 
     with blamed_on(user.code, ("model",)):
