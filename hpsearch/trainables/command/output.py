@@ -4,33 +4,58 @@ import re
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _LONGEST_LINE = 2**16
 _KEPT_BYTES = 2**20
 """Of a long log's start, and of its end."""
 _LEFT_OUT = b"\n[... the middle of the output is left out ...]\n"
-_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f]")
+_CONTROL = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b-\x1f\x7f]")
 
 
-class Output:
+class Shown(NamedTuple):
+    text: str
+    is_overwritten: bool = False
+    """A progress bar draws itself again after a carriage return."""
+
+
+class Screen:
+    def __init__(self) -> None:
+        self._unended = b""
+
+    def add(self, chunk: bytes) -> list[Shown]:
+        """The lines that it ends or overwrites."""
+        *ended, rest = (self._unended + chunk).split(b"\n")
+        shown = []
+        for line in ended:
+            *earlier, last = line.rstrip(b"\r").split(b"\r")
+            shown += [*(Shown(_text(each), True) for each in earlier if each), Shown(_text(last))]
+        # A carriage return at the very end may yet turn out to be half of a line's ending.
+        earlier_part, _, last = rest.rstrip(b"\r").rpartition(b"\r")
+        self._unended = (last + b"\r" * rest.endswith(b"\r"))[-_LONGEST_LINE:]
+        return shown + [Shown(_text(each), True) for each in earlier_part.split(b"\r") if each]
+
+    def add_rest(self) -> list[Shown]:
+        return self.add(b"\n") if self._unended else []
+
+
+class Output(Screen):
+    """Also writes each line to the log as it ends, and so of a progress bar only its last state."""
+
     def __init__(self, log: Path) -> None:
+        super().__init__()
         log.touch()
-        self._log, self._unended = log.open("r+b", buffering=0), b""
+        self._log = log.open("r+b", buffering=0)
         self._log.seek(0, 2)
         self._last: deque[str] = deque(maxlen=5)
 
-    def add(self, chunk: bytes) -> list[str]:
-        """The lines that it ends."""
-        *ended, rest = (self._unended + chunk).split(b"\n")
-        self._unended = rest[-_LONGEST_LINE:]
-        lines = [_as_shown(line) for line in ended]
+    def add(self, chunk: bytes) -> list[Shown]:
+        shown = super().add(chunk)
+        lines = [each.text for each in shown if not each.is_overwritten]
         self._last.extend(line for line in lines[-50:] if line.strip())
         with suppress(OSError):  # A full disk must not fail a trial for the sake of its log.
             self._write("".join(f"{line}\n" for line in lines).encode())
-        return lines
-
-    def add_rest(self) -> list[str]:
-        return self.add(b"\n") if self._unended else []
+        return shown
 
     def last_words(self) -> str:
         return (
@@ -52,6 +77,5 @@ class Output:
             log.truncate()
 
 
-def _as_shown(line: bytes) -> str:
-    """A progress bar draws itself again after a carriage return, and only its last state counts."""
-    return _CONTROL.sub("", line.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace"))
+def _text(line: bytes) -> str:
+    return _CONTROL.sub("", line.decode(errors="replace"))

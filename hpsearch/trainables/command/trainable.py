@@ -12,9 +12,11 @@ from typing import Any
 from hpsearch.errors import SettingError
 from hpsearch.spec.command import CommandLine
 from hpsearch.spec.objectives import AUTOMATIC
+from hpsearch.spec.program import Program
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.command.reach import refuse_unused_parameters
+from hpsearch.trainables.command.reports.pattern import check_pattern
 from hpsearch.trainables.command.trainer import CommandTrainer, search_path
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.trainables.importing import travelling_folder, users_variables
@@ -30,6 +32,7 @@ class Command(OwnCode):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         assert settings.command is not None
+        self.reads_code_afresh = not settings.ray.address  # A cluster has a copy.
         has_seed = any("seed" in names for names in self.settings.space.names())
         self._line: CommandLine = replace(settings.command, seed_is_parameter=has_seed)
 
@@ -45,19 +48,38 @@ class Command(OwnCode):
             problem = "name what the command reports, such as {name: val_loss, direction: minimize}."
             raise SettingError(("objective",), problem)
         self._line.check(*self.settings.space.names())
+        if pattern := self.settings.reports.pattern:
+            check_pattern(pattern, self._needed())
         if "{" not in self._line.words[0]:
             self._refuse_missing_files(*self._example())
         refuse_unused_parameters(self._line, self.settings.space, search_path(os.environ))
         self._line = replace(self._line, folder=travelling_folder(self._line.folder, self.settings, job))
         return Plan(self.settings, {"trainable": self.key})
 
+    def program(self) -> Program:
+        line, written = (
+            self.settings.command,
+            self.settings.model_dump(mode="json", include={"command", "reports"}),
+        )
+        assert line is not None
+        return Program.of_command(line.words, line.folder, settings=written, keeps_best_epoch=False)
+
     def check(self, job: JobContext) -> dict[str, str]:
         return {"command": shlex.join(self._example()), "folder": str(self._line.folder)}
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         settings = self.settings
-        needed = list(dict.fromkeys([*settings.objectives, *settings.study.constraints]))
-        return partial(CommandTrainer, self._line, needed, users_variables())
+        return partial(
+            CommandTrainer,
+            self._line,
+            self._needed(),
+            settings.reports,
+            settings.study.grace,
+            users_variables(),
+        )
+
+    def _needed(self) -> list[str]:
+        return list(dict.fromkeys([*self.settings.objectives, *self.settings.study.constraints]))
 
     def _example(self) -> list[str]:
         """What a trial from the middle of the space would run."""

@@ -3,115 +3,128 @@
 import json
 import math
 import os
-import pty
 import signal
 import sys
-import tempfile
-import termios
-import tty
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from multiprocessing.connection import wait
 from pathlib import Path
 
-from hpsearch.errors import RunError
-from hpsearch.metrics import as_cost
 from hpsearch.spec.command import CommandLine
-from hpsearch.trainables.command.output import Output
-from hpsearch.trainables.command.reports import HypertuneFile, Report, Reports
+from hpsearch.spec.reports import ReportSettings
+from hpsearch.trainables.command.program import Program, running, take_unread
+from hpsearch.trainables.command.reach import PARAMS_VARIABLE, VERTEX_FOLDERS, vertex_folders_used
+from hpsearch.trainables.command.reports.history import Report
+from hpsearch.trainables.command.reports.reader import Reader
 from hpsearch.trainables.command.supervisor import Supervisor
 from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.importing import with_variables
 from hpsearch.trainables.own_code import files_left, trial_variables
-from hpsearch.trial import LOG_FILE, Decision, Outcome, TrialResult
+from hpsearch.trial import Decision, Outcome, TrialResult
 from hpsearch.trial_folder import holding
 
-_HYPERTUNE_SECONDS = 0.05
 _EVERY_REPORT_UP_TO = 1000
 """After so many, the search hears of a report for each 1% of further steps, which bounds the study's size."""
 
 
 class CommandTrainer:
-    def __init__(self, line: CommandLine, needed: Sequence[str], variables: Mapping[str, str | None]) -> None:
+    def __init__(
+        self,
+        line: CommandLine,
+        needed: Sequence[str],
+        reports: ReportSettings,
+        grace: float,
+        variables: Mapping[str, str | None],
+    ) -> None:
         """`needed` are the metrics that make a report whole, the objective first."""
-        self._line, self._needed, self._supervisor = line, needed, Supervisor()
+        self._line, self._needed, self._reports, self._grace = line, needed, reports, grace
+        self._supervisor = Supervisor()
         self._environment = with_variables(dict(os.environ), variables)
         self._environment["PATH"] = search_path(os.environ)
+        self._vertex_folders = vertex_folders_used(line, self._environment["PATH"])
 
     def __call__(self, context: TrialContext) -> TrialResult:
-        with holding(context.folder) as (folder, _):
-            with closing(Output(folder / LOG_FILE)) as output, tempfile.TemporaryDirectory() as scratch:
-                result = self._run(context, folder, output, HypertuneFile(Path(scratch, "metrics")))
-            return replace(result, attributes=files_left(folder))
+        with holding(context.folder) as held:
+            folder = held.path
+            for name in self._vertex_folders:
+                (folder / name).mkdir(exist_ok=True)
+            reader = Reader(self._needed, self._reports, folder)
+            reader.read(take_unread(folder))
+            reader.begin_attempt()
+            arguments = self._line.arguments(context.config, folder, context.seed)
+            variables = self._environment | _variables(context, folder)
+            with running(
+                self._supervisor, arguments, self._line.folder, variables, held, self._grace
+            ) as program:
+                result = _follow(program, reader, context)
+            return replace(result, attributes={**result.attributes, **files_left(folder)})
 
-    def _run(self, context: TrialContext, folder: Path, output: Output, file: HypertuneFile) -> TrialResult:
-        objective, reports = self._needed[0], Reports(self._needed)
-        best: Report | None = None
-        heard, last_heard, uses_hypertune = 0, -1, False
-        arguments = self._line.arguments(context.config, folder, context.seed)
-        variables = {**self._environment, **_variables(context, folder, file.path)}
-        with closing(self._lines(arguments, variables, output)) as running:
-            for lines in running:
-                if (entries := file.new_entries()) and not uses_hypertune:
-                    # What such a trainer prints is for people.
-                    best, reports, uses_hypertune = None, Reports(self._needed), True
-                for report in reports.among(entries if uses_hypertune else reports.pairs_in(lines)):
-                    cost = as_cost(objective, value := report.metrics[objective])
-                    if math.isfinite(value) and (
-                        not best or cost < as_cost(objective, best.metrics[objective])
-                    ):
-                        best = report
-                    if report.step <= last_heard * (1 if heard < _EVERY_REPORT_UP_TO else 1.01):
-                        continue
-                    heard, last_heard = heard + 1, report.step
-                    if (decision := context.report(report.step, report.metrics)) != Decision.CONTINUE:
-                        return _result(
-                            Outcome.PAUSED if decision == Decision.PAUSE else Outcome.PRUNED, best, objective
-                        )
-        if self._status == 0 and reports.count:
-            return _result(Outcome.COMPLETED if best else Outcome.DIVERGED, best, objective)
-        if self._status == 0:
-            problem = f"It never reported {' and '.join(reports.missing())}."
-        elif -self._status in tuple(signal.Signals):
-            problem = f"It was ended by {signal.Signals(-self._status).name}."
-        else:
-            problem = f"It exited with status {self._status}."
-        names = f"The metrics that it printed: {', '.join(reports.names) or 'none'}."
-        return TrialResult(Outcome.FAILED, reason=f"{problem} {names} {output.last_words()}".strip())
 
-    def _lines(
-        self, arguments: list[str], variables: dict[str, str], output: Output
-    ) -> Generator[list[str], None, None]:
-        """The lines that it has printed since the last time, or none. Closing this ends the program."""
-        # On a terminal, programs print each line at once. Into a pipe most would hold 8 KB back.
-        ours, theirs = pty.openpty()
-        tty.setraw(theirs)
-        termios.tcsetwinsize(theirs, (50, 200))
-        os.set_blocking(ours, False)
+class _Telling:
+    """Passes reports on to the search, thinned once there are many."""
 
-        def printed() -> bytes:
-            with suppress(BlockingIOError):
-                return os.read(ours, 2**16)
-            return b""
+    def __init__(self, context: TrialContext) -> None:
+        self._context, self._count = context, 0
+        self.last: Report | None = None
 
-        supervisor = self._supervisor
-        try:
-            supervisor.start(arguments, str(self._line.folder), variables, theirs)
-            while supervisor.channel not in wait([ours, supervisor.channel], _HYPERTUNE_SECONDS):
-                yield output.add(printed())
-            yield [line for chunk in iter(printed, b"") for line in output.add(chunk)] + output.add_rest()
-        finally:
-            supervisor.stop()
-            while supervisor.channel not in wait([ours, supervisor.channel]):
-                output.add(printed())  # It may save its work, and say so, before it ends.
-            for chunk in iter(printed, b""):
-                output.add(chunk)
-            os.close(ours)
-            os.close(theirs)
-            if isinstance(status := supervisor.status(), str):
-                raise RunError(status)
-            self._status = status
+    def tell(self, report: Report, *, is_final: bool = False) -> Decision:
+        is_thinned = self._count >= _EVERY_REPORT_UP_TO and not is_final
+        if report is self.last or (
+            is_thinned and self.last and 0 < report.step - self.last.step < report.step / 100
+        ):
+            return Decision.CONTINUE
+        self._count, self.last = self._count + 1, report
+        return self._context.report(report.step, report.metrics)
+
+
+def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialResult:
+    telling, decision = _Telling(context), Decision.CONTINUE
+    for written in program.writings():
+        for report in reader.read(written):
+            if decision == Decision.CONTINUE and (decision := telling.tell(report)) != Decision.CONTINUE:
+                program.stop()
+        if (ambiguity := reader.source.ambiguity()) and ambiguity.is_fully_seen:
+            break
+    if ambiguity := reader.source.ambiguity():
+        return TrialResult(Outcome.FAILED, reason=ambiguity.message(), setting_to_change=("objective",))
+    if decision != Decision.CONTINUE:
+        assert telling.last
+        return _result(
+            Outcome.PAUSED if decision == Decision.PAUSE else Outcome.PRUNED, reader, telling.last.step
+        )
+    if program.status != 0 or not reader.history.reports:
+        return _failure(program, reader)
+    telling.tell(last := reader.history.reports[-1], is_final=True)
+    if not math.isfinite(value := last.metrics[reader.objective]):
+        return TrialResult(
+            Outcome.DIVERGED, reason=f"Its last {reader.objective} was {value}, at step {last.step}."
+        )
+    return _result(Outcome.COMPLETED, reader, last.step)
+
+
+def _result(outcome: Outcome, reader: Reader, until: int) -> TrialResult:
+    if not (ends := reader.history.best_and_last(until)):
+        return TrialResult(outcome)
+    best, last = ({"step": each.step, "value": each.metrics[reader.objective]} for each in ends)
+    attributes: dict[str, object] = (
+        {} if best["value"] == last["value"] else {"best_report": best, "last_report": last}
+    )
+    if warning := reader.source.warning():
+        attributes["warning"] = warning
+    taken = ends[reader.settings.take == "last"]
+    return TrialResult(
+        outcome, taken.metrics[reader.objective], taken.step, taken.metrics, attributes=attributes
+    )
+
+
+def _failure(program: Program, reader: Reader) -> TrialResult:
+    if program.status == 0:
+        problem = f"It never reported {' and '.join(reader.missing())}."
+    elif isinstance(program.status, int) and -program.status in tuple(signal.Signals):
+        problem = f"It was ended by {signal.Signals(-program.status).name}."
+    else:
+        problem = f"It exited with status {program.status}."
+    reason = f"{problem} {reader.source.what_was_seen()} {program.output.last_words()}"
+    return TrialResult(Outcome.FAILED, reason=reason.strip())
 
 
 def search_path(environment: Mapping[str, str]) -> str:
@@ -119,21 +132,9 @@ def search_path(environment: Mapping[str, str]) -> str:
     return os.pathsep.join([environment.get("PATH", os.defpath), str(Path(sys.executable).parent)])
 
 
-def _variables(context: TrialContext, folder: Path, metric_file: Path) -> dict[str, str]:
+def _variables(context: TrialContext, folder: Path) -> dict[str, str]:
     return trial_variables(context, folder) | {
-        "HPSEARCH_PARAMS": json.dumps(context.config),
-        # As on Vertex AI.
-        "CLOUD_ML_HP_METRIC_FILE": str(metric_file),
+        PARAMS_VARIABLE: json.dumps(context.config),
         "CLOUD_ML_TRIAL_ID": str(context.number),
-        "AIP_MODEL_DIR": f"{folder}/model/",
-        "AIP_CHECKPOINT_DIR": f"{folder}/checkpoints/",
-        "AIP_TENSORBOARD_LOG_DIR": f"{folder}/logs/",
+        **{variable: f"{folder}/{name}/" for variable, name in VERTEX_FOLDERS.items()},
     }
-
-
-def _result(outcome: Outcome, best: Report | None, objective: str) -> TrialResult:
-    return (
-        TrialResult(outcome, best.metrics[objective], best.step, best.metrics)
-        if best
-        else TrialResult(outcome)
-    )

@@ -1,0 +1,1 @@
+"""Finds a program's reports, and never guesses which of several numbers is meant."""

@@ -1,0 +1,55 @@
+"""Which of the values that a progress bar shows are reports. Drawing it again is no step."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from hpsearch.trainables.command.output import Shown
+from hpsearch.trainables.command.reports.counters import Counters
+from hpsearch.trainables.command.reports.source import Entry
+
+_TQDM_END = re.compile(r"\[\d\d:[\d:]+[<,][^\]]{0,40}/\w{1,20}(?:, [^\]]{0,1000})?\](?=\s*\S)")
+
+
+def apart(lines: Iterable[Shown]) -> Iterator[Shown]:
+    """What is printed while tqdm's bar is drawn comes right after it, on the same line."""
+    for line in lines:
+        if found := _TQDM_END.search(line.text):
+            yield Shown(line.text[: found.end()], True)
+            yield line._replace(text=line.text[found.end() :])
+        elif line.text.strip():
+            yield line
+
+
+class Bar:
+    """Of one metric. It counts with the last value of each pass of the bar, unless that is an old one."""
+
+    def __init__(self) -> None:
+        self.was_redrawn = False
+        self._shown: tuple[Entry, str, Counters] | None = None
+        self._reported: str | None = None
+
+    def show(
+        self, entry: Entry, value: str, counters: Counters, is_overwritten: bool, is_carried: bool
+    ) -> Iterator[Entry]:
+        """`is_carried` is for a value that was measured elsewhere, and stays on the bar until the next."""
+        done, total = counters.progress or (0, 0)
+        is_final = not is_overwritten and done >= total
+        if is_final and not self.was_redrawn:
+            yield entry
+            return
+        self.was_redrawn = True
+        if self._shown:
+            _, earlier, before = self._shown
+            done_before = (before.progress or (0, 0))[0]
+            is_next_pass = done < done_before or counters.steps.get("epoch") != before.steps.get("epoch")
+            if is_next_pass or (is_carried and value == earlier and done != done_before):
+                yield from self.flush()
+        # The bar's epoch may be the one after the value's, so these reports are counted.
+        self._shown = entry._replace(step=None, position=entry.position[:1]), value, counters
+        if is_final:
+            yield from self.flush()
+
+    def flush(self) -> Iterator[Entry]:
+        if self._shown and self._shown[1] != self._reported:
+            self._reported = self._shown[1]
+            yield self._shown[0]
