@@ -38,7 +38,7 @@ class Job(JobContext):
     def settings(self) -> Settings:
         return self.plan.settings
 
-    def open_study(self, *, searches: bool) -> "SharedStudy":
+    def open_study(self, *, searches: bool, keep_results: bool = False) -> "SharedStudy":
         from hpsearch.study import open_study
 
         plan = self.plan
@@ -48,7 +48,9 @@ class Job(JobContext):
             notice=self.notice,
             code=plan.code,
             sized=plan.sized,
+            program=self.trainable.program(),
             searches=searches,
+            keep_results=keep_results,
         )
         self.trainable.settings = self.trainable.settings.model_copy(update={"study": study.settings.study})
         if searches and study.settings.space != plan.settings.space:

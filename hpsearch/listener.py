@@ -32,6 +32,16 @@ class TrialRecord:
     """The paused trial whose place it took."""
     epoch_cap: int | None = None
     """The epochs that `max_teraflops` paid for, if the configuration asked for more."""
+    version: str | None = None
+    """A digest of the code that it ran, and of the settings that change results."""
+    is_outdated: bool = False
+    """Whether it ran before an edit, so that it cannot win."""
+    rerun_of: int | None = None
+    """The outdated trial that it runs again."""
+
+    @property
+    def can_win(self) -> bool:
+        return self.outcome is not None and self.outcome.is_complete and not self.is_outdated
 
 
 class Listener:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -42,6 +42,8 @@ class Result:
     """None when no Keras model was exported to `output`."""
     _settings: Settings = field(repr=False)
     _load_to_train: _Loader = field(repr=False)
+    ended_by: str | None = None
+    """The limit that ended `run`: trials, timeout, patience, or space if every configuration was tried."""
 
     def plots(self) -> dict[str, Any]:
         """The report's charts as Plotly figures: `history`, `curves`, and `params.<name>` for each."""
@@ -67,6 +69,7 @@ def run(
     storage: str | None = None,
     output: str | os.PathLike[str] | None = None,
     export: bool = True,
+    keep_results: bool = False,
     verbose: bool = True,
 ) -> Result:
     """Search or resume, then retrain and export, as `hpsearch run` does.
@@ -74,6 +77,7 @@ def run(
     `space` is a space file, or a mapping with the same keys; `layers` override it in order. In a mapping,
     `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets,
     and `function` and `model` may be the object itself. With `verbose=False` nothing is printed.
+    `keep_results` says that the latest edit of the code changed no result.
 
     Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
     """
@@ -86,9 +90,9 @@ def run(
     }
     settings, origins = _load((space, *layers), options, "hpsearch.run")
     with origins.locating(), _display(settings, verbose) as display:
-        finished = run_search(settings, [display], export=export)
+        finished = run_search(settings, [display], export=export, keep_results=keep_results)
     model = load(settings.output / "best") if finished.info and finished.info["formats"] else None
-    return _result(finished.settings, model, lambda: (settings, origins))
+    return replace(_result(finished.settings, model, lambda: (settings, origins)), ended_by=finished.ended_by)
 
 
 def open_study(

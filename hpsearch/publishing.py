@@ -1,18 +1,30 @@
 """Replaces `best/` with a selection: only when it is out of date, and never at the cost of another model."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.errors import InputError
-from hpsearch.export.folder import INFO_FILE, is_whole, keep_copy, read_info, replacing
+from hpsearch.export.folder import (
+    INFO_FILE,
+    beside,
+    is_linked,
+    is_whole,
+    keep_copy,
+    list_sizes,
+    pass_on_additions,
+    read_info,
+    replacing,
+)
 from hpsearch.job import Job
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.session import prepare_report
-from hpsearch.selection import require_result, withheld
+from hpsearch.selection import is_export_of, require_result, withheld
 from hpsearch.trainables.base import Selection
+from hpsearch.trial_folder import set_aside
 
 if TYPE_CHECKING:
     from hpsearch.study import SharedStudy
@@ -48,11 +60,6 @@ def publish_from(
     to: Path | None = None,
 ) -> Info:
     number, folder = selection.winner.record.number, to or job.settings.output / "best"
-    if job.plan.code and not study.is_of_current_space(number):
-        job.notice(
-            f"Warning: {job.trainable} or the space has changed since the exported trial ran. "
-            "It is built from the file as it is now, so its validation score may not hold."
-        )
     selection = replace(selection, facts=selection.facts | {"study": study.name, "source": source})
     info = publish(job, selection, folder, superseded=study.trials() if is_winner else ())
     if to is None:
@@ -61,14 +68,27 @@ def publish_from(
 
 
 def publish(job: Job, selection: Selection, folder: Path, superseded: Sequence[TrialRecord] = ()) -> Info:
-    """A search's model that the folder holds is kept, unless it is of one of the `superseded` trials."""
+    """What the folder holds goes to `earlier/`, unless it is only the export of a `superseded` trial."""
     prepare_report()
     with replacing(folder) as draft:
         info = job.trainable.publish(job, selection, draft)
-        with suppress(InputError):
+        list_sizes(draft)
+        try:
             place, old = read_info(folder)
-            if "study" in old and not any(_is_export_of(old, record) for record in superseded):
-                job.notice(f"The model that was in {folder} is kept in {keep_copy(place, old)}.")
+        except InputError:
+            place, old = folder, {}
+        if place not in (folder, beside(folder, "previous")) or "objective" not in old:
+            if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+                moved = set_aside(folder, folder.parent, folder.name)
+                job.notice(f"{folder} was not a model folder of hpsearch, and has been moved to {moved}.")
+            return info
+        is_replaceable = "study" in old and any(is_export_of(old, record) for record in superseded)
+        # What the user's code wrote cannot be made again, and may now be nowhere else.
+        is_only_copy = not (
+            old["formats"] or job.settings.study.keep or place == selection.winner.folder or is_linked(place)
+        )
+        if not (pass_on_additions(place, draft) and is_replaceable and not is_only_copy):
+            job.notice(f"The model that was in {folder} is kept in {keep_copy(place, old)}.")
         return info
 
 
@@ -80,11 +100,6 @@ def free_for_a_model(folder: Path, output: Path) -> Path:
     if output.is_relative_to(folder) or not is_free:
         raise InputError(f"--to: {folder} holds other files, which the model would replace. Name a new one.")
     return folder
-
-
-def _is_export_of(info: Mapping[str, Any], record: TrialRecord) -> bool:
-    value = info.get("ensemble", {}).get("best_single", info["objective"])["value"]
-    return (info["trial"], info["params"], value) == (record.number, record.params, record.value)
 
 
 def _source(job: Job, study: "SharedStudy") -> str:

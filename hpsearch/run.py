@@ -14,8 +14,9 @@ from hpsearch.export.conversion import refuse_failed_formats
 from hpsearch.job import open_job
 from hpsearch.listener import Listener, TrialRecord
 from hpsearch.publishing import Info, free_for_a_model, publish, publish_from, publish_once
+from hpsearch.reporting.logs import TrialLogs
 from hpsearch.reporting.session import reporting
-from hpsearch.selection import select, select_trial
+from hpsearch.selection import select, select_after_edit, select_trial
 from hpsearch.snapshots import BestSnapshots
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import Candidate, Selection
@@ -39,11 +40,13 @@ class Summary:
     """The limit that ended the search, if this command searched."""
 
 
-def run_search(settings: Settings, listeners: Sequence[Listener], *, export: bool) -> Summary:
+def run_search(
+    settings: Settings, listeners: Sequence[Listener], *, export: bool, keep_results: bool = False
+) -> Summary:
     """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
     with (
         open_job(settings, listeners) as job,
-        job.open_study(searches=True) as study,
+        job.open_study(searches=True, keep_results=keep_results) as study,
         reporting(study.settings, study, job.notice, exports=export) as report,
     ):
         from hpsearch.search import search
@@ -54,8 +57,9 @@ def run_search(settings: Settings, listeners: Sequence[Listener], *, export: boo
             study,
             job.workers.pool,
             job.trainable.trainer(),
-            listeners=[snapshots, deadline, report.tracking, *listeners],
+            listeners=[snapshots, TrialLogs(job.settings), deadline, report.tracking, *listeners],
             seconds_left=deadline.seconds_left,
+            program=job.trainable.program if job.trainable.reads_code_afresh else None,
             wait_for_others=export,
         )
         report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
@@ -77,7 +81,10 @@ def export_study(
         job.open_study(searches=False) as study,
         reporting(study.settings, study, job.notice) as report,
     ):
-        selection = select(job, study) if trial is None else select_trial(job, study, trial)
+        if trial is not None:
+            selection = select_trial(job, study, trial)
+        else:
+            selection = select_after_edit(job, study) or select(job, study)
         info = publish_from(job, study, selection, is_winner=trial is None, to=to)
         if to:
             refuse_failed_formats(info, to)

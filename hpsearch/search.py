@@ -5,16 +5,20 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NoReturn
 
 from hpsearch.errors import HpsearchError, RunError, SettingError
 from hpsearch.listener import Listener
 from hpsearch.spec.dimensions import Ask
+from hpsearch.spec.program import Program
 from hpsearch.study.attempt import Attempt, Stop
 from hpsearch.study.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
 from hpsearch.study.history import record_of
 from hpsearch.study.shared import SharedStudy
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, StopReason, TrialResult
+from hpsearch.trial_folder import is_held
 from hpsearch.workers.interruption import Interruption
 from hpsearch.workers.pool import Crashed, Finished, Pool, Reported
 
@@ -39,15 +43,17 @@ def search(
     *,
     listeners: Sequence[Listener] = (),
     seconds_left: Callable[[], float] | None = None,
+    program: Callable[[], Program] | None = None,
     wait_for_others: bool,
 ) -> SearchSummary:
     """Run trials until the budget, the space, the patience or the time is used up.
 
-    Once `seconds_left()` reaches 0 no trial starts, and running ones end with their best epoch so far.
+    Once `seconds_left()` reaches 0 no trial starts, and running ones are stopped.
+    `program` is for code that each trial reads afresh, so that an edit takes effect at once.
     With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
     However it ends, no trial of ours stays RUNNING. Ctrl-C and SIGTERM come out as KeyboardInterrupt.
     """
-    run = _SearchLoop(study, executor, listeners, seconds_left or (lambda: math.inf))
+    run = _SearchLoop(study, executor, listeners, seconds_left or (lambda: math.inf), program)
     with run.in_charge():
         executor.load(trainer)
         while True:
@@ -68,7 +74,9 @@ def search(
                     case Finished(_, result):
                         run.tell(attempt, result)
                     case Crashed(_, cause, from_outside):
-                        retried = from_outside and attempt.lease.losses < MAX_RETRIES
+                        retried = from_outside and (
+                            attempt.has_advanced or attempt.lease.losses < MAX_RETRIES
+                        )
                         run.tell(
                             attempt, TrialResult(Outcome.LOST if retried else Outcome.FAILED, reason=cause)
                         )
@@ -80,9 +88,16 @@ class _SearchLoop:
     executor: Pool
     listeners: Sequence[Listener]
     seconds_left: Callable[[], float]
+    program: Callable[[], Program] | None
     trials_run: int = 0
     _interruption: Interruption = field(default_factory=Interruption)
-    _failures: list[str] = field(default_factory=list)
+    _failures: dict[int, str] = field(default_factory=dict)
+    """By number, the reasons of the latest trials, if they all failed."""
+    _new_failures: int = 0
+    """Not those that failed in an earlier run too: they alone would stop every later run."""
+    _stopping: set[Path] = field(default_factory=set)
+    """The folders of the trials that were killed. A program there may still be saving."""
+    _warned: set[str] = field(default_factory=set)
     _fatal: HpsearchError | None = None
     _out_of_time: bool = False
     _ran_over: bool = False
@@ -95,6 +110,9 @@ class _SearchLoop:
         if self._was_refused or (self._out_of_time and not self._needs_a_result()):
             return None
         self._ran_over = self._out_of_time
+        if self.program and self.study.program.is_edited():
+            self.study.adopt(self.program())
+            self._announce_reruns()
         attempt = self.study.ask()
         self._was_refused = attempt is None
         if attempt:
@@ -104,7 +122,7 @@ class _SearchLoop:
 
     def decide(self, attempt: Attempt, report: EpochReport) -> int:
         self.study.report(attempt, report)
-        if attempt.epoch_seconds > max(GRACE_SECONDS, self.seconds_left()):
+        if attempt.keeps_best_epoch and attempt.epoch_seconds > max(GRACE_SECONDS, self.seconds_left()):
             # Killed in the middle of its next epoch, it would lose its weights.
             attempt.stop, self._out_of_time = attempt.stop or Stop.STUDY_TIME, True
         return attempt.answer()
@@ -126,11 +144,15 @@ class _SearchLoop:
             # Where some trials finish in time, a slow one is part of the search and not a fault.
             all_slow = result.outcome == Outcome.TIMED_OUT and self.study.history.best is None
             if result.outcome == Outcome.FAILED or all_slow:
-                self._failures.append(f"trial {trial.number}: {result.reason}")
-            elif result.outcome != Outcome.TIMED_OUT:
-                self._failures.clear()
+                self._failures[trial.number] = f"trial {trial.number}: {result.reason}"
+                self._new_failures += not self.study.is_second_chance(attempt)
+            elif result.outcome != Outcome.TIMED_OUT and not self._fatal:
+                self._failures, self._new_failures = {}, 0
         for listener in self.listeners:
             listener.trial_ended(trial, result)
+        if (warning := result.attributes.get("warning")) and warning not in self._warned:
+            self._warned.add(warning)
+            self._notice(f"Warning: {warning}")
         self.study.clean_up(attempt, result.outcome)
 
     def enforce_limits(self) -> None:
@@ -138,17 +160,21 @@ class _SearchLoop:
         if self._interruption.requested:
             raise KeyboardInterrupt
         if self._fatal:
-            raise self._fatal
-        if len(self._failures) >= settings.max_consecutive_failures:
-            raise RunError(f"{len(self._failures)} trials in a row failed. The last was {self._failures[-1]}")
+            self._give_up(self._fatal)
+        if self._new_failures >= settings.max_consecutive_failures:
+            *_, last = self._failures.values()
+            self._give_up(RunError(f"{len(self._failures)} trials in a row failed. The last was {last}"))
         self._out_of_time = self._out_of_time or self.seconds_left() <= 0
         now, limit = self.study.database.clock(), settings.trial_timeout or math.inf
         for attempt in list(self.study.attempts.values()):
+            if self._out_of_time and not attempt.keeps_best_epoch and attempt.stop is not Stop.PRUNED:
+                # Told to stop, it might return what it has so far as if that were its result.
+                attempt.stop, attempt.kill_at = attempt.stop or Stop.STUDY_TIME, -math.inf
             if attempt.kill_at == math.inf and (self._out_of_time or now - attempt.started > limit):
                 attempt.stop = attempt.stop or (Stop.STUDY_TIME if self._out_of_time else Stop.TRIAL_TIME)
                 attempt.kill_at = now + min(GRACE_SECONDS + attempt.epoch_seconds, limit)
             elif now > attempt.kill_at:
-                self.executor.kill(attempt.trial.number)
+                self._kill(attempt)
                 self.tell(attempt, None)
         if time.monotonic() >= self._sync_at:
             self._sync()
@@ -169,7 +195,8 @@ class _SearchLoop:
         reason = None if waits else study.planner.stop_reason()
         reason = reason or (StopReason.OUT_OF_TIME if self._out_of_time else None)
         if reason and self._failures and study.history.best is None:
-            raise RunError(f"No trial has completed. The last one to fail was {self._failures[-1]}")
+            *_, last = self._failures.values()
+            self._give_up(RunError(f"No trial has completed. The last one to fail was {last}"))
         return reason
 
     @contextmanager
@@ -185,9 +212,11 @@ class _SearchLoop:
         try:
             with interruption, database.waiting(patience, self._notice), self.study.working():
                 try:
+                    self._announce_reruns()
                     yield
                 finally:
                     self._abandon()
+                    self._wait_for_programs()
         except Unavailable:
             if not interruption.requested:
                 raise
@@ -197,7 +226,7 @@ class _SearchLoop:
     def _needs_a_result(self) -> bool:
         """With every trial paused there would be nothing to export, so one goes on for an epoch."""
         study = self.study
-        return bool(study.planner.scheduler.paused) and not (
+        return bool(study.planner.scheduler.paused and study.program.keeps_best_epoch) and not (
             study.history.best or study.attempts or self._ran_over
         )
 
@@ -206,16 +235,43 @@ class _SearchLoop:
             self._notice(text)
         self._sync_at, self._was_refused = time.monotonic() + SYNC_SECONDS, False
         for attempt in list(filter(self.study.was_given_away, self.study.attempts.values())):
-            self.executor.kill(attempt.trial.number)
+            self._kill(attempt)
             self.tell(attempt, TrialResult(Outcome.LOST))
+
+    def _announce_reruns(self) -> None:
+        if leaders := [str(each.number) for each in self.study.planner.leaders.owed()]:
+            self._notice(
+                "The code or a fixed value has changed, so earlier results cannot win. "
+                f"Their leaders run again first, outside the budget: trial {', '.join(leaders)}. "
+                "If the edit changed no result, stop, and run with --keep-results."
+            )
+
+    def _give_up(self, error: HpsearchError) -> NoReturn:
+        self.study.excuse(self._failures)
+        raise error
+
+    def _kill(self, attempt: Attempt) -> None:
+        self.executor.kill(attempt.trial.number)
+        if checkpoint := attempt.trial.checkpoint:
+            self._stopping.add(checkpoint.parent)
+
+    def _wait_for_programs(self) -> None:
+        grace, started, has_said = self.study.settings.study.grace, time.monotonic(), False
+        while any(map(is_held, self._stopping)) and (waited := time.monotonic() - started) < grace + 1:
+            if waited > 1 and not has_said:
+                self._notice(
+                    f"Waiting up to {grace:g} s (study.grace) for the stopped trials to save their work."
+                )
+                has_said = True
+            time.sleep(0.01)
 
     def _abandon(self) -> None:
         attempts, result = (
             self.study.attempts,
             TrialResult(Outcome.INTERRUPTED, reason="The search was stopped."),
         )
-        for number in attempts:
-            self.executor.kill(number)
+        for attempt in attempts.values():
+            self._kill(attempt)
         with suppress(HpsearchError), self.study.database.waiting():
             for attempt in list(attempts.values()):
                 self.tell(attempt, result)

@@ -4,13 +4,16 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.errors import InputError, RunError
 from hpsearch.export.ensemble import choose_ensemble
+from hpsearch.export.folder import read_info
 from hpsearch.job import Job
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import Array, as_cost
@@ -42,11 +45,22 @@ def select(job: Job, study: "SharedStudy") -> Selection:
     top = _best_of_each_family(job, study, ranked, count)
     if not top:
         raise _none_within_constraints(settings)
-    if len(top) == 1:
-        return Selection.of_one(top[0], settings.recorded_metrics)
-    winner, facts = _confirm(job, top[: confirm.trials], confirm.seeds) if confirm else (top[0], {})
-    selection = replace(Selection.of_one(winner, settings.recorded_metrics), facts=facts)
-    return _with_ensemble(job, selection, top) if settings.export.ensemble > 1 else selection
+    winner, facts = (
+        _confirm(job, study, top[: confirm.trials], confirm.seeds) if confirm and top[1:] else (top[0], {})
+    )
+    selection = replace(_alone(job, study, winner), facts=facts)
+    return _with_ensemble(job, selection, top) if settings.export.ensemble > 1 and top[1:] else selection
+
+
+def select_after_edit(job: Job, study: "SharedStudy") -> Selection | None:
+    """Where all results are outdated, the best of them, run again as the code and the settings are now."""
+    left_out = withheld(job, study, outdated=True)
+    earlier = [record for record in study.ranked(outdated=True) if record.number not in left_out]
+    if study.history.best or not earlier:
+        return None
+    latest = max(earlier, key=lambda record: record.number).version
+    leader = _candidate(study, next(record for record in earlier if record.version == latest))
+    return Selection.of_one(_after_edit(job, study, leader), job.settings.recorded_metrics)
 
 
 def select_trial(job: Job, study: "SharedStudy", number: int) -> Selection:
@@ -60,22 +74,35 @@ def select_trial(job: Job, study: "SharedStudy", number: int) -> Selection:
     ):
         state = record.outcome if record and record.outcome else "unfinished"
         raise InputError(f"Trial {number} has no result to export: it is recorded as {state}.")
-    return Selection.of_one(_candidate(study, record), study.settings.recorded_metrics)
+    return _alone(job, study, _candidate(study, record))
 
 
 def require_result(study: "SharedStudy") -> TrialRecord:
     if (best := study.best()) is None:
         if study.history.best:
             raise _none_within_constraints(study.settings)
+        if study.ranked(outdated=True):
+            raise RunError(
+                "No trial has completed since the code or a fixed value was edited. "
+                "Run it for longer, or with --keep-results if the edit changed no result."
+            )
         reasons = [f"trial {record.number}: {record.reason}" for record in study.trials() if record.reason]
         detail = f"The last was {reasons[-1]}" if reasons else "Run it for longer."
         raise RunError(f"No trial has completed, so there is nothing to export. {detail}")
     return best
 
 
-def withheld(job: Job, study: "SharedStudy") -> dict[int, str]:
+def is_export_of(info: Mapping[str, Any], record: TrialRecord) -> bool:
+    value = info.get("ensemble", {}).get("best_single", info["objective"])["value"]
+    return (info["trial"], info["params"], value) == (record.number, record.params, record.value)
+
+
+def withheld(job: Job, study: "SharedStudy", *, outdated: bool = False) -> dict[int, str]:
     """The complete trials that may not be published, from the best, each with the reason."""
-    reasons = {each.number: job.trainable.why_withheld(study.config(each.number)) for each in study.ranked()}
+    reasons = {
+        each.number: job.trainable.why_withheld(study.config(each.number))
+        for each in study.ranked(outdated=outdated)
+    }
     return {number: reason for number, reason in reasons.items() if reason}
 
 
@@ -93,9 +120,53 @@ def _best_of_each_family(
 
 
 def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
-    kept = BestSnapshots(study.settings)
     config, lineage = study.config(record.number), study.lineage(record.number)
-    return Candidate(record, config, kept.load(record), kept.folder(record), lineage=lineage)
+    snapshot, folder = BestSnapshots(study.settings).load(record), _folder_of(study, record)
+    return Candidate(record, config, snapshot, folder, lineage=lineage)
+
+
+def _folder_of(study: "SharedStudy", record: TrialRecord) -> Path | None:
+    if (folder := study.checkpoints.folder(study.history.trials[record.number])).is_dir():
+        return folder
+    with suppress(InputError):  # To save disk, the user may have deleted all but the export.
+        folder, info = read_info(study.settings.output / "best")
+        if info.get("study") == study.name and is_export_of(info, record):
+            return folder
+    return None
+
+
+def _alone(job: Job, study: "SharedStudy", candidate: Candidate) -> Selection:
+    if study.ran_other_code(candidate.record.number):
+        candidate = _after_edit(job, study, candidate)
+    elif job.trainable.lacks_files(candidate):
+        candidate = _with_new_score(job, study, candidate, "its files are not on this machine")
+    return Selection.of_one(candidate, job.settings.recorded_metrics)
+
+
+def _after_edit(job: Job, study: "SharedStudy", candidate: Candidate) -> Candidate:
+    today = replace(candidate, config=study.config_today(candidate.record.number))
+    return _with_new_score(job, study, today, "its score is from before an edit")
+
+
+def _with_new_score(job: Job, study: "SharedStudy", candidate: Candidate, why: str) -> Candidate:
+    """A score is published only with the code and the files that gave it."""
+    old = candidate.record
+    checkpoint = study.checkpoints.for_rerun(study.history.trials[old.number])
+    trial = replace(candidate.trial(job.settings.objective), checkpoint=checkpoint)
+    with job.step(f"Running trial {old.number} again, since {why}."):
+        # Files must be left here.
+        run = job.map_here if checkpoint else job.map
+        [result] = run([partial(run_alone, job.trainable.trainer([candidate.config]), trial)])
+    if not result.outcome.is_complete:
+        raise RunError(f"Trial {old.number} did not complete again: {result.reason}")
+    if reason := violation(job.settings.study.constraints, result.metrics):
+        raise RunError(f"Trial {old.number} is ruled out when run again: {reason}")
+    scores = {key: getattr(result, key) for key in ("value", "best_epoch", "metrics", "attributes")}
+    record = replace(old, version=study.versions.current, **scores)
+    snapshot = Snapshot.from_bytes(result.snapshot) if result.snapshot else None
+    return replace(
+        candidate, record=record, snapshot=snapshot, folder=checkpoint and checkpoint.parent, searched=old
+    )
 
 
 def _none_within_constraints(settings: Settings) -> RunError:
@@ -103,14 +174,24 @@ def _none_within_constraints(settings: Settings) -> RunError:
     return RunError(f"No complete trial is within study.constraints. Run more trials, or loosen them.{stale}")
 
 
-def _run_again(job: Job, runs: Sequence[tuple[Candidate, int]], *, in_time: bool = True) -> list[TrialResult]:
+def _run_again(
+    job: Job,
+    runs: Sequence[tuple[Candidate, int]],
+    *,
+    in_time: bool = True,
+    checkpoint: Callable[[Candidate], Path | None] = lambda _: None,
+) -> list[TrialResult]:
     """Each trial with its nth other seed. With its own seed it is left at its best epoch."""
     trainer, objective = job.trainable.trainer(each.config for each, _ in runs), job.settings.objective
     deadline = job.deadline - job.trainable.export_seconds(job.settings.export.ensemble)
     run = partial(run_alone, trainer, deadline=deadline if in_time else math.inf)
     return job.map(
         [
-            partial(run, each.trial(objective, nth), last_step=None if nth else each.record.best_epoch)
+            partial(
+                run,
+                replace(each.trial(objective, nth), checkpoint=checkpoint(each)),
+                last_step=None if nth else each.record.best_epoch,
+            )
             for each, nth in runs
         ]
     )
@@ -128,10 +209,23 @@ def _if_allowed(job: Job, candidate: Candidate) -> Candidate | None:
     return replace(candidate, record=replace(record, metrics=metrics)) if is_allowed else None
 
 
-def _confirm(job: Job, top: list[Candidate], seeds: int) -> tuple[Candidate, dict[str, Any]]:
+def _confirm(
+    job: Job, study: "SharedStudy", top: list[Candidate], seeds: int
+) -> tuple[Candidate, dict[str, Any]]:
     """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
+
+    def checkpoint(each: Candidate) -> Path | None:
+        is_here = not job.settings.ray.address
+        return study.checkpoints.for_rerun(study.history.trials[each.record.number]) if is_here else None
+
+    runs = [(each, nth) for nth in range(1, seeds + 1) for each in top]
     with job.step(f"Confirming the best {len(top)} trials over {seeds} more seeds each."):
-        results = _run_again(job, [(each, nth) for nth in range(1, seeds + 1) for each in top])
+        results = _run_again(job, runs, checkpoint=checkpoint)
+    for (each, _), result in zip(runs, results, strict=True):
+        if result.outcome == Outcome.FAILED:
+            raise RunError(
+                f"Trial {each.record.number} failed when study.confirm ran it again: {result.reason}"
+            )
     rounds = [results[start : start + len(top)] for start in range(0, len(results), len(top))]
     rounds = [each for each in rounds if all(result.outcome != Outcome.INTERRUPTED for result in each)]
     if len(rounds) < seeds:
@@ -146,8 +240,21 @@ def _confirm(job: Job, top: list[Candidate], seeds: int) -> tuple[Candidate, dic
         statistics.fmean(math.inf if value is None else as_cost(objective, value) for value in own)
         for own in values
     ]
-    confirmed = [{"trial": m.record.number, "values": own} for m, own in zip(top, values, strict=True)]
+    if min(costs) == math.inf:
+        raise RunError("Each of the best trials diverged or was stopped when study.confirm ran it again.")
+    confirmed = [{"trial": m.record.number, **_spread(own)} for m, own in zip(top, values, strict=True)]
     return top[costs.index(min(costs))], {"confirmation": confirmed}
+
+
+def _spread(values: list[float | None]) -> dict[str, Any]:
+    """There is no mean where a repeat gave no value."""
+    known = [value for value in values if value is not None]
+    mean = statistics.fmean(known) if known == values else None
+    return {
+        "values": values,
+        "mean": mean,
+        "std": statistics.stdev(known) if mean is not None and known[1:] else None,
+    }
 
 
 def _with_ensemble(job: Job, single: Selection, top: list[Candidate]) -> Selection:

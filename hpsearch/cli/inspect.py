@@ -64,7 +64,7 @@ def status(
     counts = count_outcomes(records)
     of_total = f" of {max(study.total, done)}" if study.total else ""
     print(f"Study      {study.name}, in {study.database.address}")
-    print(f"Objective  {study.objective} on the validation rows ({direction})")
+    print(f"Objective  {study.objective}{' on the validation rows' * study.is_validated} ({direction})")
     print(f"Trials     {done}{of_total} done" + (f": {counts}" if counts else ""))
     for number, worker in running.items():
         print(f"Running    trial {number}, in {worker}")
@@ -73,7 +73,7 @@ def status(
         return
     print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)}{at_epoch(best.best_epoch)}")
     for name, value in best.params.items():
-        print(f"             {name}: {_cell(value)}")
+        print(f"             {name}: {value if value is None else _cell(value)}")
     for row in front if len(study.objectives) > 1 else ():
         print("Front      " + ", ".join(f"{name} {_cell(value)}" for name, value in row.items()))
 
@@ -97,7 +97,7 @@ def trials(
     with _reading(spaces, sets, storage, output) as study:
         records = study.listed_trials()
     if top:
-        complete = [trial for trial in records if trial.outcome and trial.outcome.is_complete]
+        complete = [trial for trial in records if trial.can_win]
         records = sorted(complete, key=lambda trial: as_cost(study.objective, trial.value or 0))[:top]
     if as_json:
         print(json.dumps([trial_row(trial) for trial in records], indent=2))
@@ -149,7 +149,8 @@ def _reading(
 
 def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
     columns = trial_columns(records)
-    shown = [("trial", columns["number"]), ("outcome", columns["outcome"]), (objective, columns["value"])]
+    outcomes = [outcome_name(trial) + " (outdated)" * trial.is_outdated for trial in records]
+    shown = [("trial", columns["number"]), ("outcome", outcomes), (objective, columns["value"])]
     shown += [(name, columns[name]) for name in ("best_epoch", "seconds")]
     shown += [
         (name.partition(".")[2], cells) for name, cells in columns.items() if name.startswith("params.")

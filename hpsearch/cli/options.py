@@ -31,6 +31,12 @@ Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Train on a Ray cluster: HOST:PORT, auto or local.")
 ]
+KeepResults = Annotated[
+    bool,
+    typer.Option(
+        "--keep-results", help="The latest edit changed no result, so earlier trials may still win."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

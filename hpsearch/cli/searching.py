@@ -10,6 +10,7 @@ import typer
 
 from hpsearch.cli.options import (
     Json,
+    KeepResults,
     Output,
     Ray,
     Set,
@@ -39,6 +40,7 @@ def run(
     storage: Storage = None,
     output: Output = None,
     ray: Ray = None,
+    keep_results: KeepResults = False,
     no_export: Annotated[bool, typer.Option("--no-export", help="Stop after the search.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -50,7 +52,9 @@ def run(
 
     _perform(
         loaded,
-        lambda settings, listeners: run_search(settings, listeners, export=not no_export),
+        lambda settings, listeners: run_search(
+            settings, listeners, export=not no_export, keep_results=keep_results
+        ),
         as_json,
         _RESUME,
     )
@@ -65,10 +69,23 @@ def worker(
     storage: Storage = None,
     output: Output = None,
     ray: Ray = None,
+    keep_results: KeepResults = False,
     as_json: Json = False,
 ) -> None:
     """Join a study and run trials until its budget is spent. Exports nothing."""
-    run(spaces, sets, trials, timeout, workers, storage, output, ray, no_export=True, as_json=as_json)
+    run(
+        spaces,
+        sets,
+        trials,
+        timeout,
+        workers,
+        storage,
+        output,
+        ray,
+        keep_results,
+        no_export=True,
+        as_json=as_json,
+    )
 
 
 def export(

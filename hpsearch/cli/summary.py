@@ -1,15 +1,21 @@
 """What a command that trained prints at its end."""
 
 import json
+import stat
 from collections import Counter
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
-from hpsearch.errors import printable
+from rich.filesize import decimal
+
+from hpsearch.errors import counted, printable
 from hpsearch.listener import TrialRecord
 from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time, without_resumed
 from hpsearch.reporting.terminal import number, pairs
 from hpsearch.run import Summary
+from hpsearch.spec.settings import OwnCodeSettings
 from hpsearch.spec.study import StudySettings
 from hpsearch.study.front import pareto_front
 from hpsearch.trial import Outcome, StopReason
@@ -32,7 +38,9 @@ def _results(finished: Summary) -> list[TrialRecord]:
 
 def _facts(finished: Summary) -> dict[str, Any]:
     settings, best, info = finished.settings, finished.best, finished.info
-    outcomes = Counter(str(record.outcome) for record in _results(finished))
+    outcomes = Counter(
+        "outdated" if record.is_outdated else str(record.outcome) for record in _results(finished)
+    )
     return {
         "study": settings.study.name if finished.trials else None,
         "objective": settings.objective,
@@ -45,6 +53,7 @@ def _facts(finished: Summary) -> dict[str, Any]:
             for trial in pareto_front(finished.trials, settings.objectives)
         ],
         "output": str(settings.output),
+        "disk_bytes": _disk_used(settings.output),
         "model": info and str(finished.folder or settings.output / "best"),
         "info": info,
     }
@@ -65,6 +74,48 @@ def _limit(reason: StopReason, study: StudySettings) -> str:
             return "the space: every configuration has been tried."
 
 
+def _disk_used(output: Path) -> int:
+    """By what searches leave, since the folder may hold much else. A file with two names counts once."""
+    sizes = {}
+    for name in ("best", "earlier", "kept", "logs", "report.html", "study.db", "trials", "unfinished"):
+        for path in (output / name, *(output / name).rglob("*")):
+            with suppress(OSError):
+                if not stat.S_ISDIR((found := path.lstat()).st_mode):
+                    sizes[found.st_dev, found.st_ino] = found.st_size
+    return sum(sizes.values())
+
+
+def _doubts(info: dict[str, Any], best: TrialRecord | None) -> list[tuple[str, str]]:
+    """What bears on how far the winner's score can be trusted."""
+    rows, reports = [], info or (best.attributes if best else {})
+    if "best_report" in reports and "last_report" in reports:
+        both = (
+            f"{number(each['value'])} at step {each['step']}"
+            for each in map(reports.__getitem__, ("best_report", "last_report"))
+        )
+        rows.append(("Reports", "best {}, last {}. The saved files may be the last step's.".format(*both)))
+    confirmed = info.get("confirmation", ())
+    for index, each in enumerate(confirmed):
+        spread = "" if each.get("std") is None else f", standard deviation {number(each['std'])}"
+        mean = (
+            "a repeat gave no score" if each.get("mean") is None else f"mean {number(each['mean'])}{spread}"
+        )
+        rows.append(
+            (
+                "" if index else "Confirmed",
+                f"trial {each['trial']}: {mean} ({counted(len(each['values']), 'seed')})",
+            )
+        )
+    if confirmed and all(each.get("std") == 0 for each in confirmed):
+        rows.append(
+            (
+                "",
+                "The repeats are identical, so they confirm nothing. Use {seed} or HPSEARCH_SEED.",
+            )
+        )
+    return rows
+
+
 def _decisions(found: dict[str, Any], whose: str) -> list[tuple[str, str]]:
     rows = [("Test", f"{whose}{pairs(found['test'])}")] if whose and found.get("test") else []
     if threshold := found.get("threshold"):
@@ -79,15 +130,16 @@ def _decisions(found: dict[str, Any], whose: str) -> list[tuple[str, str]]:
 
 def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     rows, info = [], finished.info or {}
+    is_validated = not isinstance(finished.settings, OwnCodeSettings)
     if facts["study"]:
         counts = count_outcomes(_results(finished))
         rows.append(("Study", f"{facts['study']}: {facts['trials']} trials ({counts})"))
     if finished.ended_by:
         rows.append(("Ended by", _limit(finished.ended_by, finished.settings.study)))
     if best := facts["best"]:
-        rows.append(
-            ("Best trial", f"{best['trial']}, validation {facts['objective']} {number(best['value'])}")
-        )
+        measured = f"{'validation ' * is_validated}{facts['objective']}"
+        rows.append(("Best trial", f"{best['trial']}, {measured} {number(best['value'])}"))
+    rows += _doubts(info, finished.best)
     if finished.best and ran_out_of_time(finished.best):
         rows.append(("", f"{finished.best.reason} Give it a longer --timeout."))
     for index, row in enumerate(facts["front"] if len(facts["front"]) > 1 else ()):
@@ -95,6 +147,14 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     if ensemble := info.get("ensemble"):
         members = ", ".join(f"{each['trial']} ({each['share']:.0%})" for each in ensemble["members"])
         rows.append(("Exported", f"an average of trials {members}"))
+    elif "value_in_search" in info:
+        scores = map(number, (info["objective"]["value"], info["value_in_search"]))
+        rows.append(
+            (
+                "Exported",
+                f"trial {info['trial']}, run again: " + "{}, where the search had {}".format(*scores),
+            )
+        )
     elif best and info and info["trial"] != best["trial"]:
         rows.append(("Exported", f"trial {info['trial']}"))
     if params := (info or best or {}).get("params"):
@@ -103,7 +163,10 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         rows.append(("", f"space.max_teraflops allowed only {cap} epochs. Raise it to train for longer."))
     if info.get("validation"):
         rows.append(
-            ("Validation", ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()))
+            (
+                "Validation" if is_validated else "Reported",
+                ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()),
+            )
         )
     for index, (name, value) in enumerate(info.get("test", {}).items()):
         context = ""
@@ -120,4 +183,7 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         rows.append(
             ("", "It holds the training rows, in its kernel network. Share it only as you would those.")
         )
+    could_shrink = facts["disk_bytes"] > 1e8 and not (is_validated or finished.settings.study.keep)
+    hint = ". With study.keep, only the best trials' folders stay." * could_shrink
+    rows.append(("Disk", decimal(facts["disk_bytes"]) + hint))
     return rows

@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,9 @@ from filelock import FileLock
 from hpsearch.data.encoding import Encoding
 from hpsearch.errors import InputError, RunError
 from hpsearch.export.formats import FORMATS
+from hpsearch.trial_folder import copy_files, place_among_earlier
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO_FILE = "info.json"
 DIAGNOSTICS_FILE = "diagnostics.json"
 ENCODING_FILE = "assets/encoding.json"
@@ -28,17 +29,19 @@ _SIZES_FILE = ".sizes.json"
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Gives an empty draft folder, which takes the place of `folder` if the block ends without an error."""
-    draft, previous = _beside(folder, "draft"), _beside(folder, "previous")
+    folder = (
+        folder.resolve() if (folder / INFO_FILE).is_file() else folder
+    )  # It may be a link to another disk.
+    draft, previous = beside(folder, "draft"), beside(folder, "previous")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(_beside(folder, "lock")):
+        with FileLock(beside(folder, "lock")):
             if previous.exists() and not folder.exists():
                 previous.rename(folder)
             try:
                 shutil.rmtree(draft, ignore_errors=True)
                 draft.mkdir()
                 yield draft
-                _list_sizes(draft)
                 _flush(draft)
                 _swap_in(draft, folder, previous)
             finally:
@@ -49,7 +52,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 def read_info(folder: Path) -> tuple[Path, dict[str, Any]]:
     """The model's folder and its info.json. A run's output folder stands for its `best/`."""
-    places = (folder, folder / "best", _beside(folder, "previous"), _beside(folder / "best", "previous"))
+    places = (folder, folder / "best", beside(folder, "previous"), beside(folder / "best", "previous"))
     found = next((place for place in places if (place / INFO_FILE).is_file()), None)
     if found is None:
         raise InputError(f"{folder}: not a model folder, since it has no {INFO_FILE}. Try <output>/best.")
@@ -99,30 +102,64 @@ def is_whole(folder: Path, info: dict[str, Any]) -> bool:
 
 
 def keep_copy(folder: Path, info: dict[str, Any]) -> Path:
-    """Copies a search's model into `earlier/` beside it."""
+    """Copies a model into `earlier/` beside it."""
     digest = hashlib.sha256((folder / INFO_FILE).read_bytes()).hexdigest()[:6]
-    name = re.sub(r"[^\w-]+", "-", f"{info['study'][:100]}-trial-{info['trial']}-{digest}")
-    return Path(shutil.copytree(folder, folder.parent / "earlier" / name, dirs_exist_ok=True))
+    source = f"{info['study'][:100]}-trial-{info['trial']}" if "study" in info else "trained"
+    place = place_among_earlier(folder.parent, re.sub(r"[^\w-]+", "-", f"{source}-{digest}"))
+    return copy_files(folder, place, shares_disk=True)
+
+
+def is_linked(folder: Path) -> bool:
+    """Whether each file that was exported has a hard link elsewhere."""
+    paths = (folder / name for name in _listed_sizes(folder) or ())
+    return all(path.is_symlink() or not path.exists() or path.stat().st_nlink > 1 for path in paths)
+
+
+def pass_on_additions(old: Path, new: Path) -> bool:
+    """Copies the files that were added to an export. False if a change to it could not be passed on."""
+    sizes, is_all = _listed_sizes(old), True
+    for path in (each for each in old.rglob("*") if each.is_file() and not each.is_symlink()):
+        name = path.relative_to(old)
+        if str(name) in (INFO_FILE, _SIZES_FILE) or (sizes is None and (new / name.parts[0]).exists()):
+            continue
+        if sizes and str(name) in sizes:
+            is_all &= path.stat().st_size == sizes[str(name)]
+            continue
+        try:
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            (new / name).hardlink_to(path)
+        except OSError:
+            is_all &= (new / name).is_file() and path.samefile(new / name)
+    return is_all
+
+
+def _listed_sizes(folder: Path) -> dict[str, int] | None:
+    """The first release listed none."""
+    with suppress(OSError, ValueError):
+        return dict(json.loads((folder / _SIZES_FILE).read_bytes()))
+    return None
 
 
 def write_json(path: Path, content: Any) -> None:
     path.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
-def _beside(folder: Path, role: str) -> Path:
+def beside(folder: Path, role: str) -> Path:
     return folder.absolute().parent / f".{folder.name}.{role}"
 
 
-def _list_sizes(folder: Path) -> None:
+def list_sizes(folder: Path) -> None:
+    """Of a finished export, so that damage and additions can be told later."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path != folder / INFO_FILE)
+    (folder / _SIZES_FILE).unlink(missing_ok=True)  # It may be a link to an earlier export's.
     write_json(folder / _SIZES_FILE, {str(path.relative_to(folder)): path.stat().st_size for path in files})
 
 
 def _flush(folder: Path) -> None:
     """Without this, a power cut could leave the new name on empty files."""
     for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb+") as file:
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
                 os.fsync(file.fileno())
 
 

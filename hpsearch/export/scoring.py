@@ -63,9 +63,8 @@ def error_of_difference(name: str, labels: Array, one: Array, other: Array, weig
         rows = random.integers(len(labels), size=size)
         own = None if weights is None else weights[rows]
         if own is None or own.any():
-            gaps.append(
-                np.subtract(*(score([name], labels[rows], each[rows], own)[name] for each in (one, other)))
-            )
+            first, second = (score([name], labels[rows], each[rows], own)[name] for each in (one, other))
+            gaps.append(first - second)
     return float(np.nanstd(gaps) * np.sqrt(size / len(labels)))
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hpsearch.listener import TrialRecord
-from hpsearch.trial import OUT_OF_TIME, Outcome, TrialResult
+from hpsearch.trial import OUT_OF_TIME, UNSPENT, Outcome, TrialResult, with_none_as_text
 
 
 def outcome_name(trial: TrialRecord) -> str:
@@ -27,15 +27,18 @@ def at_epoch(epoch: int | None) -> str:
 
 
 def without_resumed(trials: Sequence[TrialRecord]) -> list[TrialRecord]:
-    """A trial that was paused and went on counts once, as its latest part."""
-    resumed = {trial.resumed_from for trial in trials}
-    return [trial for trial in trials if trial.number not in resumed]
+    """A trial that was paused and went on, or failed and was tried again, counts once: as its latest part."""
+    resumed, retried = {trial.resumed_from for trial in trials}, {trial.retry_of for trial in trials}
+    return [
+        trial
+        for trial in trials
+        if trial.number not in resumed and (trial.number not in retried or trial.outcome in UNSPENT)
+    ]
 
 
 def count_outcomes(trials: Iterable[TrialRecord]) -> str:
-    return ", ".join(
-        f"{count:,} {words}" for words, count in Counter(map(outcome_words, trials)).most_common()
-    )
+    counts = Counter("outdated" if trial.is_outdated else outcome_words(trial) for trial in trials)
+    return ", ".join(f"{count:,} {words}" for words, count in counts.most_common())
 
 
 def trial_row(trial: TrialRecord) -> dict[str, Any]:
@@ -48,9 +51,9 @@ def front_row(trial: TrialRecord, objectives: Sequence[str]) -> dict[str, Any]:
 
 
 def trial_columns(records: Sequence[TrialRecord]) -> dict[str, list[Any]]:
-    rows = [trial_row(trial) for trial in records]
+    rows = [trial_row(trial) | {"params": with_none_as_text(trial.params)} for trial in records]
     plain = ("number", "outcome", "value", "best_epoch", "epochs", "seconds", "seed", "retry_of", "reason")
-    columns = {name: [row[name] for row in rows] for name in plain}
+    columns = {name: [row[name] for row in rows] for name in (*plain, "version", "is_outdated", "rerun_of")}
     for group in ("metrics", "params", "attributes"):
         for name in _in_order([list(row[group]) for row in rows]):
             columns[f"{group}.{name}"] = [row[group].get(name) for row in rows]

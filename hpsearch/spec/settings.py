@@ -71,8 +71,11 @@ class Settings(Section):
 
     def last_epoch(self, params: Params) -> int | None:
         """Of a trial with these parameters, where that is known."""
-        written = self.training.epochs if "epochs" in self.training.model_fields_set else None
-        return self.space.epochs_of(params, self.training.epochs) or written
+        return self.space.epochs_of(params, self.training.epochs) or self.written_epochs
+
+    @property
+    def written_epochs(self) -> int | None:
+        return self.training.epochs if "epochs" in self.training.model_fields_set else None
 
     @property
     def recorded_metrics(self) -> list[str]:

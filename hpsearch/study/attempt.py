@@ -29,6 +29,8 @@ class Attempt:
     epochs: int | None
     """The most that it may run."""
     earlier_curve: dict[int, float]
+    keeps_best_epoch: bool = True
+    """Whether it has a result if the study's time runs out first."""
     resumed_at: int = 0
     """The epoch at which it was paused. If its checkpoint is gone, it gets that far again undisturbed."""
     started: float = 0.0
@@ -45,6 +47,11 @@ class Attempt:
     """The one that it answers to, from its first report that can be compared."""
     stop: Stop | None = None
     kill_at: float = math.inf
+
+    @property
+    def has_advanced(self) -> bool:
+        """Whether it got further than the attempts before it."""
+        return self.last_epoch > max(self.earlier_curve, default=0)
 
     def note(self, report: EpochReport, now: float) -> None:
         """Keep an epoch, until the study stores it."""
@@ -104,6 +111,11 @@ class Attempt:
             case Stop.TRIAL_TIME:
                 reason = f"It passed study.trial_timeout, {study.trial_timeout:g} s, {when}."
                 return replace(result, outcome=Outcome.TIMED_OUT, value=None, reason=reason)
+            case Stop.STUDY_TIME if not self.keeps_best_epoch:
+                when = f"after step {self.last_epoch}" if self.best else "before it finished"
+                return TrialResult(
+                    Outcome.INTERRUPTED, reason=f"{OUT_OF_TIME} {when}. The next run goes on with it."
+                )
             case Stop.STUDY_TIME:
                 outcome = Outcome.INTERRUPTED if result.value is None else Outcome.EARLY_STOPPED
                 return replace(result, outcome=outcome, reason=f"{OUT_OF_TIME} {when}.")

@@ -20,7 +20,7 @@ def pareto_front(trials: Iterable[TrialRecord], objectives: Sequence[str]) -> li
         return [as_cost(name, values[name]) if name in values else math.inf for name in objectives]
 
     front = Front[TrialRecord](len(objectives))
-    for trial in sorted((each for each in trials if each.outcome and each.outcome.is_complete), key=costs):
+    for trial in sorted((each for each in trials if each.can_win), key=costs):
         front.add(trial, costs(trial))
     return front.members
 

@@ -1,7 +1,8 @@
 """The study's trials in memory. A refresh reads only what changed, so its cost does not grow."""
 
+import math
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from hpsearch.study.tables import StoredTrial
 from hpsearch.trial import UNSPENT, Outcome
 
 LEASE = "hpsearch:lease"
+VERSION = "hpsearch:version"
 OWN_ATTRIBUTES = {
     "seed",
     "outcome",
@@ -26,9 +28,14 @@ OWN_ATTRIBUTES = {
     "resumed_from",
     "parent",
     "epoch_cap",
+    "rerun_of",
 }
 AGAIN = "hpsearch:again"
 """Set on an unfinished attempt whose configuration is owed another."""
+ADVANCED = "hpsearch:advanced"
+"""Set on a lost attempt that got further than those before it."""
+EXCUSED = "hpsearch:excused"
+"""Set on the failures that stopped a run. Their cause is more likely the setup than their parameters."""
 _PLAIN_OUTCOMES = {
     TrialState.COMPLETE: Outcome.COMPLETED,
     TrialState.PRUNED: Outcome.PRUNED,
@@ -46,7 +53,7 @@ class Lease:
     origin: int
     """The number of the first attempt, which a paused trial keeps when it goes on."""
     losses: int = 0
-    """How many earlier attempts were lost."""
+    """How many earlier attempts were lost, since it last got further than before."""
     requested: str | None = None
     """The digest of the `start_with` or warm-start entry that asked for it."""
 
@@ -70,6 +77,12 @@ def outcome_of(trial: StoredTrial) -> Outcome | None:
     return Outcome(written) if written in tuple(Outcome) else _PLAIN_OUTCOMES[trial.state]
 
 
+def is_spent(trial: StoredTrial) -> bool:
+    """Whether a finished trial counts against the budget."""
+    is_extra = "resumed_from" in trial.user or "rerun_of" in trial.user
+    return not (outcome_of(trial) in UNSPENT or EXCUSED in trial.system or is_extra)
+
+
 def record_of(trial: StoredTrial) -> TrialRecord:
     cap = trial.user.get("epoch_cap")
     return TrialRecord(
@@ -86,16 +99,23 @@ def record_of(trial: StoredTrial) -> TrialRecord:
         retry_of=trial.user.get("retry_of"),
         resumed_from=trial.user.get("resumed_from"),
         epoch_cap=cap,
+        version=trial.system.get(VERSION),
+        is_outdated=trial.is_outdated,
+        rerun_of=trial.user.get("rerun_of"),
         attributes={key: value for key, value in trial.user.items() if key not in OWN_ATTRIBUTES},
     )
 
 
 class History:
-    def __init__(self, study_id: int, objectives: Sequence[str]) -> None:
-        self.study_id = study_id
+    def __init__(
+        self, study_id: int, objectives: Sequence[str], is_outdated: Callable[[Connection, StoredTrial], bool]
+    ) -> None:
+        self.study_id, self._is_outdated = study_id, is_outdated
         self.objectives = objectives
         self.trials: dict[int, StoredTrial] = {}
         """By number."""
+        self.latest: dict[int, StoredTrial] = {}
+        """By origin, the last attempt."""
         self.spent = 0
         """How much of the budget."""
         self.news: deque[StoredTrial] = deque()
@@ -113,15 +133,23 @@ class History:
         """Sorts complete trials from the best, with ties to the earliest."""
         return as_cost(self.objectives[0], trial.values[0]), trial.number
 
-    def ranked(self) -> list[StoredTrial]:
-        return sorted(
-            (each for each in self.trials.values() if each.state == TrialState.COMPLETE), key=self.cost
-        )
+    def rank(self, trial: StoredTrial) -> tuple[bool, bool, float, int]:
+        """Sorts any trials: those that can win first."""
+        cost = self.cost(trial) if trial.values else (math.inf, -trial.number)
+        return trial.is_outdated, trial.state != TrialState.COMPLETE, *cost
+
+    def ranked(self, *, outdated: bool = False) -> list[StoredTrial]:
+        """The complete trials that can win, or else the outdated ones."""
+        complete = (each for each in self.trials.values() if each.state == TrialState.COMPLETE)
+        return sorted((each for each in complete if each.is_outdated == outdated), key=self.cost)
 
     def curve_before(self, trial: StoredTrial) -> dict[int, float]:
         """That of the attempts that the trial repeats, and of the paused one that it goes on from."""
         curve, user = dict[int, float](), trial.user
         while earlier := self.trials.get(user.get("retry_of", user.get("parent", -1))):
+            if "retry_of" in user and origin_of(earlier) != origin_of(trial):
+                break  # It began anew, in a folder of its own.
+            trial = earlier
             curve, user = earlier.curve | curve, earlier.user
         return curve
 
@@ -142,7 +170,10 @@ class History:
             or id in reread
             or (id in self._unfinished and self._unfinished[id].state != state)
         ]
-        self.add(tables.read_trials(connection, changed))
+        trials = tables.read_trials(connection, changed)
+        for trial in trials:
+            trial.is_outdated = self._is_outdated(connection, trial)
+        self.add(trials)
 
     def add(self, trials: Iterable[StoredTrial]) -> None:
         for trial in trials:
@@ -150,10 +181,12 @@ class History:
             self.trials[trial.number] = self._unfinished[trial.id] = trial
             if trial.state != TrialState.WAITING:
                 self.news.append(trial)
+                if trial.number >= self.latest.get(origin := origin_of(trial), trial).number:
+                    self.latest[origin] = trial
             if requested := trial.system.get(LEASE, {}).get("requested"):
                 self.requested.add(requested)
             if trial.state.is_finished():
                 del self._unfinished[trial.id]
-                self.spent += outcome_of(trial) not in UNSPENT and "resumed_from" not in trial.user
-            if trial.state == TrialState.COMPLETE:
+                self.spent += is_spent(trial)
+            if trial.state == TrialState.COMPLETE and not trial.is_outdated:
                 self.best = min(self.best or trial, trial, key=self.cost)

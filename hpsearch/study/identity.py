@@ -17,7 +17,7 @@ from hpsearch.study.migrations import migrated_settings
 from hpsearch.study.tables import STUDY_SYSTEM, STUDY_USER
 from hpsearch.trial import Params
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OWN = "hpsearch:study"
 _SIZED = "hpsearch:sized_for"
 _WAY_FORWARD = "start a new study with `--set study.name=NEW`"
@@ -97,7 +97,8 @@ def create(
     return Identity(id, name, uid, objectives, fingerprint, None, warm_start, edition=EDITION)
 
 
-def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: Mapping[str, str]) -> None:
+def changes(identity: Identity, objectives: Sequence[str], fingerprint: Mapping[str, str]) -> list[str]:
+    """Those that would make new trials incomparable with the study's."""
     then, now = (
         {**identity.fingerprint, "objective": ", ".join(identity.objectives)},
         {**fingerprint, "objective": ", ".join(objectives)},
@@ -106,19 +107,18 @@ def refuse_changes(identity: Identity, objectives: Sequence[str], fingerprint: M
         then["its direction"], now["its direction"] = (
             ", ".join(map(direction_of, each)) for each in (identity.objectives, objectives)
         )
-    changes = [
-        _change(key, then.get(key), now.get(key)) for key in then | now if then.get(key) != now.get(key)
-    ]
-    if changes:
-        advice = f" Add `--set study.warm_start_from={identity.name}` to try this one's best settings first."
-        raise InputError(
-            f'The study "{identity.name}" cannot go on, because its trials would not be comparable: '
-            f"{'; '.join(changes)}.\n"
-            f"Undo that, or {_WAY_FORWARD}.{advice}"
-        )
+    return [change(key, then.get(key), now.get(key)) for key in then | now if then.get(key) != now.get(key)]
 
 
-def _change(key: str, then: str | None, now: str | None) -> str:
+def refusal(name: str, changes: Sequence[str]) -> InputError:
+    advice = f" Add `--set study.warm_start_from={name}` to try this one's best settings first."
+    return InputError(
+        f'The study "{name}" cannot go on, because its trials would not be comparable: '
+        f"{'; '.join(changes)}.\nUndo that, or {_WAY_FORWARD}.{advice}"
+    )
+
+
+def change(key: str, then: str | None, now: str | None) -> str:
     if any(re.search(r"[0-9a-f]{12}", value) or len(value) > 60 for value in (then, now) if value):
         return f"{key} changed"
     return f"{key} changed from {then or 'nothing'} to {now or 'nothing'}"
@@ -139,6 +139,7 @@ def store_settings(connection: Connection, id: int, settings: Settings, total: i
     public = settings.model_dump(mode="json", exclude={"study": {"storage", "warm_start_from"}})
     tables.set_study_attribute(connection, STUDY_USER, id, "settings", _without_secrets(public))
     tables.set_study_attribute(connection, STUDY_USER, id, "trials", total)
+    tables.set_study_attribute(connection, STUDY_USER, id, "format_version", FORMAT_VERSION)
 
 
 def _without_secrets(value: Any) -> Any:

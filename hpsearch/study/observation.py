@@ -1,7 +1,7 @@
 """A trial as samplers and schedulers see it. They work in memory, and know nothing of the database."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hpsearch.spec.dimensions import Dimension
@@ -30,10 +30,22 @@ class Observation:
     """Whether today's space has its values."""
     is_exact: bool = True
     """Whether `params` give the very same configuration today."""
+    is_outdated: bool = False
+    """Whether it ran before an edit. Then it is not exact."""
+    version: Hashable = None
+    """Equal for trials that ran the same code with the same fixed values."""
+    rerun_of: int | None = None
+    """The outdated trial that it runs again, outside the budget."""
+    epochs: int | None = None
+    """The most that it may run, where the settings say so and the space does not."""
 
     @property
     def is_complete(self) -> bool:
         return self.outcome is not None and self.outcome.is_complete
+
+    @property
+    def is_outside_budget(self) -> bool:
+        return self.resumed_from is not None or self.rerun_of is not None
 
     @property
     def last_epoch(self) -> int:

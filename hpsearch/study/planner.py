@@ -1,5 +1,6 @@
-"""Which trial comes next: a queued one, a retry, a paused one, a requested one, or else the sampler's.
+"""Which trial comes next.
 
+In order: a queued one, a retry, a leader from before an edit, a paused one, a requested one, the sampler's.
 It keeps the sampler and the scheduler told of the study, and writes nothing.
 """
 
@@ -15,21 +16,24 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from hpsearch.metrics import COSTS, Objective
-from hpsearch.spec.dimensions import Ask, is_same
+from hpsearch.spec.dimensions import OUTSIDE, Ask, is_same
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.study import PRUNERS, SAMPLERS
 from hpsearch.study.front import is_no_dearer
-from hpsearch.study.history import AGAIN, History, Lease, lease_of
+from hpsearch.study.history import ADVANCED, AGAIN, EXCUSED, VERSION, History, Lease, lease_of
+from hpsearch.study.leaders import Leaders
 from hpsearch.study.observation import Observation
 from hpsearch.study.patience import Patience
 from hpsearch.study.samplers.base import Sampler
 from hpsearch.study.schedulers.base import NoPruning, Resume, Scheduler
 from hpsearch.study.spaces import Spaces, digest
 from hpsearch.study.tables import StoredTrial
+from hpsearch.study.versions import Versions
 from hpsearch.trial import Outcome, Params, Scalar, StopReason
 
 _GIVEN = "fixed_params"
 """Optuna's attribute for the values that a trial was queued with."""
+_KEPT_BY_A_RETRY = ("seed", "resumed_from", "parent", "rerun_of")
 _MOST_RIVALS = 500
 
 
@@ -43,6 +47,7 @@ class Planner:
         settings: Settings,
         history: History,
         spaces: Spaces,
+        versions: Versions,
         first: Sequence[Params],
         owner: dict[str, Any],
     ) -> None:
@@ -53,6 +58,7 @@ class Planner:
             study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run
         )
         self.scheduler = self._new_scheduler()
+        self.leaders, self._versions = Leaders(), versions
         self._patience = Patience(objectives)
         self._is_exhausted = False
         self._running: dict[int, Observation] = {}
@@ -66,26 +72,32 @@ class Planner:
         """Take in what the history has gained."""
         news = self._history.news
         while news:
-            stored, trial = news[0], self._spaces.observe(connection, news[0], self._settings.objectives)
+            stored, trial = news[0], self._observe(connection, news[0])
             news.popleft()
-            self.sampler.tell(trial)
-            self.scheduler.tell(trial)
-            if stored.ended and self._settings.study.patience:
-                self._patience.tell(trial, stored.ended)
+            self.leaders.tell(trial)
+            if not trial.is_outdated:
+                self.sampler.tell(trial)
+                self.scheduler.tell(trial)
+                if stored.ended and self._settings.study.patience:
+                    self._patience.tell(trial, stored.ended)
             self._owed.pop(stored.user.get("retry_of", -1), None)
             self._running.pop(trial.number, None)
             if trial.outcome is None and lease_of(stored):
                 self._running[trial.number] = trial
-            elif stored.system.get(AGAIN) and trial.is_exact:
+            elif stored.system.get(AGAIN) and (trial.is_exact or self._can_begin_anew(trial)):
                 self._owed[trial.number] = trial
-            elif len(trial.costs) > 1:
+            elif len(trial.costs) > 1 and not trial.is_outdated:
                 self._valued.append(trial)
             self._is_exhausted = self._is_exhausted and trial.outcome is None
+        for trial in self.leaders.take_guides():
+            self.sampler.tell(trial)
 
     def stop_reason(self) -> StopReason | None:
         """Why no trial is left, as of the last contact with the database. A lost one can change that."""
         running = self._in_progress()
-        if self._retry() or self.scheduler.resume(running, False) or (running and self.scheduler.paused):
+        if self._retry() or self.leaders.owed():
+            return None
+        if self.scheduler.resume(running, False) or (running and self.scheduler.paused):
             return None
         if not self._has_budget():
             return StopReason.BUDGET_SPENT
@@ -107,7 +119,9 @@ class Planner:
     def draw_ahead(self, is_contested: bool) -> None:
         """Ask a sampler that learns, which is slow, for the trial that will probably be wanted."""
         self._drawn = None
-        is_wanted = not self.next_queued() and not self._retry() and self._can_start()
+        is_wanted = (
+            not self.next_queued() and not (self._retry() or self.leaders.owed()) and self._can_start()
+        )
         if is_wanted and self._is_slow() and not self.scheduler.resume(self._in_progress(), True):
             # Processes that draw for one number at one time would draw the same.
             own = zlib.crc32(self._owner["token"].encode()) << 32 if is_contested else 0
@@ -118,6 +132,8 @@ class Planner:
         number, can_start = len(self._history.trials), self._can_start()
         if earlier := self._retry():
             return self._retried(number, earlier)
+        for leader in self.leaders.owed():
+            return self._anew(number, leader, {"rerun_of": leader.number})
         resume = self.scheduler.resume(self._in_progress(), can_start)
         if can_start and not resume:
             params, request = self._still_good() or self._draw(number)
@@ -143,7 +159,9 @@ class Planner:
             entry.keys() <= given.keys() and entry.items() <= given.items()
             for entry in self._settings.study.start_with
         )
-        return [name for name in given if is_written and not is_same(given[name], trial.params.get(name))]
+        return [
+            name for name in given if is_written and not is_same(given[name], trial.params.get(name, OUTSIDE))
+        ]
 
     def scheduler_for(self, metrics: Mapping[str, float]) -> Scheduler:
         """With several objectives, a trial is hopeless only beside those that are no larger or slower.
@@ -174,22 +192,33 @@ class Planner:
         """The trials whose checkpoints may yet be needed."""
         return [*self._running, *self._owed, *self.scheduler.checkpoints()]
 
+    def _observe(self, connection: Connection, stored: StoredTrial) -> Observation:
+        trial = self._spaces.observe(connection, stored, self._settings.objectives)
+        if EXCUSED in stored.system:
+            trial = replace(trial, outcome=Outcome.INTERRUPTED)
+        if trial.is_outdated:
+            return replace(trial, version=self._versions.group_of(connection, stored))
+        return replace(trial, epochs=self._settings.written_epochs)
+
+    def _can_begin_anew(self, trial: Observation) -> bool:
+        """After an edit, an unfinished trial is still owed a try, though not from its old checkpoint."""
+        is_part = trial.resumed_from is not None or (trial.is_outdated and trial.rerun_of is not None)
+        return trial.is_inside and not is_part
+
     def _new_scheduler(self) -> Scheduler:
         study, epochs = self._settings.study, self._settings.training.epochs
         method: type[Scheduler] = PRUNERS.method(study.pruner.name)
         return method(study.pruner, self._spaces.current, epochs, study.seed)
 
     def _has_budget(self) -> bool:
-        running = sum(trial.resumed_from is None for trial in self._running.values())
+        running = sum(not trial.is_outside_budget for trial in self._running.values())
         return self._history.spent + running < (self._settings.study.budget or math.inf)
 
     def _retry(self) -> Observation | None:
-        return next(
-            (t for t in self._owed.values() if t.resumed_from is not None or self._has_budget()), None
-        )
+        return next((t for t in self._owed.values() if t.is_outside_budget or self._has_budget()), None)
 
     def _in_progress(self) -> list[Observation]:
-        return list(self._running.values())
+        return [trial for trial in self._running.values() if not trial.is_outdated]
 
     def _can_start(self) -> bool:
         return self._has_budget() and self._has_patience() and self.scheduler.admits(self._in_progress())
@@ -231,16 +260,30 @@ class Planner:
         system = Lease(
             self._owner, self._spaces.digest, number if origin is None else origin, **lease
         ).as_attribute()
+        system[VERSION] = self._versions.current
         return StoredTrial(0, number, TrialState.RUNNING, dict(params), user={"seed": seed}, system=system)
+
+    def _anew(self, number: int, earlier: Observation, attributes: dict[str, Any]) -> StoredTrial:
+        """With the earlier trial's values and seed, as far as today's code and space take them."""
+        given = {**self._history.trials[earlier.number].system.get(_GIVEN, {}), **earlier.params}
+        params = self.sampler.ask(number, given, repeat=True) or {}
+        trial = self._new(number, params, requested=f"as trial {earlier.number}")
+        trial.user |= {"seed": self._history.trials[earlier.number].user["seed"]} | attributes
+        if self._spaces.is_defined_by_run:
+            trial.system[_GIVEN] = given
+        return trial
 
     def _retried(self, number: int, earlier: Observation) -> StoredTrial:
         stored = self._history.trials[earlier.number]
         lease = lease_of(stored)
         assert lease is not None
-        losses = lease.losses + (earlier.outcome == Outcome.LOST)
+        kept = {key: stored.user[key] for key in _KEPT_BY_A_RETRY if key in stored.user}
+        kept["retry_of"] = earlier.number
+        if not earlier.is_exact:
+            return self._anew(number, earlier, kept)
+        losses = (0 if ADVANCED in stored.system else lease.losses) + (earlier.outcome == Outcome.LOST)
         trial = self._new(number, earlier.params, earlier.origin, losses=losses, requested=lease.requested)
-        kept = {key: stored.user[key] for key in ("seed", "resumed_from", "parent") if key in stored.user}
-        trial.user, trial.dimensions = kept | {"retry_of": earlier.number}, dict(earlier.dimensions)
+        trial.user, trial.dimensions = trial.user | kept, dict(earlier.dimensions)
         trial.system |= {key: value for key, value in stored.system.items() if key == _GIVEN}
         return trial
 
@@ -248,6 +291,6 @@ class Planner:
         source = resume.parent or self.scheduler.paused[resume.paused]
         trial = self._new(number, resume.params or source.params, None if resume.parent else source.origin)
         seed = self._history.trials[source.number].user["seed"]
-        trial.user = {"seed": seed, "resumed_from": resume.paused, "parent": source.number}
+        trial.user |= {"seed": seed, "resumed_from": resume.paused, "parent": source.number}
         trial.dimensions = dict(source.dimensions)
         return trial

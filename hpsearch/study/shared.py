@@ -1,7 +1,8 @@
 """A study that this process has joined: it asks for trials, and tells what becomes of them.
 
 These invariants hold because every change is one transaction under the study's lock:
-- Results plus running trials never exceed the budget. A lost, interrupted or resumed attempt is neither.
+- Results plus running trials never exceed the budget. A lost, interrupted or resumed attempt is neither,
+  nor is the rerun of a leader after an edit.
 - A trial appears together with its parameters, owner and heartbeat, and ends together with its results.
   Only define-by-run parameters come later: at once where another trial might take the same, and otherwise
   with the trial's next report, sync or result.
@@ -11,7 +12,7 @@ A sampler's model is fitted outside the lock. Under it, the draw is only checked
 """
 
 import math
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
@@ -21,18 +22,20 @@ from sqlalchemy import Connection
 
 from hpsearch.metrics import as_cost
 from hpsearch.spec.dimensions import Ask
-from hpsearch.spec.settings import Settings
+from hpsearch.spec.program import Program
+from hpsearch.spec.settings import OwnCodeSettings, Settings
 from hpsearch.study import liveness, tables
 from hpsearch.study.attempt import Attempt
-from hpsearch.study.checkpoints import Checkpoints, has_progress
+from hpsearch.study.checkpoints import folders_for
 from hpsearch.study.database import Database, T
 from hpsearch.study.export_lock import ExportLock
-from hpsearch.study.history import AGAIN, OWN_ATTRIBUTES, Lease, lease_of
+from hpsearch.study.history import ADVANCED, AGAIN, EXCUSED, OWN_ATTRIBUTES, History, lease_of
 from hpsearch.study.identity import Identity
 from hpsearch.study.optuna_bridge import distribution_of
 from hpsearch.study.planner import DrawFirst, Planner
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
+from hpsearch.study.versions import Versions
 from hpsearch.study.view import StudyView
 from hpsearch.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
 
@@ -47,22 +50,26 @@ class SharedStudy(StudyView):
         database: Database,
         identity: Identity,
         spaces: Spaces,
+        versions: Versions,
         settings: Settings,
         first: Sequence[Params],
+        program: Program,
     ) -> None:
-        super().__init__(database, identity, spaces)
+        super().__init__(database, identity, spaces, versions)
+        self.program, self._first = program, first
         self._timeout = settings.study.heartbeat_timeout
         database.longest_gap = self._timeout / 3
         self.settings, self.constraints = settings, settings.study.constraints
+        self.is_validated = not isinstance(settings, OwnCodeSettings)
         self.total = spaces.planned_trials(settings.study.budget)
         self._owner = liveness.new_owner(self._timeout)
-        self.planner = Planner(settings, self.history, spaces, first, self._owner)
+        self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)
         self.attempts: dict[int, Attempt] = {}
         """By number, the trials that this process runs."""
         self.suspects_a_death = False
         """Whether, at the last `sync`, another worker had missed heartbeats but was not yet given up."""
         self.claim_export = ExportLock(database, identity.id, self._timeout, str(settings.output)).claim
-        self._checkpoints = Checkpoints(settings, identity.uid)
+        self.checkpoints = folders_for(settings, identity.uid)
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -76,7 +83,38 @@ class SharedStudy(StudyView):
         self.database.read(self._refresh)
         with liveness.beating(self.database, self._timeout, beat):
             yield
-        self._checkpoints.sweep(self.history, self.planner.checkpoints())
+        self.checkpoints.sweep(self.history, self.planner.checkpoints())
+
+    def adopt(self, program: Program) -> None:
+        """Go on with the program as it has been edited. Trials that are running finish as outdated ones."""
+
+        def store(connection: Connection) -> Versions:
+            tables.lock_study(connection, self.history.study_id)
+            versions = Versions(connection, self.history.study_id, self.spaces, program.version)
+            versions.store(connection, program.as_stored())
+            return versions
+
+        for attempt in self.attempts.values():
+            attempt.scheduler = attempt.scheduler or self.planner.scheduler
+        self.program, self.versions = program, self.database.write(store)
+        self._read_again()
+
+    def excuse(self, numbers: Collection[int]) -> None:
+        """These failures spend no budget, and the next run tries them again."""
+
+        def mark(connection: Connection) -> None:
+            tables.lock_study(connection, self.history.study_id)
+            for trial in tables.read_trials(connection, [self.history.trials[each].id for each in numbers]):
+                marks = _without({AGAIN: True, EXCUSED: True}, trial.system)
+                tables.insert_attributes(connection, TRIAL_SYSTEM, trial.id, marks)
+
+        self.database.write(mark)
+        self._read_again()
+
+    def is_second_chance(self, attempt: Attempt) -> bool:
+        """Whether it repeats a failure that was excused."""
+        earlier = self.history.trials.get(self.history.trials[attempt.trial.number].user.get("retry_of", -1))
+        return earlier is not None and EXCUSED in earlier.system
 
     def ask(self) -> Attempt | None:
         """The next trial, if there is one now."""
@@ -91,12 +129,12 @@ class SharedStudy(StudyView):
         self._learn(stored)
         lease, space, trials = lease_of(stored), self.spaces.current, self.history.trials
         assert lease is not None
-        checkpoint, config = self._checkpoints.prepare(stored, self.history), space.configure(stored.params)
+        checkpoint, config = self.checkpoints.prepare(stored, self.history), space.configure(stored.params)
         trial = Trial(
             stored.number, stored.params, stored.user["seed"], checkpoint, config, self.settings.objective
         )
         if parent := trials.get(stored.user.get("parent", -1)):
-            lineage = () if has_progress(checkpoint) else self.lineage(trial.number)
+            lineage = () if self.checkpoints.has_progress(checkpoint) else self.lineage(trial.number)
             trial = replace(trial, lineage=lineage, seconds_before=parent.user.get("seconds", 0))
         self.attempts[trial.number] = Attempt(
             trial,
@@ -104,6 +142,7 @@ class SharedStudy(StudyView):
             lease,
             epochs=self.settings.last_epoch(stored.params),
             earlier_curve=self.history.curve_before(stored),
+            keeps_best_epoch=self.program.keeps_best_epoch,
             resumed_at=max(parent.curve, default=0) if parent else 0,
             started=self.database.clock(),
         )
@@ -116,6 +155,7 @@ class SharedStudy(StudyView):
             return trial.params[ask.name]
         if self.was_given_away(attempt):  # It is about to be killed.
             return ask.dimension.at_quantile(0.5)
+        ask = replace(ask, dimension=self.planner.sampler.as_known(ask.name, ask.dimension))
         with self.database.clock_stopped():
             params = trial.params | {ask.name: self.planner.suggest(trial, ask)}
         grown = replace(trial, params=params, dimensions=trial.dimensions | {ask.name: ask.dimension})
@@ -152,7 +192,14 @@ class SharedStudy(StudyView):
 
         def record(connection: Connection) -> None:
             tables.lock_study(connection, self.history.study_id)
-            if self._end(connection, attempt.id, attempt.lease, result, seconds):
+            if self._end(
+                connection,
+                attempt.id,
+                result,
+                seconds,
+                advanced=attempt.has_advanced,
+                losses=attempt.lease.losses,
+            ):
                 self._save_one(connection, attempt)
 
         self.database.write(record)
@@ -170,9 +217,10 @@ class SharedStudy(StudyView):
     def clean_up(self, attempt: Attempt, outcome: Outcome) -> None:
         """After `tell`, remove the folders that no trial will go on from."""
         if self.planner.scheduler.pauses:
-            self._checkpoints.sweep(self.history, self.planner.checkpoints())
+            self.checkpoints.sweep(self.history, self.planner.checkpoints())
         elif outcome not in UNSPENT:
-            self._checkpoints.discard(attempt.lease.origin)
+            trial = self.history.trials[attempt.trial.number]
+            self.checkpoints.release(trial, self.history, self.planner.checkpoints())
 
     def sync(self) -> list[str]:
         """Store the epochs noted so far, learn what others did, and release the trials of dead workers.
@@ -198,6 +246,14 @@ class SharedStudy(StudyView):
         # A define-by-run trial gains parameters while its state stays the same.
         self.history.refresh(connection, self.run_by_others() if self.is_defined_by_run else ())
         self.planner.catch_up(connection)
+
+    def _read_again(self) -> None:
+        """For when trials that have ended come to count differently."""
+        self.history = History(self.history.study_id, self.objectives, self.versions.is_outdated)
+        self.planner = Planner(
+            self.settings, self.history, self.spaces, self.versions, self._first, self._owner
+        )
+        self.database.read(self._refresh)
 
     def _learn(self, own: StoredTrial) -> None:
         """Of a trial of ours, without reading it back."""
@@ -262,17 +318,27 @@ class SharedStudy(StudyView):
         for id, last_beat in tables.heartbeats(connection, others).items():
             lease = lease_of(others[id])
             if lease and (why := liveness.why_gone(lease.owner, last_beat, now, self.database)):
-                self._end(
-                    connection, id, lease, TrialResult(Outcome.LOST, reason=f"Its worker was lost: {why}.")
+                before = max(self.history.curve_before(others[id]), default=0)
+                advanced = (tables.last_step(connection, id) or 0) > before or self.checkpoints.has_saved(
+                    others[id]
                 )
-                fate = "will be tried again" if lease.losses < MAX_RETRIES else "is given up"
+                lost = TrialResult(Outcome.LOST, reason=f"Its worker was lost: {why}.")
+                self._end(connection, id, lost, advanced=advanced, losses=lease.losses)
+                fate = "will be tried again" if advanced or lease.losses < MAX_RETRIES else "is given up"
                 released.append(f"Trial {others[id].number} {fate}: {why}.")
             elif lease and liveness.is_overdue(lease.owner, last_beat, now):
                 self.suspects_a_death = True
         return released
 
     def _end(
-        self, connection: Connection, id: int, lease: Lease, result: TrialResult, seconds: float | None = None
+        self,
+        connection: Connection,
+        id: int,
+        result: TrialResult,
+        seconds: float | None = None,
+        *,
+        advanced: bool,
+        losses: int,
     ) -> bool:
         outcome = result.outcome
         unfinished = TrialState.PRUNED if outcome in _AS_PRUNED else TrialState.FAIL
@@ -299,8 +365,8 @@ class SharedStudy(StudyView):
             f"user.{key}" if key in taken else key: value for key, value in result.attributes.items()
         }
         tables.insert_attributes(connection, TRIAL_USER, id, attributes)
-        if outcome == Outcome.INTERRUPTED or (outcome == Outcome.LOST and lease.losses < MAX_RETRIES):
-            tables.insert_attributes(connection, TRIAL_SYSTEM, id, {AGAIN: True})
+        if outcome == Outcome.INTERRUPTED or (outcome == Outcome.LOST and (advanced or losses < MAX_RETRIES)):
+            tables.insert_attributes(connection, TRIAL_SYSTEM, id, {AGAIN: True, ADVANCED: advanced or None})
         return True
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from hpsearch.errors import InputError
 from hpsearch.metrics import as_cost
-from hpsearch.spec.dimensions import Dimension
+from hpsearch.spec.dimensions import OUTSIDE, Choice, Dimension
 from hpsearch.spec.search_space import SearchSpace
 from hpsearch.study import tables
 from hpsearch.study.history import LEASE, origin_of, outcome_of
@@ -30,13 +30,19 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
+def digest_with_code(space: SearchSpace, code: str | None) -> str:
+    return digest(space.model_dump(mode="json") | ({"code": code} if code else {}))
+
+
 class Spaces:
     def __init__(self, study_id: int, current: SearchSpace, code: str | None = None) -> None:
         """`code` is a digest of the user's code, which defines the rest of the space as it runs."""
         self.current, self.is_defined_by_run = current, code is not None
-        self.digest = digest(current.model_dump(mode="json") | ({"code": code} if code else {}))
+        self.digest = digest_with_code(current, code)
         self._study_id, self.dimensions = study_id, current.dimensions()
         self._known = {self.digest: current}
+        self._as_written: dict[str, str] = {}
+        """By digest, one that leaves out the user's code."""
 
     @cached_property
     def distributions(self) -> dict[str, BaseDistribution]:
@@ -74,10 +80,33 @@ class Spaces:
 
     def of(self, connection: Connection, trial: StoredTrial) -> SearchSpace:
         """The space that the trial was drawn from."""
-        if (key := self._digest_of(trial)) not in self._known:
-            written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(key))
-            self._known[key] = type(self.current).model_validate(written)
-        return self._known[key]
+        return self._space(connection, self._digest_of(trial))
+
+    def agree_on(self, connection: Connection, trial: StoredTrial, one: str, other: str) -> bool:
+        """Whether two spaces, by digest, fix the same values around the trial's own. Ranges do not matter."""
+        if self._are_alike(connection, one, other):
+            return True
+        own, spaces = self.of(connection, trial), [self._space(connection, key) for key in (one, other)]
+        try:
+            values = {**trial.params, **own.spell_out(trial.params)}
+            for name, dimension in (each for space in spaces for each in space.dimensions().items()):
+                if (
+                    isinstance(dimension, Choice)
+                    and trial.params.get(name, dimension.nth(0)) not in dimension.values
+                ):
+                    return True  # Its choice has been removed, and with it all that there was to compare.
+            first, second = (_configured(space, values) for space in spaces)
+        except (InputError, LookupError):
+            return False
+        if isinstance(first, Mapping):  # A function may draw for itself what the other space declares.
+            return bool({**trial.params, **first} == {**trial.params, **second})
+        return bool(first == second)
+
+    def config_today(self, connection: Connection, trial: StoredTrial) -> Any:
+        """The trial's searched values, among today's fixed ones."""
+        return _configured(
+            self.current, {**trial.params, **self.of(connection, trial).spell_out(trial.params)}
+        )
 
     def fixed_elsewhere(self, connection: Connection, trials: Sequence[StoredTrial]) -> list[Params]:
         """For each trial, the values that its space fixed and another trial's space searches."""
@@ -93,7 +122,7 @@ class Spaces:
 
     def observe(self, connection: Connection, trial: StoredTrial, objectives: Sequence[str]) -> Observation:
         """The trial in the terms of today's space."""
-        is_own = trial.system.get(LEASE, {}).get("space") == self.digest
+        is_own = LEASE in trial.system and self._are_alike(connection, self._digest_of(trial), self.digest)
         seen = Observation(
             trial.number,
             origin_of(trial),
@@ -106,8 +135,22 @@ class Spaces:
             if self.is_defined_by_run
             else {},
             is_exact=is_own,
+            rerun_of=trial.user.get("rerun_of"),
         )
-        return seen if is_own or self.is_defined_by_run else self._translate(seen, self.of(connection, trial))
+        if not (is_own or self.is_defined_by_run):
+            seen = self._translate(seen, self.of(connection, trial))
+        return replace(seen, is_exact=False, is_outdated=True) if trial.is_outdated else seen
+
+    def _space(self, connection: Connection, key: str) -> SearchSpace:
+        if key not in self._known:
+            written = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(key))
+            self._known[key] = type(self.current).from_stored(written)
+        return self._known[key]
+
+    def _are_alike(self, connection: Connection, one: str, other: str) -> bool:
+        for key in {one, other} - self._as_written.keys() if one != other else ():
+            self._as_written[key] = digest_with_code(self._space(connection, key), None)
+        return one == other or self._as_written[one] == self._as_written[other]
 
     def _digest_of(self, trial: StoredTrial) -> str:
         return str(trial.system.get(LEASE, {}).get("space", self.digest))
@@ -116,7 +159,7 @@ class Spaces:
         kept: dict[str, Scalar] = {}
 
         def carry_over(name: str, dimension: Dimension) -> Scalar:
-            if (value := dimension.member(values.get(name))) is not None:
+            if (value := dimension.member(values.get(name, OUTSIDE))) is not OUTSIDE:
                 return kept.setdefault(name, value)
             if name in values:
                 raise InputError(f"{name} is outside the space.")
@@ -134,6 +177,10 @@ class Spaces:
             params=kept,
             is_exact=is_whole and self.current.configure(kept) == space.configure(trial.params),
         )
+
+
+def _configured(space: SearchSpace, values: Params) -> Any:
+    return space.configure(space.sample(lambda name, each: values.get(name, each.at_quantile(0.5))))
 
 
 def _key(digest: str) -> str:

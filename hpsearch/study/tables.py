@@ -27,6 +27,7 @@ from sqlalchemy import (
     String,
     Table,
     bindparam,
+    func,
     inspect,
     select,
 )
@@ -85,6 +86,8 @@ class StoredTrial:
     system: dict[str, Any] = field(default_factory=dict)
     dimensions: dict[str, Dimension] = field(default_factory=dict)
     ended: datetime | None = None
+    is_outdated: bool = False
+    """Not stored: `Versions` judges it against today's program."""
 
 
 def has_schema(connection: Connection) -> bool:
@@ -147,7 +150,8 @@ def find_study(connection: Connection, name: str) -> int | None:
 
 
 def insert_study(connection: Connection, name: str, directions: Iterable[str]) -> int:
-    study = _insert(connection, STUDIES, {"study_name": name})
+    """Or takes over the emptied one of that name."""
+    study = find_study(connection, name) or _insert(connection, STUDIES, {"study_name": name})
     for index, direction in enumerate(directions):
         row = {"study_id": study, "objective": index, "direction": StudyDirection[direction.upper()]}
         connection.execute(DIRECTIONS.insert(), row)
@@ -221,6 +225,23 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
     for row in rows(CURVES):
         trials[row.trial_id].curve[row.step] = decode(row.intermediate_value, row.intermediate_value_type)
     return sorted(trials.values(), key=lambda trial: trial.id)
+
+
+def last_step(connection: Connection, trial: int) -> int | None:
+    step: int | None = connection.scalar(select(func.max(CURVES.c.step)).where(CURVES.c.trial_id == trial))
+    return step
+
+
+def empty_study(connection: Connection, study: int) -> None:
+    """Leaves only its name, and the trials that are queued."""
+    states = states_since(connection, study, 0)
+    gone = {"ids": [id for id, state in states.items() if state != TrialState.WAITING]}
+    for table in reversed(_BY_TRIAL):
+        connection.execute(table.delete().where(table.c.trial_id.in_(_IDS)), gone)
+    for number, id in enumerate(sorted(states.keys() - gone["ids"])):
+        connection.execute(TRIALS.update().where(TRIALS.c.trial_id == id), {"number": number})
+    for table in (STUDY_USER, STUDY_SYSTEM, DIRECTIONS):
+        connection.execute(table.delete().where(table.c.study_id == study))
 
 
 def insert_trial(connection: Connection, study: int, number: int, now: datetime) -> int:

@@ -14,6 +14,7 @@ from hpsearch.errors import InputError
 from hpsearch.listener import TrialRecord
 from hpsearch.spec.objectives import violation
 from hpsearch.spec.search_space import SearchSpace
+from hpsearch.spec.settings import has_own_code
 from hpsearch.study import liveness, tables
 from hpsearch.study.artifacts import StudyArtifacts
 from hpsearch.study.database import Database
@@ -21,21 +22,25 @@ from hpsearch.study.history import History, lease_of, record_of
 from hpsearch.study.identity import Identity
 from hpsearch.study.spaces import Spaces
 from hpsearch.study.tables import STUDY_SYSTEM, StoredTrial
+from hpsearch.study.versions import Versions
 from hpsearch.trial import Stage
 
 
 class StudyView:
     """A context manager. Its methods read the database afresh."""
 
-    def __init__(self, database: Database, identity: Identity, spaces: Spaces) -> None:
+    def __init__(self, database: Database, identity: Identity, spaces: Spaces, versions: Versions) -> None:
         self.database = database
         self.name, self.objective = identity.name, identity.objectives[0]
         self.objectives, self.fingerprint = identity.objectives, identity.fingerprint
         self.total = identity.total
         """The number of trials planned by the last command to join, or None if only time limits them."""
         self.constraints, self.stored_settings = identity.constraints, identity.settings
+        self.is_validated = not has_own_code(identity.settings)
+        """Whether hpsearch measured the objective itself, on rows that it held out."""
         self.was_warm_started = bool(identity.warm_start)
-        self.history = History(identity.id, identity.objectives)
+        self.history = History(identity.id, identity.objectives, versions.is_outdated)
+        self.versions = versions
         self.artifacts = StudyArtifacts(database, identity.id)
         self.spaces, self.is_defined_by_run = spaces, spaces.is_defined_by_run
 
@@ -64,9 +69,9 @@ class StudyView:
             replace(each, params={**each.params, **own}) for each, own in zip(records, fixed, strict=True)
         ]
 
-    def ranked(self) -> list[TrialRecord]:
+    def ranked(self, *, outdated: bool = False) -> list[TrialRecord]:
         """The complete trials, from the best. The constraints may be newer than they, and leave some out."""
-        records = map(record_of, self._fresh().ranked())
+        records = map(record_of, self._fresh().ranked(outdated=outdated))
         return [record for record in records if not violation(self.constraints, record.metrics)]
 
     def best(self) -> TrialRecord | None:
@@ -104,10 +109,15 @@ class StudyView:
             if one.params != following.params
         )
 
-    def is_of_current_space(self, number: int) -> bool:
-        """For a user's model, its file is part of the space."""
-        lease = lease_of(self._stored(number))
-        return lease is None or lease.space == self.spaces.digest
+    def config_today(self, number: int) -> Any:
+        """What a trial would train if it were run again."""
+        trial = self._stored(number)
+        return self.database.read(lambda connection: self.spaces.config_today(connection, trial))
+
+    def ran_other_code(self, number: int) -> bool:
+        """Another fixed value outdates a trial too, but its score still holds for its own configuration."""
+        trial = self._stored(number)
+        return trial.is_outdated and self.versions.conditions(trial).version != self.versions.current
 
     def attach(self, trial_number: int, path: Path) -> None:
         """Show a small file in the dashboard, as an artifact of the trial and of the study."""

@@ -4,7 +4,7 @@
   returns, and the jobs that it maps, reach a worker.
 - It is called in this order: `plan`, `set_up`, then `trainer` and `publish` any number of times.
 - Whatever cannot work raises `SettingError` by the end of `set_up`, before a study exists.
-- The same parameters and seed give the same trial, so the search can retry, confirm and reproduce it.
+- A trial can be run again with the same parameters and seed. It is then published with its new score.
 """
 
 import hashlib
@@ -19,6 +19,7 @@ from typing import Any, Protocol, TypeVar
 
 from hpsearch.listener import Listener, TrialRecord
 from hpsearch.metrics import Array, direction_of
+from hpsearch.spec.program import Program
 from hpsearch.spec.settings import Settings, Sized
 from hpsearch.trainables.context import TrainerFactory
 from hpsearch.training.snapshot import Snapshot
@@ -95,6 +96,8 @@ class Candidate:
     """The files that it left, where this machine has them."""
     share: float = 1.0
     lineage: tuple[Stage, ...] = ()
+    searched: TrialRecord | None = None
+    """If it has been run again, so that `record` has a new score: its record in the study."""
 
     def trial(self, objective: str, repeat: int = 0) -> Trial:
         """To run it again: as it was, or with its `repeat`th other seed."""
@@ -137,6 +140,8 @@ class Selection:
             **({"epoch_cap": record.epoch_cap} if record.epoch_cap else {}),
             "objective": {"name": objective, "direction": direction_of(objective), "value": value},
             "validation": self.validation,
+            **({"version": record.version} if record.version else {}),
+            **({"value_in_search": searched.value} if (searched := self.winner.searched) else {}),
             **self.winner.lineage_info(),
             **self.facts,
         }
@@ -150,6 +155,9 @@ class Trainable(ABC):
     retraining_ratio = 0.0
     """How long publishing trains a trial, against the time that the trial took."""
 
+    reads_code_afresh = False
+    """Whether each trial does, so that an edit takes effect in the middle of a search."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
@@ -160,6 +168,10 @@ class Trainable(ABC):
 
     @abstractmethod
     def plan(self, job: JobContext) -> Plan: ...
+
+    def program(self) -> Program:
+        """After `plan`: what trials run, as it is on the disk now."""
+        return Program()
 
     def set_up(self, job: JobContext) -> None:  # noqa: B027
         """Write what the workers need into `job.folder`, and find what would fail every trial."""
@@ -184,6 +196,10 @@ class Trainable(ABC):
     def why_withheld(self, config: Any) -> str | None:
         """Says so if a trial of this configuration may not be published, however good it is."""
         return None
+
+    def lacks_files(self, candidate: Candidate) -> bool:
+        """Whether it must run again before it can be published."""
+        return False
 
     def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
         """Those metrics that follow from validation predictions. Asked only if trials give snapshots."""

@@ -16,9 +16,11 @@ from hpsearch.data.encoding import Encoding
 from hpsearch.errors import RunError
 from hpsearch.export.conversion import add_converted, converted
 from hpsearch.export.plan import ExportPlan, TrainedNetwork, Unseen
+from hpsearch.export.scoring import error_of_difference
 from hpsearch.export.settling import settled
 from hpsearch.metrics import LOSS, Array, as_cost, direction_of, is_own, score
 from hpsearch.spec.config import Config
+from hpsearch.spec.program import Program
 from hpsearch.spec.settings import Settings
 from hpsearch.spec.sources import RayRows
 from hpsearch.tasks.base import HeldOut
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
     from hpsearch.data.table import Table
     from hpsearch.trainables.keras_trainer import KerasTrainer
 
+_CHANGE_RESULTS = {"early_stopping_epochs", "precision", "gradient_accumulation", "freeze"}
+"""Of `training`. Its `epochs` become a fixed value of the space."""
 _VERIFIED_ROWS = 256
 _WEIGHED_ROWS = 2048
 _EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.6, 0.08
@@ -58,6 +62,7 @@ class KerasTrainable(Trainable):
     dataset: Dataset
     earlier: Encoding | None = None
     takes_text = False
+    trains_with_keras = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -72,12 +77,16 @@ class KerasTrainable(Trainable):
 
     def read_table(self, task: str | None = None) -> "Table":
         """`task` takes the place of regression."""
-        from hpsearch.trainables.free_text import read_table  # and Polars, once the workers are starting
+        from hpsearch.trainables.table_reading import read_table  # and Polars, once the workers are starting
 
         data = self.settings.data
         if task and data.task in (None, "regression"):
             data = data.model_copy(update={"task": task})
         return read_table(self.settings.model_copy(update={"data": data}), self.takes_text)
+
+    def program(self) -> Program:
+        training = self.settings.training.model_dump(mode="json", include=_CHANGE_RESULTS)
+        return Program.of_code(self.settings.model, settings={"training": training})
 
     def checked_fingerprint(self) -> dict[str, str]:
         """Raises if the held-out rows cannot give the metrics and outputs that are asked for. Adds notes."""
@@ -108,11 +117,8 @@ class KerasTrainable(Trainable):
 
     def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
         """Fewer predictions than validation rows are for the first of them."""
-        rows, weights = self.dataset.validation_rows()[: len(predictions)], self.dataset.weights()
-        names = [name for name in metrics if name != LOSS]
-        return score(
-            names, self.dataset.labels()[rows], predictions, None if weights is None else weights[rows]
-        )
+        labels, weights = self._validation_labels(len(predictions))
+        return score([name for name in metrics if name != LOSS], labels, predictions, weights)
 
     def export_seconds(self, members: int) -> float:
         conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
@@ -227,16 +233,26 @@ class KerasTrainable(Trainable):
     def _shortfall(self, member: Candidate, retrained: Snapshot) -> str | None:
         """Says so if it is clearly worse than the trial, on the same validation rows where that is known."""
         objective, trial = self.settings.objective, member.record.value
-        if member.snapshot:  # Of several folds, retraining scores only the first.
-            predictions = member.snapshot.predictions[: len(retrained.predictions)]
-            trial = self.score(predictions, [objective]).get(objective, trial)
+        # Of several folds, retraining scores only the first.
+        before = member.snapshot.predictions[: len(retrained.predictions)] if member.snapshot else None
+        if before is not None:
+            trial = self.score(before, [objective]).get(objective, trial)
         if trial is None:
             return None
         now = retrained.metrics[objective]
         error = abs(trial if direction_of(objective) == "minimize" else 1 - trial)
-        if as_cost(objective, now - trial) <= _CLEARLY_WORSE * error:
+        if (loss := as_cost(objective, now - trial)) <= _CLEARLY_WORSE * error:
             return None
-        return f"retraining diverged to a worse {objective}, {now:.4g} against {trial:.4g}"
+        if before is not None and objective != LOSS:
+            labels, weights = self._validation_labels(len(before))
+            if loss <= 2 * error_of_difference(objective, labels, before, retrained.predictions, weights):
+                return None  # A few rows could have fallen either way.
+        return f"retraining gave a clearly worse {objective}, {now:.4g} against {trial:.4g}"
+
+    def _validation_labels(self, count: int) -> tuple[Array, Array | None]:
+        """The first ones, and their weights."""
+        rows, weights = self.dataset.validation_rows()[:count], self.dataset.weights()
+        return self.dataset.labels()[rows], None if weights is None else weights[rows]
 
     def _encode(self, folder: Path, scalings: Iterable[str]) -> None:
         try:
@@ -249,7 +265,9 @@ class KerasTrainable(Trainable):
 
 def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict[str, Any]:
     winner = selection.winner
-    info = selection.info(objective) | {"config": asdict(winner.config)}
+    holds_rows = any(final.member.config.holds_training_rows for final in finals)
+    info = selection.info(objective)
+    info |= {"config": asdict(winner.config), "holds_training_rows": holds_rows}
     if len(finals) == 1:
         return info | finals[0].provenance
     members = [

@@ -1,20 +1,20 @@
 """What a function and a command share: they read their own data, and the winner's folder is the export."""
 
-import shutil
-from dataclasses import replace
-from functools import partial
+import os
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from hpsearch.errors import RunError, SettingError
+from hpsearch.errors import SettingError
 from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.spec.settings import OwnCodeSettings, Settings
-from hpsearch.trainables.base import JobContext, Selection, Trainable
-from hpsearch.trainables.context import TrialContext, run_alone
-from hpsearch.trial_folder import has_files
+from hpsearch.trainables.base import Candidate, JobContext, Selection, Trainable
+from hpsearch.trainables.context import TrialContext
+from hpsearch.trial_folder import copy_files, has_files
 
 _LEFT_FILES = "left_files"
+_REPORTS = ("best_report", "last_report")
+"""The attributes of a trial whose last report was not its best."""
 
 
 class OwnCode(Trainable):
@@ -33,17 +33,18 @@ class OwnCode(Trainable):
         if settings.ray.ranks > 1:
             raise SettingError(("ray", "ranks"), f"a {self.key} runs as one process. Give it more ray.gpus.")
 
+    def lacks_files(self, candidate: Candidate) -> bool:
+        return _LEFT_FILES in candidate.record.attributes and not (
+            candidate.folder and has_files(candidate.folder)
+        )
+
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         winner, objective = selection.winner, self.settings.objective
         if winner.folder:
-            shutil.copytree(winner.folder, folder, symlinks=True, dirs_exist_ok=True)
-        elif winner.record.attributes.get(_LEFT_FILES):
-            trial = replace(winner.trial(objective), checkpoint=folder / "unused")
-            with job.step(f"Running trial {trial.number} again, since its files are not on this machine."):
-                [result] = job.map_here([partial(run_alone, self.trainer(), trial)])
-            if not result.outcome.is_complete:
-                raise RunError(f"Trial {trial.number} did not complete again: {result.reason}")
-        if (folder / INFO_FILE).exists():
+            copy_files(winner.folder, folder, shares_disk=True)
+        if winner.folder == self.settings.output / "best":
+            (folder / INFO_FILE).unlink()
+        elif os.path.lexists(folder / INFO_FILE):
             (folder / INFO_FILE).rename(folder / f"trial-{INFO_FILE}")
         declared = self.settings.space.dimensions()
         info = {
@@ -54,6 +55,7 @@ class OwnCode(Trainable):
                 **winner.config,
                 **{k: v for k, v in winner.record.params.items() if k not in declared},
             },
+            **{key: winner.record.attributes[key] for key in _REPORTS if key in winner.record.attributes},
             "validation": dict(winner.record.metrics),
             "formats": [],
             "versions": {name: version(name) for name in ("hpsearch", "optuna")},

@@ -5,14 +5,14 @@ weights and the optimizer are ordinary variables, one copy a process, and every 
 """
 
 import faulthandler
+import json
 import os
-import pickle
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import tensorflow as tf
@@ -57,10 +57,12 @@ class Replicas:
         """The chief's value, on every rank. Ranks branch on nothing else, or one would wait for ever."""
         if self.ranks == 1:
             return value
-        content = np.frombuffer(pickle.dumps(value) if self.is_chief else b"", np.uint8)
-        [length] = self.overlay(np.array([len(content)]))
-        received = self.overlay(content if self.is_chief else np.zeros(length, np.uint8))
-        return value if self.is_chief else pickle.loads(received.tobytes())
+        # Bytes or JSON, and never a pickle: TensorFlow's port lets anyone in.
+        sent = value if isinstance(value, bytes) else json.dumps(value, default=np.generic.item).encode()
+        header = np.array([len(sent), isinstance(value, bytes)])
+        length, is_bytes = self.overlay(header * self.is_chief)
+        received = self.overlay(np.frombuffer(sent if self.is_chief else bytes(length), np.uint8)).tobytes()
+        return value if self.is_chief else cast(T, received if is_bytes else json.loads(received))
 
     def overlay(self, array: Array) -> Array:
         """Joins the ranks' arrays bit for bit. Wherever one is not zero, the others must be."""

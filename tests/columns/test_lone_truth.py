@@ -6,7 +6,7 @@ from hpsearch.data.new_rows import read_examples
 from hpsearch.data.summary import summarize
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import open_study
-from hpsearch.trainables.free_text import read_table
+from hpsearch.trainables.table_reading import read_table
 from tests.data.tables import feature, load, with_label, write
 
 

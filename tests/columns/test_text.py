@@ -18,7 +18,7 @@ from hpsearch.export.serving import as_tensors
 from hpsearch.run import train_fixed
 from hpsearch.spec.loading import load_settings
 from hpsearch.study import open_study
-from hpsearch.trainables.free_text import read_table
+from hpsearch.trainables.table_reading import read_table
 from tests.cli.in_process import succeeding
 from tests.data.tables import feature, load
 from tests.export.exports import jobs_in_process

@@ -64,7 +64,7 @@ def test_a_function_goes_on_from_its_folder_and_is_replayed_where_that_is_missin
     assert list(map(float, trained.split())) == rates_of(lineage, 0) and len(lineage) > 1
     assert "The lineage of trial" in (tmp_path / "out/report.html").read_text("utf-8")
 
-    for name in ("kept", "best"):
+    for name in ("trials", "best"):
         shutil.rmtree(tmp_path / "out" / name)
     searched(tmp_path, written, population=4, quantile=0.5)
     assert (tmp_path / "out/best/rates").read_text() == trained

@@ -121,7 +121,7 @@ def test_plain_optuna_reads_and_extends_the_study(url, tmp_path):
         best.params,
     )
     assert plain.metric_names == ["rmse"]
-    assert plain.user_attrs["format_version"] == 1
+    assert plain.user_attrs["format_version"] == 2
     assert plain.user_attrs["fingerprint"] == FINGERPRINT
     states = {"completed": "COMPLETE", "pruned": "PRUNED", "diverged": "PRUNED", "failed": "FAIL"}
     for trial, record in zip(plain.trials, records, strict=True):
@@ -359,7 +359,7 @@ def test_looking_creates_nothing_and_a_newer_format_is_refused(server, url, tmp_
     assert set(server.folder.iterdir()) == before
 
     with open_study(settings, FINGERPRINT) as study:
-        study.optuna.set_user_attr("format_version", 2)
+        study.optuna.set_user_attr("format_version", 3)
         optuna.create_study(study_name="theirs", storage=study.database.optuna_storage())
     for opening in (read_study, lambda settings: open_study(settings, FINGERPRINT)):
         with pytest.raises(InputError, match="newer hpsearch"):

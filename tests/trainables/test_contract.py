@@ -1,12 +1,16 @@
 """What every trainable promises. A new one adds its example here."""
 
 import json
+import math
 import pickle
 
 import cloudpickle
 import pytest
 
+from hpsearch.deadline import SearchDeadline
+from hpsearch.listener import Listener
 from hpsearch.run import run_search
+from hpsearch.spec.dimensions import fixed
 from hpsearch.spec.loading import load_settings
 from hpsearch.trainables import registry
 from hpsearch.trainables.command.trainable import Command
@@ -14,7 +18,7 @@ from hpsearch.trainables.context import TrialContext
 from hpsearch.trainables.function.trainable import Function
 from hpsearch.trainables.keras_tuner.trainable import KerasTunerModel
 from hpsearch.trainables.mlp.trainable import Mlp
-from hpsearch.trial import Decision, Outcome
+from hpsearch.trial import OUT_OF_TIME, Decision, Outcome
 from tests.export.exports import jobs_in_process
 from tests.small_tables import only_trial, set_up, space_file
 from tests.trainables.toy import Toy
@@ -35,6 +39,7 @@ def objective(trial):
             raise optuna.TrialPruned
     return 1 / step
 """
+SCRIPT = "echo mae=3; echo mae=1; echo mae=2\n"
 
 
 def with_code(folder, name, text):
@@ -46,7 +51,7 @@ EXAMPLES = {
     Toy: lambda folder: space_file(folder) | {"model": "toy.py:toy", "objective": "rmse"},
     Mlp: space_file,
     Function: lambda folder: {"function": f"{with_code(folder, 'tune.py', FUNCTION)}:objective"},
-    Command: lambda folder: {"command": "printf 'mae=3\\nmae=1\\nmae=2\\n'", "objective": "mae"},
+    Command: lambda folder: {"command": ["sh", with_code(folder, "train.sh", SCRIPT)], "objective": "mae"},
     KerasTunerModel: lambda folder: (
         space_file(folder) | {"model": f"{with_code(folder, 'model.py', MODEL)}:build", "space": None}
     ),
@@ -57,7 +62,7 @@ EXAMPLES = {
 def settings(request, tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "TRAINABLES", [Toy, *registry.TRAINABLES])
     written = EXAMPLES[request.param](tmp_path) | {"study": {"trials": 2}, "output": tmp_path / "out"}
-    settings, _ = load_settings([written])
+    settings, _ = load_settings([written, {"export": {"formats": "keras"}} if "data" in written else {}])
     assert type(registry.trainable_for(settings)) is request.param
     return settings
 
@@ -84,9 +89,6 @@ def test_a_trial_travels_repeats_itself_and_stops_when_told(settings, tmp_path):
 
 
 def test_a_search_publishes_its_winner_once(settings):
-    if settings.data:
-        export = settings.export.model_copy(update={"formats": ("keras",)})
-        settings = settings.model_copy(update={"export": export})
     with jobs_in_process():
         first = run_search(settings, [], export=True)
         written = (settings.output / "best" / "info.json").stat().st_mtime_ns
@@ -95,3 +97,57 @@ def test_a_search_publishes_its_winner_once(settings):
     assert (info["trial"], info["objective"]["value"]) == (first.best.number, first.best.value)
     assert (settings.output / "best" / "info.json").stat().st_mtime_ns == written
     assert (settings.output / "report.html").exists()
+
+
+class AfterFirstReport(Listener):
+    def __init__(self, act):
+        self.act, self.has_acted = act, False
+
+    def epoch_ended(self, trial, report):
+        if not self.has_acted:
+            self.has_acted = True
+            self.act()
+
+
+def searched(settings, *listeners, export=False):
+    """Under the default sampler and pruner."""
+    assert not settings.study.model_fields_set & {"sampler", "pruner"}
+    with jobs_in_process():
+        return run_search(settings, listeners, export=export)
+
+
+def test_an_interrupted_trial_goes_on_in_the_next_run(settings):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        searched(settings, AfterFirstReport(interrupt))
+    first, second = (done := searched(settings)).trials
+    assert (first.outcome, second.retry_of, second.seed) == (Outcome.INTERRUPTED, 0, first.seed)
+    assert done.best == second
+
+
+def test_a_trial_that_time_cuts_wins_only_if_it_has_a_model_by_then(settings, monkeypatch):
+    with monkeypatch.context() as patch:
+        time_up = AfterFirstReport(lambda: None)
+        patch.setattr(SearchDeadline, "seconds_left", lambda _: 0 if time_up.has_acted else math.inf)
+        [cut] = (done := searched(settings, time_up)).trials
+    assert (done.ended_by, cut.reason.startswith(OUT_OF_TIME)) == ("timeout", True)
+    if settings.data:
+        assert (done.best, cut.outcome) == (cut, Outcome.EARLY_STOPPED)
+    else:
+        assert (done.best, cut.outcome) == (None, Outcome.INTERRUPTED)
+        best = searched(settings).best
+        assert (best.retry_of, best.outcome, best.epochs) == (0, Outcome.COMPLETED, 3)
+
+
+def test_after_an_edit_only_what_ran_since_can_win(settings, tmp_path):
+    before = searched(settings).best
+    if files := [*tmp_path.glob("*.py"), *tmp_path.glob("*.sh")]:
+        files[0].write_text(files[0].read_text() + "# edited\n")
+    else:
+        space = settings.space.model_copy(update={"learning_rate": fixed(0.05)})
+        settings = settings.model_copy(update={"space": space})
+    old, new = (done := searched(settings, export=True)).trials
+    assert (old.is_outdated, new.rerun_of, new.seed) == (True, before.number, before.seed)
+    assert (done.best, done.info["trial"], done.info["objective"]["value"]) == (new, 1, new.value)

@@ -12,7 +12,7 @@ import numpy as np
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import COSTS, as_cost, direction_of
 from hpsearch.spec.dimensions import Dimension, Range
-from hpsearch.trial import Stage
+from hpsearch.trial import Stage, with_none_as_text
 
 Figure = dict[str, Any]
 
@@ -80,7 +80,7 @@ def trade_off(
 def lineage(stages: Sequence[Stage], best: TrialRecord, name: str, dimension: Dimension) -> Figure:
     """The value that a parameter had, epoch by epoch, while the winner's weights were trained."""
     trained: list[Stage | TrialRecord] = [*stages, best, best]
-    values = [each.params.get(name) for each in trained]
+    values = [with_none_as_text(each.params).get(name) for each in trained]
     line = {
         "x": [0, *(stage.last_epoch for stage in stages), best.epochs],
         "y": [escape(value) if isinstance(value, str) else value for value in values],
@@ -248,7 +248,7 @@ def _scatter(
 
 def _value_axis(trials: Sequence[TrialRecord], objective: str, also: Sequence[float] = ()) -> dict[str, Any]:
     """Zoomed in on the better trials, since one wild value would flatten all the others."""
-    axis = _axis(f"validation {objective}")
+    axis = _axis(objective)
     costs = np.array([_cost(trial, objective) for trial in trials if trial.value is not None])
     best, middle = np.quantile(costs[np.isfinite(costs)], [0, 0.6])
     reach = [

@@ -85,7 +85,9 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
 def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     objective = study.objective
     trials = [
-        trial for trial in without_resumed(study.listed_trials()) if trial.outcome not in (None, *UNSPENT)
+        trial
+        for trial in without_resumed(study.listed_trials())
+        if trial.outcome not in (None, *UNSPENT) and not trial.is_outdated
     ]
     ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
     lineage = study.lineage(ranked[0].number) if ranked else ()
@@ -93,6 +95,7 @@ def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     curves = {number: stored.curve for number, stored in study.history.trials.items()}
     return {
         "objective": objective,
+        "is_validated": study.is_validated,
         "trials": trials,
         "outcomes": count_outcomes(trials),
         "out_of_time": study.total is None or any(map(ran_out_of_time, trials[-1:])),

@@ -10,7 +10,7 @@ from pydantic import Field
 from hpsearch.spec.study import Method
 from hpsearch.study.observation import Observation
 from hpsearch.study.schedulers.base import Scheduler, Standing
-from hpsearch.study.schedulers.progress import Progress
+from hpsearch.study.schedulers.progress import Progress, share_of
 from hpsearch.trial import UNSPENT, Decision
 
 
@@ -70,7 +70,7 @@ class Auto(Scheduler):
 
 
 def _share_of(trial: Standing) -> float:
-    return trial.epoch / (trial.epochs or 1)
+    return share_of(trial.epoch, trial.epochs)
 
 
 def _rung_of(share: float) -> int:

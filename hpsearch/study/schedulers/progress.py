@@ -10,6 +10,11 @@ from hpsearch.spec.search_space import SearchSpace
 from hpsearch.study.observation import Observation
 
 
+def share_of(epoch: int, length: int | None) -> float:
+    """Code that counts its steps from 0 has trained for one by then, which is less than at its step 1."""
+    return max(epoch, 0.5) / (length or 1)
+
+
 @dataclass(frozen=True)
 class Progress:
     """Where the lengths of trials are unknown, they all count as 1, and a share is an epoch."""
@@ -20,10 +25,11 @@ class Progress:
 
     @classmethod
     def of(cls, trial: Observation, space: SearchSpace, epochs: int = 1) -> Self:
-        length = space.epochs_of(trial.params, epochs) or 1
+        length = space.epochs_of(trial.params, epochs) or trial.epochs
         points = sorted(point for point in trial.curve.items() if math.isfinite(point[1]))
         return cls(
-            [epoch / length for epoch, _ in points], list(accumulate((cost for _, cost in points), min))
+            [share_of(epoch, length) for epoch, _ in points],
+            list(accumulate((cost for _, cost in points), min)),
         )
 
     def at(self, share: float) -> float:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.metrics import Objective
 from hpsearch.spec.code import Code
 from hpsearch.spec.objectives import AUTOMATIC
+from hpsearch.spec.program import Program
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.context import TrainerFactory
@@ -40,6 +41,9 @@ class Function(OwnCode):
         trainer = self.trainer()
         job.map([lambda: bool(trainer())])  # It imports the function, and checks its signature.
         return Plan(self.settings, {self.key: str(self)}, code=digest)
+
+    def program(self) -> Program:
+        return Program.of_code(self.settings.function, keeps_best_epoch=False)
 
     def check(self, job: JobContext) -> dict[str, str]:
         declared = json.dumps(self.settings.space.model_dump(mode="json"), ensure_ascii=False)

@@ -41,7 +41,6 @@ _SPACE_KEYS = ("batch_size", "epochs", "scaling")
 
 class KerasTunerModel(KerasTrainable):
     preload = (f"{__package__}.trainer",)
-    trains_with_keras = True
 
     def __init__(self, settings: Settings) -> None:
         _refuse_what_cannot_work(settings)

@@ -36,7 +36,6 @@ _FLOPS_THAT_REPAY_THREADS = 1e8
 
 
 class Mlp(KerasTrainable):
-    trains_with_keras = True
     takes_text = True
 
     def __init__(self, settings: Settings) -> None:

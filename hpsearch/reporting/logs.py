@@ -1,0 +1,38 @@
+"""`<output>/logs/<study>/trial-N.log`: a link to what a trial is printing, and a copy once it has ended."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from hpsearch.listener import Listener
+from hpsearch.spec.settings import OwnCodeSettings, Settings
+from hpsearch.trial import LOG_FILE, UNSPENT, Trial, TrialResult
+from hpsearch.trial_folder import as_folder_name
+
+
+class TrialLogs(Listener):
+    """A full disk must not stop the search for the sake of a log."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._folder = settings.output / "logs" / as_folder_name(settings.study.name)
+        self._has_logs = isinstance(settings, OwnCodeSettings)
+
+    def trial_started(self, trial: Trial) -> None:
+        if self._has_logs and trial.checkpoint:
+            with suppress(OSError):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                (log := trial.checkpoint.with_name(LOG_FILE)).touch()
+                self._path(trial).unlink(missing_ok=True)
+                self._path(trial).symlink_to(os.path.relpath(log, self._folder))
+
+    def trial_ended(self, trial: Trial, result: TrialResult) -> None:
+        # A program that was stopped may still be printing.
+        if self._has_logs and trial.checkpoint and result.outcome not in UNSPENT:
+            with suppress(OSError):
+                self._path(trial).unlink(missing_ok=True)
+                if (log := trial.checkpoint.with_name(LOG_FILE)).stat().st_size:
+                    shutil.copyfile(log, self._path(trial))
+
+    def _path(self, trial: Trial) -> Path:
+        return self._folder / f"trial-{trial.number}.log"
