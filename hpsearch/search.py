@@ -5,11 +5,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
 from hpsearch.errors import HpsearchError, RunError, SettingError
 from hpsearch.listener import Listener
+from hpsearch.redaction import redacted
 from hpsearch.spec.dimensions import Ask
 from hpsearch.spec.program import Program
 from hpsearch.study.attempt import Attempt, Stop
@@ -106,6 +108,10 @@ class _SearchLoop:
     _shown: tuple[int, object] | None = None
     _sync_at: float = 0.0
 
+    @cached_property
+    def _secrets(self) -> set[str]:
+        return self.study.settings.secrets()
+
     def ask(self) -> Attempt | None:
         if self._was_refused or (self._out_of_time and not self._needs_a_result()):
             return None
@@ -129,6 +135,9 @@ class _SearchLoop:
 
     def tell(self, attempt: Attempt, returned: TrialResult | None) -> None:
         trial, result = attempt.trial, attempt.result(returned, self.study.settings.study)
+        result = replace(
+            result, **redacted({"reason": result.reason, "attributes": result.attributes}, self._secrets)
+        )
         counted, self._was_refused = self.study.tell(attempt, result), False
         if result.setting_to_change:
             self._fatal = SettingError(result.setting_to_change, str(result.reason))

@@ -17,6 +17,7 @@ from filelock import FileLock
 from hpsearch.data.encoding import Encoding
 from hpsearch.errors import InputError, RunError
 from hpsearch.export.formats import FORMATS
+from hpsearch.trial import LOG_FILE
 from hpsearch.trial_folder import copy_files, place_among_earlier
 
 FORMAT_VERSION = 2
@@ -111,7 +112,7 @@ def keep_copy(folder: Path, info: dict[str, Any]) -> Path:
 
 def is_linked(folder: Path) -> bool:
     """Whether each file that was exported has a hard link elsewhere."""
-    paths = (folder / name for name in _listed_sizes(folder) or ())
+    paths = (folder / name for name in _listed_sizes(folder) or () if name != LOG_FILE)
     return all(path.is_symlink() or not path.exists() or path.stat().st_nlink > 1 for path in paths)
 
 

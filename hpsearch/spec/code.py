@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
@@ -32,6 +33,9 @@ class Code:
     script: str | None = field(default=None, repr=False, compare=False)
     """That program's file."""
 
+    pinned: Mapping[Path, bytes] = field(default_factory=dict, repr=False, compare=False)
+    """The file and the modules that it imports, as they were when the command started."""
+
     def __str__(self) -> str:
         """Without the folder, which differs from machine to machine."""
         return self.name if self.pickled else f"{self.file.name}:{self.name}"
@@ -41,12 +45,13 @@ class Code:
         """Differs for another program, such as a closure over other data, and not for an edit of this one."""
         return self.bound_as or str(self)
 
+    def text(self) -> bytes:
+        return self.pinned[self.file] if self.pinned else self.file.read_bytes()
+
     def digest(self, key: KeyPath) -> str:
         """Of the file's text. `key` is the setting to blame when it cannot be read."""
         try:
-            return hashlib.sha256(
-                self.source.encode() if self.pickled else self.file.read_bytes()
-            ).hexdigest()[:12]
+            return hashlib.sha256(self.source.encode() if self.pickled else self.text()).hexdigest()[:12]
         except OSError as error:
             raise SettingError(key, f"{self.file} cannot be read: {error.strerror}.") from None
 

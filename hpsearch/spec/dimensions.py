@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Final
 
+from hpsearch.redaction import hidden_apart
 from hpsearch.trial import Scalar
 
 
@@ -103,6 +104,8 @@ class Choice:
     """For a value, the settings that exist only when it is chosen."""
     lists: Mapping[Scalar, list[Any]] = field(default_factory=dict)
     """A study stores scalars, so a list is among the values as its text. By that text, the list."""
+    secrets: Mapping[Scalar, Any] = field(default_factory=dict, repr=False, compare=False)
+    """A value that holds a secret is among the values without it. By that text, the value."""
 
     @property
     def size(self) -> int:
@@ -132,9 +135,22 @@ class Choice:
     def member(self, value: Any) -> Scalar | Outside:
         if isinstance(value, Scalar) and value in self.values:  # Two choices may differ only in their case.
             return self.values[self.values.index(value)]
-        return next((each for each in self.values if is_same(each, value)), OUTSIDE)
+        hidden = (label for label, secret in self.secrets.items() if secret == value)
+        return next(hidden, None) or next((each for each in self.values if is_same(each, value)), OUTSIDE)
 
     fit = member
+
+    def with_secrets_hidden(self, name: str) -> "Choice":
+        """`name` is the parameter's."""
+        labels = dict(zip(self.values, hidden_apart(self.values, name), strict=True))
+        if not (secrets := {new: self.lists.get(old, old) for old, new in labels.items() if new != old}):
+            return self
+        return Choice(
+            tuple(sorted(labels.values(), key=str)),
+            {labels[value]: nested for value, nested in self.settings.items()},
+            {value: each for value, each in self.lists.items() if labels[value] == value},
+            secrets,
+        )
 
     def with_none_as_text(self) -> "Choice":
         """As release 357a2f5 stored it."""

@@ -40,7 +40,8 @@ class _Anything(Rule):
                 elif name in _RESERVED:
                     raise wrong(_NO_NAME)
                 else:
-                    found = {name: self.parse(written[key])}
+                    one = self.parse(written[key])
+                    found = {name: one.with_secrets_hidden(name) if isinstance(one, Choice) else one}
                 for twice in found.keys() & parsed.keys():
                     raise wrong(f"{twice} is given twice: in its group, and by its dotted name. Keep one.")
                 parsed |= found
@@ -133,11 +134,21 @@ class FreeSpace(SearchSpace):
         return params
 
     def configure(self, params: Params) -> dict[str, Any]:
-        lists = {name: each.lists for name, _, each in _every(self._tree) if isinstance(each, Choice)}
+        choices = {name: each for name, _, each in _every(self._tree) if isinstance(each, Choice)}
+        meanings = {name: {**each.lists, **each.secrets} for name, each in choices.items()}
         return {
-            self._names[name]: deepcopy(lists.get(name, {}).get(value, value))
+            self._names[name]: deepcopy(meanings.get(name, {}).get(value, value))
             for name, value in self._active(params).items()
         }
+
+    def with_secrets(self, config: dict[str, Any]) -> dict[str, Any]:
+        known = {
+            (self._names[name], label): secret
+            for name, _, each in _every(self._tree)
+            if isinstance(each, Choice)
+            for label, secret in each.secrets.items()
+        }
+        return {k: known.get((k, v), v) if isinstance(v, str) else v for k, v in config.items()}
 
     def spell_out(self, params: Params) -> dict[str, Scalar]:
         active = self._active(params)

@@ -31,6 +31,10 @@ class SearchSpace(Section):
         """With the meaning that it had when it was stored, which the same words in a file may have lost."""
         return cls.model_validate(written, context=STORED)
 
+    def with_secrets(self, config: Any) -> Any:
+        """The configuration of a stored space, which has no secrets, with those that this one has."""
+        return config
+
     def spell_out(self, params: Params) -> dict[str, Scalar]:
         """Every setting of the trial, fixed or searched, under each name that a space might draw it by."""
         config = self.configure(params)

@@ -1,5 +1,6 @@
 """A whole space file."""
 
+import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from hpsearch.errors import SettingError
 from hpsearch.metrics import COSTS
+from hpsearch.redaction import SHORTEST_KNOWN, secrets_in
 from hpsearch.spec.code import CodeName
 from hpsearch.spec.command import Command
 from hpsearch.spec.data import DataSettings
@@ -23,6 +25,14 @@ from hpsearch.spec.tracking import TrackingSettings
 from hpsearch.spec.training import ExportSettings, TrainingSettings
 from hpsearch.trial import Params
 
+VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
+
+
+def _as_text(given: Any) -> Any:
+    if isinstance(given, str) and "\0" in given:
+        raise ValueError("a variable cannot hold a null character.")
+    return json.dumps(given) if isinstance(given, int | float) else given
+
 
 class Settings(Section):
     """What depends on the data, such as the default objective, is filled in by the trainable."""
@@ -36,6 +46,10 @@ class Settings(Section):
     """A program for each trial, with {name} for a parameter, {args} for all, {trial_dir} and {seed}."""
     reports: ReportSettings = Field(default_factory=ReportSettings)
     """How a command's reports are read."""
+    env: dict[VariableName, Annotated[str, BeforeValidator(_as_text)]] = Field(
+        default_factory=dict, repr=False
+    )
+    """Environment variables for a function or a command. Their values are never stored."""
     objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
     """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
     {name, direction} names a metric of your own. A list, also of parameters or latency, searches
@@ -58,7 +72,21 @@ class Settings(Section):
             raise SettingError((named[1],), f"a trial runs one thing, and {named[0]} is given too.")
         if "reports" in given and "command" not in given:
             raise SettingError(("reports",), "this says how to read a command, and none is given.")
+        if "env" in given and not has_own_code(given):
+            raise SettingError(("env",), "this is for a function or a command, and none is given.")
         return given
+
+    def secrets(self) -> set[str]:
+        """The texts to hide wherever a trial repeats them."""
+        written = [
+            self.command and self.command.words,
+            self.space.model_extra,
+            self.study.start_with,
+            self.env,
+        ]
+        values = {value for value in self.env.values() if len(value) >= SHORTEST_KNOWN}
+        # PWD is the working directory.
+        return values | secrets_in([*written, {k: v for k, v in os.environ.items() if not k.endswith("PWD")}])
 
     @property
     def storage_url(self) -> str:

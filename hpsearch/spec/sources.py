@@ -9,21 +9,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainSerializer, PlainValidator, TypeAdapter, field_serializer, field_validator
 
+from hpsearch.redaction import redacted
 from hpsearch.spec.section import Location, Section, Text
-
-URL_PASSWORD = re.compile(r"(?<=://)(?P<user>[^:/]*:)(?!\d+/[^@]*\?[^@]*=)(?P<password>.*)(?=@)", re.DOTALL)
-"""Up to the last @, since people write that sign in a password without escaping it."""
-
-_SECRET_OPTION = re.compile(r"((?:password|passwd|pwd|secret|token)\w*(?:=|%3D))([^&]*)", re.IGNORECASE)
-
-
-def hide_password(url: str) -> str:
-    def hidden(match: re.Match[str]) -> str:
-        return match[0] if re.fullmatch(r"\$\{\w+\}", match[2]) else f"{match[1]}***"
-
-    start = URL_PASSWORD.search(url)
-    user_end = url.index("@", start.end("user")) if start else 0
-    return URL_PASSWORD.sub(hidden, url[:user_end] + _SECRET_OPTION.sub(hidden, url[user_end:]))
 
 
 class Query(Section):
@@ -46,7 +33,7 @@ class Query(Section):
 
     @field_serializer("url")
     def _hide_password(self, url: str) -> str:
-        return hide_password(url)
+        return str(redacted(url))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +106,7 @@ def as_rows(given: Any) -> Rows:
         return Query.model_validate(given)
     paths = given if isinstance(given, list | tuple) else [given]
     if not paths or not all(isinstance(path, str | Path) and str(path) for path in paths):
-        raise ValueError(f"expected {_EXPECTED}, got {hide_password(repr(given))[:80]}.")
+        raise ValueError(f"expected {_EXPECTED}, got {repr(redacted(given))[:80]}.")
     if any(is_database(str(path)) for path in paths):
         raise ValueError("a database cannot be read as a file. Write {url: ..., query: ...}.")
     return tuple(Pipe(path) if _is_pipe(path) else path for path in _LOCATIONS.validate_python(paths))

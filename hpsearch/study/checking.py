@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hpsearch.errors import SettingError, did_you_mean
+from hpsearch.redaction import redacted
 from hpsearch.spec.dimensions import OUTSIDE, Choice, is_same
 from hpsearch.spec.rules import inside
 from hpsearch.spec.search_space import SearchSpace
@@ -31,7 +32,7 @@ def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
                 if not isinstance(value, Scalar | list | tuple):
                     raise SettingError((name,), f"expected one value or a list, got {value!r}.")
             now = {name: value for name, value in written.items() if name not in later}
-            entries.append(later | _as_params(now, settings.space))
+            entries.append(redacted(later) | _as_params(now, settings.space))
     return list(entries)
 
 

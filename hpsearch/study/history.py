@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from hpsearch.listener import TrialRecord
 from hpsearch.metrics import as_cost
+from hpsearch.redaction import redacted
 from hpsearch.study import tables
 from hpsearch.study.tables import StoredTrial
 from hpsearch.trial import UNSPENT, Outcome
@@ -84,16 +85,17 @@ def is_spent(trial: StoredTrial) -> bool:
 
 
 def record_of(trial: StoredTrial) -> TrialRecord:
+    """Earlier releases stored secrets."""
     cap = trial.user.get("epoch_cap")
     return TrialRecord(
         number=trial.number,
-        params=trial.params | ({"epochs": cap} if cap else {}),
+        params=redacted(trial.params) | ({"epochs": cap} if cap else {}),
         seed=trial.user.get("seed", 0),
         outcome=outcome_of(trial),
         value=trial.values[0] if trial.values else None,
         best_epoch=trial.user.get("best_epoch"),
         metrics=dict(trial.user.get("metrics", {})),
-        reason=trial.user.get("reason"),
+        reason=redacted(trial.user.get("reason")),
         seconds=trial.user.get("seconds"),
         epochs=max(trial.curve, default=0),
         retry_of=trial.user.get("retry_of"),

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from hpsearch.errors import InputError
 from hpsearch.metrics import Objective, direction_of
+from hpsearch.redaction import redacted
 from hpsearch.spec.objectives import Limit
 from hpsearch.spec.settings import EDITION, Settings
 from hpsearch.study import tables
@@ -136,18 +137,7 @@ def first_timeout(connection: Connection, id: int, settings: Settings) -> float 
 
 
 def store_settings(connection: Connection, id: int, settings: Settings, total: int | None) -> None:
-    public = settings.model_dump(mode="json", exclude={"study": {"storage", "warm_start_from"}})
-    tables.set_study_attribute(connection, STUDY_USER, id, "settings", _without_secrets(public))
+    public = settings.model_dump(mode="json", exclude={"env": True, "study": {"storage", "warm_start_from"}})
+    tables.set_study_attribute(connection, STUDY_USER, id, "settings", redacted(public))
     tables.set_study_attribute(connection, STUDY_USER, id, "trials", total)
     tables.set_study_attribute(connection, STUDY_USER, id, "format_version", FORMAT_VERSION)
-
-
-def _without_secrets(value: Any) -> Any:
-    """Any URL may hold a login or a signed query."""
-    if isinstance(value, dict):
-        return {key: _without_secrets(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_without_secrets(inner) for inner in value]
-    if isinstance(value, str) and "://" in value:
-        return re.sub(r"(?s)://.*@", "://", value).partition("?")[0]
-    return value

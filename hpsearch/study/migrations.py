@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from hpsearch.redaction import redacted
 from hpsearch.spec.program import Program
 from hpsearch.study.checkpoints import OwnFolders
 from hpsearch.study.history import lease_of
@@ -63,7 +64,7 @@ def results_of(
             not code or lease.space == digest_with_code(spaces.of(connection, trial), code)
         )
 
-    return list(filter(ran_it, trials)) if is_within(program.settings, stored) else []
+    return list(filter(ran_it, trials)) if is_within(program.settings, redacted(stored)) else []
 
 
 def move_own_folders(

@@ -167,7 +167,10 @@ def _read(address: StorageUrl, name: str | None, space: SearchSpace) -> StudyVie
             )
             raise NoStudy(f'There is no study "{wanted}" in {address}. {hint}')
         if stored := found.settings:  # A built-in space depends on the data, and a folder names no space.
-            space = (FreeSpace if has_own_code(stored) else Space).from_stored(stored["space"])
+            with suppress(
+                ValueError
+            ):  # Format 1 could store two choices alike, having cut off their secrets.
+                space = (FreeSpace if has_own_code(stored) else Space).from_stored(stored["space"])
         spaces = Spaces(found.id, space)
         return StudyView(
             database, found, spaces, database.read(lambda each: Versions(each, found.id, spaces))

@@ -41,7 +41,7 @@ class Spaces:
         self.digest = digest_with_code(current, code)
         self._study_id, self.dimensions = study_id, current.dimensions()
         self._known = {self.digest: current}
-        self._as_written: dict[str, str] = {}
+        self._as_written = {self.digest: digest_with_code(current, None)}
         """By digest, one that leaves out the user's code."""
 
     @cached_property
@@ -95,7 +95,7 @@ class Spaces:
                     and trial.params.get(name, dimension.nth(0)) not in dimension.values
                 ):
                     return True  # Its choice has been removed, and with it all that there was to compare.
-            first, second = (_configured(space, values) for space in spaces)
+            first, second = (self.current.with_secrets(_configured(space, values)) for space in spaces)
         except (InputError, LookupError):
             return False
         if isinstance(first, Mapping):  # A function may draw for itself what the other space declares.
@@ -149,7 +149,8 @@ class Spaces:
 
     def _are_alike(self, connection: Connection, one: str, other: str) -> bool:
         for key in {one, other} - self._as_written.keys() if one != other else ():
-            self._as_written[key] = digest_with_code(self._space(connection, key), None)
+            stored = tables.study_attribute(connection, STUDY_SYSTEM, self._study_id, _key(key))
+            self._as_written[key] = digest(stored)
         return one == other or self._as_written[one] == self._as_written[other]
 
     def _digest_of(self, trial: StoredTrial) -> str:

@@ -98,7 +98,9 @@ class StudyView:
 
     def config(self, number: int) -> Any:
         """What a trial trained."""
-        return self.space(number).configure(self.history.trials[number].params)
+        return self.spaces.current.with_secrets(
+            self.space(number).configure(self.history.trials[number].params)
+        )
 
     def lineage(self, number: int) -> tuple[Stage, ...]:
         """The other configurations that trained a trial's weights before its own did."""

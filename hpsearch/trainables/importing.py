@@ -5,17 +5,19 @@ import os
 import shutil
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
 
 from hpsearch.errors import HpsearchError, KeyPath, SettingError, did_you_mean
 from hpsearch.spec.code import Code
+from hpsearch.spec.program import Program
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables import siblings
 from hpsearch.trainables.base import JobContext
@@ -57,10 +59,15 @@ def travelling_folder(folder: Path, settings: Settings, job: JobContext) -> Path
     )
 
 
+def pinned(code: Code) -> Code:
+    """So that a worker that starts after an edit still runs what the others do."""
+    return replace(code, pinned={path: path.read_bytes() for path in Program.of_code(code).scripts})
+
+
 def travelling_code(code: Code, settings: Settings, job: JobContext) -> Code:
     """With the files beside it."""
-    if code.pickled:
-        return code
+    if code.pickled or not settings.ray.address:
+        return pinned(code)
     return replace(code, file=travelling_folder(code.file.parent, settings, job) / code.file.name)
 
 
@@ -88,7 +95,8 @@ def look_up(code: Code, key: KeyPath) -> Any:
     siblings.claim(code.file.parent, _module_name(code.file), is_new=is_new)
     if is_new:
         with blamed_on(code, key), with_arguments([str(code.file)]):
-            _modules[version] = _run(*version)
+            _pin(code.pinned)
+            _modules[version] = _run(code, version[1])
     names = vars(_modules[version])
     if code.name not in names:
         public = [name for name, value in names.items() if name[0] != "_" and type(value) is not ModuleType]
@@ -120,8 +128,29 @@ def describe(error: BaseException, code: Code) -> str:
     return f"{place}: {type(error).__name__}: {' '.join(str(error).split())[:1200]}"
 
 
-def _run(file: Path, digest: str) -> ModuleType:
-    name = _module_name(file)
+def _pin(sources: Mapping[Path, bytes]) -> None:
+    """Imports get these, where the disk now has something else."""
+    edited = {
+        str(path): text for path, text in sources.items() if path.is_file() and path.read_bytes() != text
+    }
+
+    class Loader(SourceFileLoader):
+        def get_code(self, fullname: str) -> CodeType:
+            return self.source_to_code(edited[self.path], self.path)
+
+    class Finder:
+        def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+            if (spec := PathFinder.find_spec(name, path)) is None or spec.origin not in edited:
+                return None
+            spec.loader = Loader(name, spec.origin)
+            return spec
+
+    if edited:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), Finder())
+
+
+def _run(code: Code, digest: str) -> ModuleType:
+    name = _module_name(file := code.file)
     module = sys.modules.get(name)
     is_edited = any(known == file for known, _ in _modules)
     # Another of the user's files may have imported it already.
@@ -131,7 +160,7 @@ def _run(file: Path, digest: str) -> ModuleType:
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             # From the source, since cached bytecode misses an edit made within the same second.
-            exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
+            exec(compile(code.text(), str(file), "exec"), vars(module))
         except BaseException:
             if sys.modules.get(name) is module:
                 del sys.modules[name]

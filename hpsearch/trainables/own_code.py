@@ -7,9 +7,12 @@ from typing import Any
 
 from hpsearch.errors import SettingError
 from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
+from hpsearch.redaction import redacted
 from hpsearch.spec.settings import OwnCodeSettings, Settings
 from hpsearch.trainables.base import Candidate, JobContext, Selection, Trainable
 from hpsearch.trainables.context import TrialContext
+from hpsearch.trainables.importing import users_variables
+from hpsearch.trial import LOG_FILE
 from hpsearch.trial_folder import copy_files, has_files
 
 _LEFT_FILES = "left_files"
@@ -46,13 +49,14 @@ class OwnCode(Trainable):
             (folder / INFO_FILE).unlink()
         elif os.path.lexists(folder / INFO_FILE):
             (folder / INFO_FILE).rename(folder / f"trial-{INFO_FILE}")
+        self._hide_secrets_in(folder / LOG_FILE)
         declared = self.settings.space.dimensions()
         info = {
             "format_version": FORMAT_VERSION,
             self.key: str(self),
             **selection.info(objective),
             "config": {
-                **winner.config,
+                **redacted(winner.config),
                 **{k: v for k, v in winner.record.params.items() if k not in declared},
             },
             **{key: winner.record.attributes[key] for key in _REPORTS if key in winner.record.attributes},
@@ -62,6 +66,23 @@ class OwnCode(Trainable):
         }
         write_json(folder / INFO_FILE, info)
         return info
+
+    def variables(self) -> dict[str, str | None]:
+        """How the environment of the user's code differs from a worker's."""
+        return users_variables() | self.settings.env
+
+    def _written(self, *keys: str) -> dict[str, Any]:
+        """Without secrets, so that a new password is not an edit."""
+        return dict(redacted(self.settings.model_dump(mode="json", include=set(keys))))
+
+    def _hide_secrets_in(self, log: Path) -> None:
+        """`best/` is passed on, and trackers get it. The trial's own log stays as it was printed."""
+        if log.is_file():
+            printed, secrets = log.read_text("utf-8", errors="surrogateescape"), self.settings.secrets()
+            if any(secret in printed for secret in secrets):
+                log.unlink()
+                shown = "".join(redacted(line, secrets) for line in printed.splitlines(keepends=True))
+                log.write_text(shown, "utf-8", errors="surrogateescape")
 
 
 def trial_variables(context: TrialContext, folder: Path) -> dict[str, str]:

@@ -232,3 +232,20 @@ def test_setting_the_epochs_leaves_the_pruner_on(first):
     curve = f"for e in $(seq {first} 16); do echo epoch=$e loss=$((100 - e))$1; done"
     write(curve, study={"trials": 12}, training={"epochs": 16})
     assert run()["outcomes"]["pruned"] >= 5
+
+
+def test_a_worker_that_starts_after_an_edit_runs_the_function_as_it_was():
+    import hpsearch
+
+    Path("scale.py").write_text("SCALE = 1")
+    Path("tune.py").write_text("""
+import os, pathlib, scale
+def objective(trial):
+    trial.suggest_float("x", 0, 1)
+    if trial.number == 0:
+        pathlib.Path("scale.py").write_text("SCALE = 100")
+        pathlib.Path("tune.py").write_text("half saved (")
+        os._exit(1)
+    return scale.SCALE
+""")
+    assert hpsearch.run({"function": "tune.py:objective"}, trials=2, workers=1, verbose=False).best.value == 1

@@ -51,7 +51,7 @@ class FakeTrainer:
             if decision == Decision.STOP:
                 return TrialResult(Outcome.PRUNED, value, epoch, {"rmse": value})
             if fault and epoch == first:
-                trial.checkpoint.write_text(str(epoch))
+                trial.checkpoint.write_text("" if fault == "kill_unsaved" else str(epoch))
                 self.misbehave(fault)
         return TrialResult(
             Outcome.COMPLETED, math.inf if fault == "infinite" else value, epoch, {"rmse": value}
@@ -69,7 +69,7 @@ class FakeTrainer:
                 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
                 print("Check failed: tensor is aligned", file=sys.stderr, flush=True)
                 os.abort()
-            case "kill":
+            case "kill" | "kill_unsaved":
                 os.kill(os.getpid(), signal.SIGKILL)
             case "hang":
                 time.sleep(600)

@@ -217,7 +217,8 @@ def test_a_signal_leaves_no_running_trial_and_no_child(url, crew, tmp_path, numb
 
 
 def test_each_fault_ends_its_own_trial_with_a_reason(url, tmp_path):
-    faults = {1: "abort", 2: "memory", 3: "raise", 5: "kill", 7: "kill", 8: "kill", 9: "kill", 10: "infinite"}
+    faults = {1: "abort", 2: "memory", 3: "raise", 12: "infinite"}
+    faults |= dict.fromkeys((5, 6, 7), "kill") | dict.fromkeys((9, 10, 11), "kill_unsaved")
     _, trials = run_in_children(settings_for(tmp_path, storage=url, trials=9), FakeTrainer(faults=faults))
     expected = [
         ("completed", ""),
@@ -225,7 +226,7 @@ def test_each_fault_ends_its_own_trial_with_a_reason(url, tmp_path):
         ("failed", "out of memory"),
         ("failed", "ValueError: the real cause"),
         ("completed", ""),
-        *[("lost", "SIGKILL"), ("completed", "")],
+        *[*[("lost", "SIGKILL")] * 3, ("completed", "")],  # It got further each time.
         *[("lost", "SIGKILL"), ("lost", "SIGKILL"), ("failed", "out of memory")],
         ("diverged", "inf"),
         ("completed", ""),

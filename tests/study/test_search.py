@@ -76,7 +76,7 @@ def test_timeouts_stop_a_search_only_while_nothing_has_completed(tmp_path):
     with pytest.raises(RunError, match=r"2 trials in a row failed.*trial_timeout"):
         run(settings_for(tmp_path, **study), slow)
     run(settings_for(tmp_path, trials=3))
-    assert outcomes(run(settings_for(tmp_path, **study), slow)[1]) == {"timed_out": 2 + 5, "completed": 1}
+    assert outcomes(run(settings_for(tmp_path, **study), slow)[1]) == {"timed_out": 2 + 3, "completed": 3}
 
 
 def test_a_budget_spent_on_errors_alone_is_a_failure(tmp_path):

@@ -165,7 +165,7 @@ class model(keras_tuner.HyperModel):
     run(settings_with(tmp_path, code), export=False)
     finished, recorder = run(settings_with(tmp_path, code + "# edited"))
     assert finished.info["params"] == {"passes": 5}
-    assert any("mine.py or the space has changed" in notice for notice in recorder.notices)
+    assert finished.best.rerun_of == 0 and any("has changed" in notice for notice in recorder.notices)
     exported = keras.saving.load_model(tmp_path / "out/best/model.keras")
     low, high = exported(np.array([[-20.0, 0, 0, 0], [20, 0, 0, 0]])).numpy().ravel()
     assert 0.01 < low < 0.5 < high < 0.99

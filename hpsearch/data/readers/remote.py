@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 from hpsearch.data.readers.folders import data_files
 from hpsearch.data.readers.part import natural_key
 from hpsearch.errors import HpsearchError, InputError, KeyPath, SettingError, missing_extra, printable
+from hpsearch.redaction import redacted
 
 _AHEAD_BYTES = 8 * 2**20
 _CONNECT_SECONDS, _SILENT_SECONDS = 30, 300
@@ -79,7 +80,7 @@ class _Guarded:
 
 def find_remote(url: str, key: KeyPath) -> list[RemoteFile]:
     """One file, or those of a folder or a glob in natural order. A web address is always one file."""
-    name = _without_secrets(url)
+    name = _name_of(url)
     try:
         with _reaching(name):
             store, path = _connect(url)
@@ -96,9 +97,7 @@ def find_remote(url: str, key: KeyPath) -> list[RemoteFile]:
                 if facts["type"] == "file" and facts["size"]
             }
             files = [
-                RemoteFile(
-                    _without_secrets(store.unstrip_protocol(own["name"])), url, own["name"], own["size"]
-                )
+                RemoteFile(_name_of(store.unstrip_protocol(own["name"])), url, own["name"], own["size"])
                 for own in map(found.__getitem__, data_files(list(found)))
             ]
             if not files:
@@ -153,9 +152,10 @@ def _reaching(name: str) -> Iterator[None]:
         cause = error.__cause__ if isinstance(error, FileNotFoundError) and name.startswith("http") else None
         if isinstance(error, FileNotFoundError) and (cause is None or getattr(cause, "status", 0) == 404):
             raise InputError(f"{name}: no such file.") from None
-        problem = _without_secrets(" ".join(str(cause or error).split())) or type(error).__name__
+        problem = redacted(" ".join(str(cause or error).split())) or type(error).__name__
         raise InputError(f"{name}: cannot be read: {printable(problem, 300).rstrip('.')}.") from None
 
 
-def _without_secrets(text: str) -> str:
-    return _QUERY.sub("", _LOGIN.sub("", text))
+def _name_of(url: str) -> str:
+    """Without its login and query, so that it ends as the file's name does."""
+    return _QUERY.sub("", _LOGIN.sub("", url))

@@ -13,7 +13,8 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 from hpsearch.data.readers.part import TablePart, check_width
 from hpsearch.data.readers.records import from_objects, typed_part
 from hpsearch.errors import InputError, missing_extra, printable
-from hpsearch.spec.sources import URL_PASSWORD, Query, hide_password
+from hpsearch.redaction import URL_PASSWORD, redacted
+from hpsearch.spec.sources import Query
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _DRIVERS = {
@@ -38,7 +39,7 @@ def query_blocks(source: Query, cells: int | None) -> Iterator[TablePart]:
         columns = [from_objects([row[at] for row in rows]) for at in range(len(header))]
         return typed_part(name, header, columns)
 
-    name = f"the query on {hide_password(source.url)}"
+    name = f"the query on {redacted(source.url)}"
     url = _parse_url(name, source.url)
     try:
         engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
@@ -54,9 +55,7 @@ def query_blocks(source: Query, cells: int | None) -> Iterator[TablePart]:
             raise missing_extra(error.name, _EXTRAS[error.name], "Reading this database") from None
         raise InputError(f"{name} needs the driver {error.name}, which is not installed.") from None
     except (SQLAlchemyError, ValueError, TypeError) as error:
-        problem = str(error.orig if isinstance(error, DBAPIError) else error)
-        for secret in _secrets(url):
-            problem = problem.replace(secret, "***")
+        problem = redacted(str(error.orig if isinstance(error, DBAPIError) else error), _secrets(url))
         raise InputError(f"{name} failed: {printable(' '.join(problem.split()), 400)}") from None
 
 

@@ -8,13 +8,13 @@
 - If the command is about to stop waiting, `close` is also called early, on a thread beside the call at hand.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
 from hpsearch.listener import TrialRecord
+from hpsearch.redaction import redacted
 from hpsearch.trial import Trial, TrialResult
 
 Status = Literal["finished", "failed", "interrupted"]
@@ -91,4 +91,4 @@ def cause_of(error: BaseException) -> str:
     while inner := root.__cause__ or root.__context__:
         root = inner
     text = str(root) if isinstance(root, OSError) else str(error)
-    return re.sub(r"://\S*@", "://", " ".join(text.split()))[:300].rstrip(".") or type(error).__name__
+    return str(redacted(" ".join(text.split())))[:300].rstrip(".") or type(error).__name__

@@ -99,16 +99,11 @@ class Cmaes(Sampler):
         size, is_redraw, self._last_number = len(self._axes), number == self._last_number, number
         if is_redraw:
             return random.standard_normal(size)
-        import os
-
         generation, index = divmod(number, self._strategy.population)
-        sign = 1
-        if os.environ.get("MIRROR"):
-            index, sign = index // 2, (-1) ** index
         block, column = divmod(index, size)
         normals = np.random.default_rng([self.seed, generation, block, 4]).standard_normal((size, column + 1))
         axes, triangle = np.linalg.qr(normals)
-        normal: Array = sign * axes[:, -1] * np.sign(triangle[-1, -1]) * np.linalg.norm(normals[:, -1])
+        normal: Array = axes[:, -1] * np.sign(triangle[-1, -1]) * np.linalg.norm(normals[:, -1])
         return normal
 
     def _point_at(self, normal: Array) -> Array:

@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from hpsearch.errors import SettingError
+from hpsearch.redaction import redacted
 from hpsearch.spec.command import CommandLine
 from hpsearch.spec.objectives import AUTOMATIC
-from hpsearch.spec.program import Program
+from hpsearch.spec.program import SCRIPTS, Program
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.command.reach import refuse_unused_parameters
 from hpsearch.trainables.command.reports.pattern import check_pattern
 from hpsearch.trainables.command.trainer import CommandTrainer, search_path
 from hpsearch.trainables.context import TrainerFactory
-from hpsearch.trainables.importing import travelling_folder, users_variables
+from hpsearch.trainables.importing import travelling_folder
 from hpsearch.trainables.own_code import OwnCode
-
-_SCRIPTS = {".py", ".sh", ".r", ".jl", ".js", ".mjs", ".pl", ".rb", ".lua", ".awk", ".jar"}
 
 
 class Command(OwnCode):
@@ -37,7 +36,7 @@ class Command(OwnCode):
         self._line: CommandLine = replace(settings.command, seed_is_parameter=has_seed)
 
     def __str__(self) -> str:
-        return shlex.join(self._line.words)
+        return shlex.join(redacted(self._line.words))
 
     @staticmethod
     def is_named_in(settings: Settings) -> bool:
@@ -57,15 +56,15 @@ class Command(OwnCode):
         return Plan(self.settings, {"trainable": self.key})
 
     def program(self) -> Program:
-        line, written = (
-            self.settings.command,
-            self.settings.model_dump(mode="json", include={"command", "reports"}),
-        )
+        line, written = self.settings.command, self._written("command", "reports", "env")
         assert line is not None
         return Program.of_command(line.words, line.folder, settings=written, keeps_best_epoch=False)
 
     def check(self, job: JobContext) -> dict[str, str]:
-        return {"command": shlex.join(self._example()), "folder": str(self._line.folder)}
+        return {
+            "command": shlex.join(redacted(self._example(), self.settings.secrets())),
+            "folder": str(self._line.folder),
+        }
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         settings = self.settings
@@ -75,7 +74,7 @@ class Command(OwnCode):
             self._needed(),
             settings.reports,
             settings.study.grace,
-            users_variables(),
+            self.variables(),
         )
 
     def _needed(self) -> list[str]:
@@ -86,7 +85,7 @@ class Command(OwnCode):
         space = self.settings.space
         params = space.configure(space.sample(lambda _, dimension: dimension.at_quantile(0.5)))
         return self._line.arguments(
-            params, self.settings.output / "unfinished" / "TRIAL", self.settings.study.seed
+            params, self.settings.output / "trials" / self.settings.study.name / "0", self.settings.study.seed
         )
 
     def _refuse_missing_files(self, program: str, *arguments: str) -> None:
@@ -103,7 +102,7 @@ class Command(OwnCode):
             raise SettingError((self.key,), f'there is no program "{program}" to run. {hint}')
         script = next((word for word in arguments if not word.startswith("-")), "")
         is_script = (
-            Path(script).suffix.lower() in _SCRIPTS and script in self._line.words and " " not in script
+            Path(script).suffix.lower() in SCRIPTS and script in self._line.words and " " not in script
         )
         if is_script and not (folder / script).exists():
             raise SettingError((self.key,), f"there is no {script} in {folder}, where the command runs.")

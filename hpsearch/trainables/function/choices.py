@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
+from hpsearch.redaction import redacted
 from hpsearch.spec.contents import ADDRESS
 from hpsearch.trial import Scalar
 
@@ -13,13 +14,13 @@ _LONGEST_LABEL = 1000
 _SET = re.compile(r"\{([^{}:]+)\}")
 
 
-def labelled(choices: Iterable[Any]) -> dict[Scalar, Any]:
+def labelled(choices: Iterable[Any], name: str = "") -> dict[Scalar, Any]:
     """The same in every process. Those that would share a label, as 1 and 1.0 do, are numbered."""
     distinct = {}
     for choice in choices:
         is_plain = isinstance(scalar := _as_scalar(choice), Scalar)
         distinct[(type(scalar), scalar) if is_plain else id(choice)] = choice
-    labels = [_label(choice) for choice in distinct.values()]
+    labels = [redacted(_label(choice), name=name) for choice in distinct.values()]
     uses, found = Counter(labels), {}
     for place, (label, choice) in enumerate(zip(labels, distinct.values(), strict=True), 1):
         found[label if uses[label] == 1 else f"{label} #{place}"] = choice

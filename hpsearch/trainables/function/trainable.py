@@ -12,7 +12,7 @@ from hpsearch.spec.program import Program
 from hpsearch.spec.settings import Settings
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.context import TrainerFactory
-from hpsearch.trainables.importing import travelling_code, users_variables
+from hpsearch.trainables.importing import travelling_code
 from hpsearch.trainables.own_code import OwnCode
 
 if TYPE_CHECKING:
@@ -43,14 +43,14 @@ class Function(OwnCode):
         return Plan(self.settings, {self.key: str(self)}, code=digest)
 
     def program(self) -> Program:
-        return Program.of_code(self.settings.function, keeps_best_epoch=False)
+        return Program.of_code(self.settings.function, settings=self._written("env"), keeps_best_epoch=False)
 
     def check(self, job: JobContext) -> dict[str, str]:
         declared = json.dumps(self.settings.space.model_dump(mode="json"), ensure_ascii=False)
         return {"function": str(self), "space": declared}
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
-        return partial(_build_trainer, self._code, self.settings.objectives, users_variables())
+        return partial(_build_trainer, self._code, self.settings.objectives, self.variables())
 
 
 def _build_trainer(code: Code, objectives: tuple[str, ...], variables: dict[str, Any]) -> "FunctionTrainer":

@@ -85,7 +85,7 @@ class FunctionTrial(BaseTrial):
         return _as(int, self._suggest(name, asked, span))
 
     def suggest_categorical(self, name: str, choices: Sequence[Any]) -> Any:
-        by_label = labelled(choices := list(choices))
+        by_label = labelled(choices := list(choices), name)
         drawn = self._suggest(name, CategoricalDistribution(tuple(by_label)), Choice(tuple(by_label)))
         if name in self._declared and not isinstance(drawn, str):
             return drawn

@@ -22,7 +22,7 @@ from hpsearch.tasks.base import Task
 from hpsearch.tasks.registry import TASKS
 from hpsearch.trainables.base import JobContext, Plan
 from hpsearch.trainables.defaults import with_epochs_and_checked, with_objective
-from hpsearch.trainables.importing import travelling_code
+from hpsearch.trainables.importing import pinned, travelling_code
 from hpsearch.trainables.keras_trainable import KerasTrainable
 from hpsearch.trainables.keras_tuner.loaded import KERAS_BATCH_SIZE, UNSCORED, Loaded
 from hpsearch.trainables.keras_tuner.objectives import RETURNED, Rehearsed, own_metrics, scored_metrics
@@ -65,6 +65,8 @@ class KerasTunerModel(KerasTrainable):
     def plan(self, job: JobContext) -> Plan:
         self.settings = with_own_metrics(self.settings, job)
         self._copies = _travelling(self.settings, job)
+        if self._code.file.is_file() and not self._copies:
+            self.settings = self.settings.model_copy(update={"model": pinned(self._code)})
         self.table = cast("Table", self._load(job)) if self.settings.data.loader else self.read_table()
         self.settings = complete(self.settings, self.table.label)
         fingerprint = self.checked_fingerprint() | {"model": str(self._code)}
