@@ -85,6 +85,7 @@ def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialRes
         if (ambiguity := reader.source.ambiguity()) and ambiguity.is_fully_seen:
             break
     if ambiguity := reader.source.ambiguity():
+        reader.history.discard()  # The user may change what the program prints, and try again.
         return TrialResult(Outcome.FAILED, reason=ambiguity.message(), setting_to_change=("objective",))
     if decision != Decision.CONTINUE:
         assert telling.last

@@ -62,22 +62,27 @@ class Unlike:
                 return (
                     f"objective: {{name: {name}, direction: {getattr(self._name, 'direction', 'minimize')}}}"
                 )
-        pattern = pattern_for(self._name, example)
-        others = (each.text for each in self._examples if each.text != example.text)
-        return None if any(re.search(pattern, text) for text in others) else _pattern_setting(pattern)
+        others = [each.text for each in self._examples if each.text != example.text]
+        # Launchers number a process at the start of its lines.
+        for pattern in (pattern_for(self._name, example, keeps_start) for keeps_start in (False, True)):
+            if not any(re.search(pattern, text) for text in others):
+                return _pattern_setting(pattern)
+        return None
 
 
-def pattern_for(name: str, example: Match) -> str:
+def pattern_for(name: str, example: Match, keeps_start: bool = False) -> str:
     """For lines like the example, whatever their numbers are, apart from those of a rank or a fold."""
     text, start = example.text, example.reading.at
     group = "_".join(words_of(name))
     group = group if group.isidentifier() else f"_{group}"
     before, after = text[:start].lstrip(), text[start + len(example.reading.value) :].rstrip()
+    first_word = before.partition(" ")[0] if keeps_start and " " in before else ""
+    begins, before = rf"^\s*{re.escape(first_word)}", before.removeprefix(first_word)
+    number, parts = f"(?P<{group}>{_VALUE})", example.kind.parts
     if example.kind.is_bar:
-        label = before[max(before.rfind(example.reading.name), 0) :]
-        return rf"^\s*{_like(re.split(r'[0-9]', before)[0], ())}.*\b{_like(label, ())}(?P<{group}>{_VALUE})"
-    parts = example.kind.parts
-    return rf"^\s*{_like(before, parts)}(?P<{group}>{_VALUE}){_like(after, parts)}\s*$"
+        title, label = re.match(r"[^\W\d]*", before), before[max(before.rfind(example.reading.name), 0) :]
+        return rf"{begins}{title[0] if title else ''}.*\b{_like(label, ())}{number}"
+    return rf"{begins}{_like(before, parts)}{number}{_like(after, parts)}\s*$"
 
 
 def _like(text: str, parts: Sequence[str]) -> str:

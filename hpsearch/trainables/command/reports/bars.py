@@ -9,15 +9,17 @@ from hpsearch.trainables.command.reports.source import Entry
 
 _TQDM_END = re.compile(r"\[\d\d:[\d:]+[<,][^\]]{0,40}/\w{1,20}(?:, [^\]]{0,1000})?\](?=\s*\S)")
 
+_RUN_TOGETHER = re.compile(r"(?<=[\d)%])(?=\[rank|epoch\b)", re.IGNORECASE)
+
 
 def apart(lines: Iterable[Shown]) -> Iterator[Shown]:
-    """What is printed while tqdm's bar is drawn comes right after it, on the same line."""
+    """What is printed while a bar is drawn, or while another process prints, shares a line with that."""
     for line in lines:
         if found := _TQDM_END.search(line.text):
             yield Shown(line.text[: found.end()], True)
-            yield line._replace(text=line.text[found.end() :])
-        elif line.text.strip():
-            yield line
+        for text in _RUN_TOGETHER.split(line.text[found.end() if found else 0 :]):
+            if text.strip():
+                yield Shown(text, line.is_overwritten)
 
 
 class Bar:
@@ -38,6 +40,8 @@ class Bar:
             yield entry
             return
         self.was_redrawn = True
+        if is_carried and total and not done and counters.steps.get("epoch") == "0":
+            self._reported = value  # Of Lightning's sanity check, on a few rows and before any training.
         if self._shown:
             _, earlier, before = self._shown
             done_before = (before.progress or (0, 0))[0]

@@ -29,10 +29,11 @@ _COUNTER = re.compile(
     re.IGNORECASE,
 )
 _BOOSTING_ROUND = re.compile(r"(?:\[(\d{1,9})\]|(\d{1,9}):)\t")
-_BAR = re.compile(r"\d%\||[━█╸╺]|\[[=>.]{5,200}\]|[\d?] ?(?:it/s|s/it)\b")
+_TQDM = r"(?<![\w.])\d{1,3}%\|[^|a-zA-Z.]{0,500}\|"
+_BAR = re.compile(rf"{_TQDM}|[━█╸╺]|\[[=>.]{{5,200}}\]|[\d?] ?(?:it/s|s/it)\b")
 _PROGRESS = re.compile(r"(?<![\w./])(?<![=:] )(?<![=:])(\d{1,12}) ?/ ?(\d{1,12})(?![\w./])")
 _CLUTTER = re.compile(
-    r"\d{1,3}%\|[^|]{0,500}\||(?<![\w.])\d{1,2}:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
+    rf"{_TQDM}|(?<![\w.])\d{{1,2}}:\d\d(?::\d\d(?:[.,]\d{{1,9}})?)?"
     r"|(?<![\w./-])[\w./-]{1,200}\.(?:py|cc)\b(?::\d+)?"
 )
 _LOGGED_FUNCTION = re.compile(r"\| [\w.]{1,99}:[\w<>]{1,99}(:\d+) - ")
@@ -62,7 +63,7 @@ def blanked(text: str, start: int, end: int, mark: str = "") -> str:
 
 def take_counters(line: str, metrics: Collection[str] = ()) -> tuple[Counters, str]:
     """And the rest of the line. The words in `metrics` name metrics here, whatever they mostly mean."""
-    counters = Counters(is_bar=bool(_BAR.search(line)))
+    counters = Counters(is_bar=bool(bar := _BAR.search(line)))
     if found := _BOOSTING_ROUND.match(line):
         counters.steps["step"], line = found[1] or found[2], blanked(line, *found.span())
     line = WRAPPED.sub(_unwrapped, line)
@@ -74,9 +75,9 @@ def take_counters(line: str, metrics: Collection[str] = ()) -> tuple[Counters, s
         is_part = (part := name.rpartition("_")[2]) in PARTS
         if name in metrics or (is_part and not number.isdigit()):
             return found[0]
-        if is_part:
+        if is_part and not (bar and bar.start() < found.start()):
             counters.parts[part] = int(number)
-        else:
+        elif not is_part:
             counters.steps.setdefault(name if name in ("epoch", "step") else "within", number)
         return " " * len(found[0])
 

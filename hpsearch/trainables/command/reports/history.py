@@ -55,6 +55,10 @@ class History:
     def clear(self) -> None:
         self.reports, self._saved, self._counts = [], None, False
 
+    def discard(self) -> None:
+        self.clear()
+        self._path.unlink(missing_ok=True)
+
     def best_and_last(self, until: float = math.inf) -> tuple[Report, Report] | None:
         """Of the finite ones."""
         finite = [each for each in self.reports if each.step <= until and math.isfinite(self._cost(each))]

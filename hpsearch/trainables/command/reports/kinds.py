@@ -18,6 +18,8 @@ from hpsearch.trainables.command.reports.words import (
     words_of,
 )
 
+_MOST_IN_A_LINE = 30
+
 
 class Kind(NamedTuple):
     extra: Words
@@ -73,7 +75,7 @@ def matches_in(name: str, line: Line, is_bar: bool) -> list[Match]:
     found = [match for each in line.readings if (match := match_of(name, each, line.text, parts, is_bar))]
     if len(found) < 2:
         return found
-    found = [each for each in found if not each.is_remark] or found
+    found = ([each for each in found if not each.is_remark] or found)[:_MOST_IN_A_LINE]
     if any(not each.kind.is_fragment and TRAINING.isdisjoint(each.kind.extra) for each in found):
         found = [each for each in found if not each.kind.is_fragment]
     found = [
@@ -96,7 +98,8 @@ def outranks(one: Match, other: Match) -> bool:
     is_doubtful = one.is_remark or (one.is_weak and not other.is_weak)
     more = set(other.kind.extra) - set(one.kind.extra)
     if other.kind.is_fragment:
-        return not (more & VALIDATION and (is_doubtful or TRAINING.intersection(one.kind.extra)))
+        may_be_training = is_doubtful or TRAINING.intersection(one.kind.extra)
+        return not ((more & VALIDATION and may_be_training) or (more & SUMMARIES and one.kind.parts))
     if one.kind._replace(is_bar=True) == other.kind:
         return not one.is_remark
     if is_doubtful or not set(one.kind.parts) <= set(other.kind.parts):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from hpsearch.trainables.command.reports.counters import NUMBER, Counters, take_counters
@@ -17,6 +18,8 @@ from hpsearch.trainables.command.reports.words import (
     words_of,
 )
 
+_MOST_NUMBERS = 2000
+"""In one line."""
 _WORD = r"(?<![\w./@-])[^\W\d][\w./@-]{0,99}"
 _PAIR = re.compile(
     rf"""(?:(?P<quote>["'])(?P<key>[^"'=:{{}},]{{1,100}})(?P=quote) ?[=:]|(?P<name>{_WORD})"""
@@ -103,8 +106,9 @@ class LineReader:
         tags, text = _take_tags(_TOP.sub(r"\1-", text))
         opener: Words | None = None
         role: Words = ()
+        lead: Words = ()
         role_is_a_phrase, end = False, 0
-        for pair in _PAIR.finditer(text):
+        for pair in islice(_PAIR.finditer(text), _MOST_NUMBERS):
             is_spaced = not pair["key"] and not pair["sign"]
             if is_spaced and pair["value"].isdigit() and not _ENDS_A_CELL.match(text, pair.end("value")):
                 continue
@@ -112,13 +116,15 @@ class LineReader:
             phrase = found[0] if not pair["key"] and (found := _PHRASE.search(gap[-200:])) else ""
             before, near = _words_in(gap.removesuffix(phrase)), _words_in(phrase)
             if opener is None:
+                opener = tuple(word for word in before if word not in ROLES and not word.isdigit())
                 # In "cifar loss: 0.4 acc: 0.9", the first word labels both.
-                opener = (*before, *(word for word in telling(near) if word not in SUMMARIES))
-                opener = tuple(word for word in opener if word not in ROLES and not word.isdigit())
+                lead = tuple(
+                    word for word in telling(near) if word not in ROLES | SUMMARIES and not word.isdigit()
+                )
             if found_role := _role_in(near) or _role_in(before):
                 role, role_is_a_phrase = found_role, bool(_role_in(near))
             is_own_role = _role_in(near) or (role_is_a_phrase and _role_in(words_of(name)))
-            far = (*tags, *(word for word in opener if word not in near), *(() if is_own_role else role))
+            far = (*tags, *opener, *(() if telling(near) else lead), *(() if is_own_role else role))
             after = words_of(pair["after"] or "")
             if is_labelled_after := not (ROLES | SUMMARIES).isdisjoint(after):
                 near = (*near, *after)

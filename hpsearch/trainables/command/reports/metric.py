@@ -12,7 +12,7 @@ from hpsearch.trainables.command.reports.ambiguity import Unlike
 from hpsearch.trainables.command.reports.bars import Bar
 from hpsearch.trainables.command.reports.counters import Counters
 from hpsearch.trainables.command.reports.kinds import Kind, Match, contenders, matches_in
-from hpsearch.trainables.command.reports.lines import Line
+from hpsearch.trainables.command.reports.lines import Line, Reading
 from hpsearch.trainables.command.reports.source import Entry
 from hpsearch.trainables.command.reports.words import ROLES, VALIDATION, words_of
 
@@ -29,10 +29,11 @@ class _Series:
     count: int = 0
     first: Entry | None = None
     last: tuple[Match, Line] | None = None
-    seen: deque[tuple[str, tuple[float, ...]]] = field(default_factory=lambda: deque(maxlen=_REMEMBERED))
+    seen: set[tuple[str, tuple[float, ...]]] = field(default_factory=set)
     position: tuple[float, ...] = ()
     counted_by: set[frozenset[str]] = field(default_factory=set)
     has_rounded_epochs: bool = False
+    is_an_afterword: bool = False
 
 
 class Metric:
@@ -62,15 +63,14 @@ class Metric:
             value = match.reading.value
             entry = Entry(others | {self.name: float(value)}, counters.step, counters.position)
             if match.kind.is_bar:
-                is_carried = bool(
-                    VALIDATION.intersection((*match.reading.near, *words_of(match.reading.name)))
+                shown = series.bar.show(
+                    entry, value, line.counters, is_overwritten, _is_carried(match.reading)
                 )
-                is_carried &= VALIDATION.isdisjoint(match.reading.far)
-                yield from self._take(
-                    series, series.bar.show(entry, value, line.counters, is_overwritten, is_carried)
-                )
+                if entries := list(shown):
+                    self._check_bar(series, match, line, counters)
+                yield from self._take(series, entries)
             elif self._is_a_step(series, match, line, counters):
-                yield from self._take(series, [entry])
+                yield from self._take_line(series, entry, value)
             if not self._recent or self._recent[-1] != value:
                 self._recent.append(value)
 
@@ -97,12 +97,14 @@ class Metric:
         return None
 
     def memory(self) -> list[Any]:
-        return [[series.example, min(series.count, 2)] for series in self._series.values()]
+        return [
+            [series.example, min(series.count, 2), series.is_an_afterword] for series in self._series.values()
+        ]
 
     def recall(self, memory: list[Any]) -> None:
-        for stored, count in memory:
+        for stored, count, is_an_afterword in memory:
             example = Match.from_json(stored)
-            self._series[example.kind] = _Series(example, count=count)
+            self._series[example.kind] = _Series(example, count=count, is_an_afterword=is_an_afterword)
         self._choose()
         self._chosen = self._to_read()
 
@@ -141,13 +143,33 @@ class Metric:
             self._chosen = series
             yield entry
 
+    def _take_line(self, series: _Series, entry: Entry, value: str) -> Iterator[Entry]:
+        bar = self._series.get(series.example.kind._replace(is_bar=True))
+        is_repeated = self._is_no_news(value) if bar and not series.count else False
+        series.is_an_afterword = bool(bar and not series.count and (self._has_role or is_repeated))
+        if bar:
+            yield from self._take(bar, bar.bar.flush())
+        yield from self._take(series, [entry])
+        if bar and self._to_read() is bar and not is_repeated and not self.unlike:
+            yield entry
+
     def _to_read(self) -> _Series | None:
-        """A line of its own is better than a bar, unless it is a single one that sums the bar up."""
+        """A line of its own is better than a bar, unless it is a single one after many passes of the bar."""
         meant = self._meant
         bar = meant and self._series.get(meant.example.kind._replace(is_bar=True))
-        if meant and bar and meant.count == 1 < bar.count:
-            return bar if self._has_role or self._is_no_news(meant.example.reading.value) else meant
-        return meant
+        return bar if meant and bar and meant.is_an_afterword and bar.count > 1 else meant
+
+    def _check_bar(self, series: _Series, match: Match, line: Line, counters: Counters) -> None:
+        """Keras shows a test score on a bar like those of the epochs, but under no new epoch."""
+        if line.counters.position or counters.position not in ((), series.position):
+            series.last, series.position = (match, line), counters.position
+        elif series.last and not self._has_role:
+            self._clash(series, series.last[0], match)
+
+    def _clash(self, series: _Series, one: Match, other: Match) -> None:
+        if series is self._meant:
+            self._has_clashed, self.unlike = True, Unlike(self.name)
+            self.unlike.note([one, other], 0)
 
     def _is_a_step(self, series: _Series, match: Match, line: Line, counters: Counters) -> bool:
         """Also finds lines that differ in more than their label. `counters` may be an earlier line's."""
@@ -155,7 +177,9 @@ class Metric:
         value, steps, position = match.reading.value, line.counters.steps, line.counters.position
         if position and (value, position) in series.seen:
             return False  # Another process has printed the same, or a summary repeats it.
-        series.seen.append((value, position))
+        if len(series.seen) > 10 * _REMEMBERED:
+            series.seen.clear()
+        series.seen.add((value, position))
         was_at, series.position = series.position, counters.position
         if not before or not earlier:
             return True
@@ -175,14 +199,21 @@ class Metric:
             is_same_epoch = "epoch" in steps and steps["epoch"] == earlier.counters.steps.get("epoch")
             is_unlike = is_same_epoch or frozenset(steps) in series.counted_by
         else:  # As with a test score at the end.
-            is_unlike = counters.step is None
-        if is_unlike and series is self._meant and not self._is_no_news(value):
-            self._has_clashed, self.unlike = True, Unlike(self.name)
-            self.unlike.note([before, match], 0)
+            is_alike = {each.label for each in line.readings} == {each.label for each in earlier.readings}
+            is_unlike = counters.step is None and (match.is_remark or not is_alike)
+        if is_unlike and not self._is_no_news(value):
+            self._clash(series, before, match)
         return True
 
     def _is_no_news(self, value: str) -> bool:
         return not math.isfinite(float(value)) or any(_are_equal(value, each) for each in self._recent)
+
+
+def _is_carried(reading: Reading) -> bool:
+    """Whether it is a validation score on another bar than the validation's own."""
+    return not VALIDATION.isdisjoint((*reading.near, *words_of(reading.name))) and VALIDATION.isdisjoint(
+        reading.far
+    )
 
 
 def _are_equal(one: str, other: str) -> bool:

@@ -20,10 +20,12 @@ class Tables:
 
     def as_pairs(self, line: str) -> str:
         """Any other line stays as it is."""
+        if "=" in line or ": " in line:
+            return line
         splits = [[cell for part in _BETWEEN_CELLS.split(line) if (cell := part.strip())]]
         splits.append(" ".join(splits[0]).split())
         cells = splits[0]
-        if len(splits[1]) < 2 or len(splits[1]) > 100 or "=" in line or ": " in line:
+        if len(splits[1]) < 2 or len(splits[1]) > 100:
             return line
         if len(cells) == 2 and _HEADER_CELL.fullmatch(cells[0]) and _VALUE.fullmatch(cells[1]):
             if any(border in line for border in _BORDERS):

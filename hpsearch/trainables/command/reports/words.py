@@ -16,9 +16,9 @@ VALIDATION = _set("val valid validation validating validate eval evaluation eval
 ROLES = TRAINING | VALIDATION | _set("test testing")
 """Which rows it was measured on."""
 SUMMARIES = _set("mean avg average averaged overall all cv oof")
-REMARKS = _set("best new improved saving saved checkpoint lowest highest final restored loaded resumed")
+REMARKS = _set("best new improved saving saved checkpoint lowest highest final restored loaded resumed wandb")
 """Of a line that may only repeat a number."""
-FOLDS = _set("fold split repeat run seed")
+FOLDS = _set("fold cv split repeat run seed")
 PARTS = FOLDS | _set("rank worker process proc gpu device cuda node shard replica default class task")
 """With a number, each names one of several that print alike."""
 FILLERS = _set(
@@ -46,6 +46,7 @@ def contains(whole: Words, part: Words) -> bool:
     return any(whole[at : at + len(part)] == part for at in range(len(whole) - len(part) + 1))
 
 
+@lru_cache(4096)
 def telling(words: Words) -> Words:
     """Those that could set a line apart. A number does so only in a name such as valid_1 or top 5."""
     return tuple(
