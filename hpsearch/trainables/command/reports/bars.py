@@ -40,7 +40,7 @@ class Bar:
             yield entry
             return
         self.was_redrawn = True
-        if is_carried and total and not done and counters.steps.get("epoch") == "0":
+        if is_carried and not self._shown and total and not done and counters.steps.get("epoch") == "0":
             self._reported = value  # Of Lightning's sanity check, on a few rows and before any training.
         if self._shown:
             _, earlier, before = self._shown
