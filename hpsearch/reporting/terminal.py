@@ -60,7 +60,8 @@ class Display(Listener):
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
         self._running.pop(trial.number, None)
         detail = result.reason if result.value is None else number(result.value) + at_epoch(result.best_epoch)
-        self._ended.append(f"trial {trial.number} {outcome_words(result)}: {detail}")
+        if not result.setting_to_change:  # That is about to be shown as the error.
+            self._ended.append(f"trial {trial.number} {outcome_words(result)}: {detail}")
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
         self._done, self._total, self._best = done, total, best
