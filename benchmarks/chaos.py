@@ -21,11 +21,11 @@ from pathlib import Path
 import optuna
 import psutil
 
-from hpsearch.listener import TrialRecord
-from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.settings import Settings
-from hpsearch.study import read_study
+from hpsearch.base.listener import TrialRecord
+from hpsearch.config.loading import load_settings
+from hpsearch.config.settings import Settings
+from hpsearch.job.steps import run_search
+from hpsearch.storage.reading import read_study
 from tests.study.searching import Crew, outcomes, trials_of, wait_until
 from tests.study.servers import SERVERS
 

@@ -16,22 +16,22 @@ from statistics import median
 
 os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
-from hpsearch.workers.resources import worker_environment  # noqa: E402
+from hpsearch.launchers.resources import worker_environment  # noqa: E402
 
 os.environ.update(worker_environment(1))
 
-import hpsearch.trainables.mlp.without_onednn  # noqa: E402, F401, I001
+import hpsearch.models.built_in.without_onednn  # noqa: E402, F401, I001
 import keras  # noqa: E402
 import numpy as np  # noqa: E402
 import polars as pl  # noqa: E402
 import tensorflow as tf  # noqa: E402
-from hpsearch.trainables.base import JobContext  # noqa: E402
-from hpsearch.trainables.context import TrialContext  # noqa: E402
-from hpsearch.trainables.mlp.trainable import Mlp  # noqa: E402
-from hpsearch.trial import Trial  # noqa: E402
-from hpsearch.spec.loading import load_settings  # noqa: E402
-from hpsearch.trainables.mlp.fitting import MlpFitting  # noqa: E402
-from hpsearch.trainables.mlp.trainer import MlpTrainer  # noqa: E402
+from hpsearch.trials.base import JobContext  # noqa: E402
+from hpsearch.trials.context import TrialContext  # noqa: E402
+from hpsearch.models.built_in.trainable import Mlp  # noqa: E402
+from hpsearch.base.trial import Trial  # noqa: E402
+from hpsearch.config.loading import load_settings  # noqa: E402
+from hpsearch.models.built_in.mlp.fitting import MlpFitting  # noqa: E402
+from hpsearch.models.built_in.trainer import MlpTrainer  # noqa: E402
 
 TRAINING, VALIDATION, FEATURES = 12_800, 3_200, 32
 NETWORKS = [([32], 128), ([64, 64], 128), ([64, 64], 32), ([128, 128], 128), ([256, 256, 256], 256)]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hpsearch.data.new_rows import read_examples
-from hpsearch.export.folder import read_folder
+from hpsearch.models.export.folder import read_folder
+from hpsearch.tabular.data.new_rows import read_examples
 from tests.export.standalone import outputs_of
 
 

@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from hpsearch.listener import Listener
-from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
-from hpsearch.trial import EpochReport, Trial, TrialResult
+from hpsearch.base.listener import Listener
+from hpsearch.base.trial import EpochReport, Trial, TrialResult
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import run_search
 
 FLIGHTS = Path(__file__).parents[1] / "search_spaces" / "flights.yaml"
 

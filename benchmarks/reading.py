@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 import psutil
 
-from hpsearch.data.table import load_table
-from hpsearch.spec.data import DataSettings
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.settings.data import DataSettings
 
 MEGABYTE = 1e6
 SPAWN = multiprocessing.get_context("spawn")

@@ -15,8 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import read_study
+from hpsearch.config.loading import load_settings
+from hpsearch.storage.reading import read_study
 
 
 def timed(*command: object) -> tuple[float, float]:

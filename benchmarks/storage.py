@@ -20,10 +20,11 @@ from itertools import product
 from statistics import median
 from unittest.mock import patch
 
-from hpsearch.spec.dimensions import Ask
-from hpsearch.spec.space import Space
-from hpsearch.study import SharedStudy, open_study
-from hpsearch.trial import EpochReport, Outcome, TrialResult
+from hpsearch.base.trial import EpochReport, Outcome, TrialResult
+from hpsearch.config.dimensions import Ask
+from hpsearch.models.settings.space import Space
+from hpsearch.search.opening import open_study
+from hpsearch.search.shared_study import SharedStudy
 from tests.study.fakes import objective
 from tests.study.searching import FINGERPRINT, settings_for
 from tests.study.servers import SERVERS, Postgres

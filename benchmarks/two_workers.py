@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import read_study
-from hpsearch.workers.resources import worker_environment
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.resources import worker_environment
+from hpsearch.storage.reading import read_study
 
 
 def search(space: Path, epochs: int, folder: Path, study: dict) -> float:

@@ -13,12 +13,12 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 
-from hpsearch.data.readers.part import is_unnamed, name_key
-from hpsearch.data.rows import MIN_ROWS
-from hpsearch.errors import InputError, counted, missing_extra
-from hpsearch.export.native_logs import without_native_logs
-from hpsearch.metrics import Array
-from hpsearch.public import Model, SpaceLike, run
+from hpsearch.api import Model, SpaceLike, run
+from hpsearch.base.errors import InputError, counted, missing_extra
+from hpsearch.base.objective import Array
+from hpsearch.models.export.native_logs import without_native_logs
+from hpsearch.tabular.data.readers.part import is_unnamed, name_key
+from hpsearch.tabular.data.rows import MIN_ROWS
 
 try:
     from scipy.sparse import issparse

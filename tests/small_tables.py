@@ -5,10 +5,10 @@ import math
 import numpy as np
 import polars as pl
 
-from hpsearch.spec.loading import load_settings
-from hpsearch.trainables.base import JobContext
-from hpsearch.trainables.registry import trainable_for
-from hpsearch.trial import Trial
+from hpsearch.base.trial import Trial
+from hpsearch.config.loading import load_settings
+from hpsearch.trials.base import JobContext
+from hpsearch.trials.registry import trainable_for
 
 COLOURS = ["red", "grün", "青", "[UNK]"]
 LABELS = {"regression": "price", "binary": "sold", "multiclass": "grade"}

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
-from hpsearch.job import check_job
-from hpsearch.spec.fixed_params import read_fixed_params
-from hpsearch.spec.loading import load_settings
+from hpsearch.config.loading import load_settings
+from hpsearch.job.planning import check_job
+from hpsearch.models.settings.fixed_params import read_fixed_params
 from tests.cli.in_process import succeeding
 
 ROOT = Path(__file__).parents[1]

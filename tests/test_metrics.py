@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from hpsearch.export.scoring import bootstrap_intervals
-from hpsearch.metrics import Objective, canonical_name, score
-from hpsearch.tasks.registry import TASKS
+from hpsearch.base.objective import Objective, canonical_name
+from hpsearch.models.export.scoring import bootstrap_intervals
+from hpsearch.tabular.metrics import score
+from hpsearch.tabular.tasks.registry import TASKS
 
 RANDOM = np.random.default_rng(0)
 WEIGHTS = RANDOM.uniform(0.1, 3, 500)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from hpsearch.workers.ray_cluster import on_this_machine_alone
+from hpsearch.launchers.ray_cluster import on_this_machine_alone
 
 SWITCH = "10.77.0.1"
 """The benchmark's own address, where the database listens."""

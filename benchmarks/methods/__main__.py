@@ -19,7 +19,7 @@ from benchmarks.methods import problems, results
 from benchmarks.methods.ours import hpsearch_with
 from benchmarks.methods.peers import keras_tuner_with, optuna_with
 from benchmarks.methods.replay import Method, replay
-from hpsearch.spec.study import DEFAULT_TRIALS
+from hpsearch.config.study import DEFAULT_TRIALS
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
-"""hpsearch's own samplers and schedulers, as workers of a replay. It asks and tells as the `Planner` does."""
+"""hpsearch's own samplers and pruners, as workers of a replay. It asks and tells as the `Planner` does."""
 
 import itertools
 import math
 from dataclasses import replace
 from typing import Any
 
-from hpsearch.spec.search_space import SearchSpace
-from hpsearch.spec.study import PRUNERS, SAMPLERS
-from hpsearch.study.observation import Observation
-from hpsearch.study.schedulers.base import Standing
-from hpsearch.trial import Decision, Outcome
+from hpsearch.base.trial import Decision, Outcome
+from hpsearch.config.search_space import SearchSpace
+from hpsearch.config.study import PRUNERS, SAMPLERS
+from hpsearch.search.pruners.base import Standing
+from hpsearch.storage.observation import Observation
 
 _OUTCOMES = {Decision.STOP: Outcome.PRUNED, Decision.PAUSE: Outcome.PAUSED}
 
@@ -27,23 +27,23 @@ class ProblemSpace(SearchSpace):
         return self.problem.epochs_of(params)
 
 
-def hpsearch_with(sampler, pruner):
+def hpsearch_with(sampler, pruner_options):
     """Each is a name or a mapping, as in a space file."""
 
     def method(problem, seed, ended):
         space, drawing, pruning = (
             ProblemSpace(problem=problem),
             SAMPLERS.parse(sampler),
-            PRUNERS.parse(pruner),
+            PRUNERS.parse(pruner_options),
         )
         draws = SAMPLERS.method(drawing.name)(drawing, space, seed)
-        scheduler = PRUNERS.method(pruning.name)(pruning, space, problem.epochs, seed)
+        pruner = PRUNERS.method(pruning.name)(pruning, space, problem.epochs, seed)
         numbers, running = itertools.count(), {}
 
         def next_trial():
-            can_start = scheduler.admits(list(running.values()))
-            if resume := scheduler.resume(list(running.values()), can_start):
-                paused = scheduler.paused[resume.paused]
+            can_start = pruner.admits(list(running.values()))
+            if resume := pruner.resume(list(running.values()), can_start):
+                paused = pruner.paused[resume.paused]
                 return replace(
                     paused, number=next(numbers), outcome=None, costs=(), resumed_from=paused.number
                 )
@@ -59,14 +59,14 @@ def hpsearch_with(sampler, pruner):
                     return replace(trial, outcome=Outcome.DIVERGED, curve=curve)
                 if epoch < len(values):
                     standing = Standing(trial.origin, epoch, cost, min(curve.values()), len(values))
-                    decision = scheduler.decide(standing)
+                    decision = pruner.decide(standing)
                     if (outcome := _OUTCOMES.get(decision, outcome)) != Outcome.COMPLETED:
                         break
             return replace(trial, outcome=outcome, costs=(min(curve.values()),), curve=curve)
 
         def tell(trial):
             draws.tell(trial)
-            scheduler.tell(trial)
+            pruner.tell(trial)
 
         def worker():
             while True:

@@ -5,7 +5,7 @@ import math
 import tempfile
 import warnings
 
-from hpsearch.spec.dimensions import Choice
+from hpsearch.config.dimensions import Choice
 
 
 def optuna_with(sampler="TPESampler", **options):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.methods import record
-from hpsearch.spec.dimensions import Choice, Range
+from hpsearch.config.dimensions import Choice, Range
 
 FULL_TRIALS, EVALUATIONS = 20, 100
 """The budgets: so many trials' epochs on a grid, and so many values of a function."""

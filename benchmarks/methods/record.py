@@ -64,13 +64,13 @@ REPORTED = {
 
 def table_trainer(suite: Path, name: str, folder: Path):
     """A function from a configuration and a seed to the validation loss after each epoch."""
-    from hpsearch.spec.loading import load_settings
-    from hpsearch.spec.space import Space
-    from hpsearch.trainables.base import JobContext
-    from hpsearch.trainables.context import TrialContext
-    from hpsearch.trainables.mlp.trainer import MlpTrainer
-    from hpsearch.trainables.registry import trainable_for
-    from hpsearch.trial import Decision, Trial
+    from hpsearch.base.trial import Decision, Trial
+    from hpsearch.config.loading import load_settings
+    from hpsearch.models.built_in.trainer import MlpTrainer
+    from hpsearch.models.settings.space import Space
+    from hpsearch.trials.base import JobContext
+    from hpsearch.trials.context import TrialContext
+    from hpsearch.trials.registry import trainable_for
 
     about = json.loads((suite / "index.json").read_text())[name]
     rows = pl.read_csv(suite / name / "train.csv.gz", infer_schema=False)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.methods.problems import is_recorded
-from hpsearch.spec.study import DEFAULT_TRIALS
+from hpsearch.config.study import DEFAULT_TRIALS
 
 OURS, OPTUNA = "auto, auto", "Optuna's defaults"
 PAIRS = {"gp": "Optuna GP", "cmaes": "Optuna CMA-ES"}

@@ -27,7 +27,7 @@ from benchmarks.peers import ours
 from benchmarks.peers.measuring import leaders, measure, silence_tensorflow
 from benchmarks.peers.results import OURS, OURS_LONGER, show
 from benchmarks.peers.task import Task
-from hpsearch.spec.loading import load_settings
+from hpsearch.config.loading import load_settings
 
 ONE_THREAD = dict.fromkeys(
     ["TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1"
@@ -99,7 +99,7 @@ def main() -> None:
 
     for seed in range(options.seeds):
         # So that nobody pays for a cold disk cache.
-        measure("-c", "import hpsearch.trainables.mlp.trainer, keras_tuner, optuna, polars")
+        measure("-c", "import hpsearch.models.built_in.trainer, keras_tuner, optuna, polars")
         with tempfile.TemporaryDirectory() as scratch:
             sets = [f"study.seed={seed}"] + [f"study.trials={options.trials}"] * bool(options.trials)
             run, trials = ours.search(space, sets, test, Path(scratch, "ours"))

@@ -11,8 +11,8 @@ from typing import Any
 import optuna
 
 from benchmarks.peers.measuring import leaders, measure
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import read_study
+from hpsearch.config.loading import load_settings
+from hpsearch.storage.reading import read_study
 
 
 def search(space: Path, sets: list[str], test: Path, folder: Path) -> tuple[dict[str, Any], list[dict]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers.task import Data, Task
-from hpsearch.workers.ray_cluster import on_this_machine_alone
+from hpsearch.launchers.ray_cluster import on_this_machine_alone
 
 
 def train(params: dict[str, Any], task: Task, data: Data) -> None:

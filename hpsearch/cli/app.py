@@ -11,8 +11,9 @@ from typing import Annotated
 
 import typer
 
-from hpsearch.cli import inspect, predicting, reporting, searching, serving, tables
-from hpsearch.errors import HpsearchError, InputError
+from hpsearch.base.errors import HpsearchError, InputError
+from hpsearch.cli import inspect, reporting, searching
+from hpsearch.cli.tables import init, predicting, serving
 
 app = typer.Typer(
     help="From a table and a search space to a trained, exported Keras model.",
@@ -24,8 +25,8 @@ app = typer.Typer(
 )
 
 for command in (
-    tables.init,
-    tables.check,
+    init.init,
+    init.check,
     searching.run,
     searching.worker,
     inspect.status,
@@ -60,7 +61,7 @@ def _options(
 def _worker_for(command: list[str]) -> AbstractContextManager[None]:
     if not {*command} & {"run", "worker", "export", "train"}:
         return nullcontext()
-    from hpsearch.workers.local import spare_worker
+    from hpsearch.launchers.local import spare_worker
 
     return spare_worker()
 

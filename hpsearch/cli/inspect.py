@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hpsearch.base.errors import InputError
+from hpsearch.base.listener import TrialRecord
 from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, study_settings_from
-from hpsearch.errors import InputError
-from hpsearch.listener import TrialRecord
-from hpsearch.reporting.columns import (
+from hpsearch.reporting.listing import (
     at_epoch,
     count_outcomes,
     front_row,
@@ -28,7 +28,7 @@ from hpsearch.reporting.columns import (
 )
 
 if TYPE_CHECKING:
-    from hpsearch.study import StudyView
+    from hpsearch.storage.view import StudyView
 
 
 def status(
@@ -39,8 +39,8 @@ def status(
     as_json: Json = False,
 ) -> None:
     """Show a study's progress and its best trial."""
-    from hpsearch.metrics import direction_of
-    from hpsearch.study.front import pareto_front
+    from hpsearch.base.objective import direction_of
+    from hpsearch.storage.front import pareto_front
 
     with _reading(spaces, sets, storage, output) as study:
         records = without_resumed(study.trials())
@@ -90,7 +90,7 @@ def trials(
     as_json: Json = False,
 ) -> None:
     """List a study's trials, as a table, CSV or JSON."""
-    from hpsearch.metrics import as_cost
+    from hpsearch.base.objective import as_cost
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
@@ -102,7 +102,7 @@ def trials(
     if as_json:
         print(json.dumps([trial_row(trial) for trial in records], indent=2))
     elif as_csv:
-        from hpsearch.data.writing import write_csv
+        from hpsearch.tabular.data.writing import write_csv
 
         write_csv(trial_columns(records), None)
     else:
@@ -121,7 +121,7 @@ def dashboard(
     browser: Annotated[bool, typer.Option(help="Open a browser, when run from a desktop's terminal.")] = True,
 ) -> None:
     """Serve Optuna Dashboard on a study, also while it is being searched."""
-    from hpsearch.study.dashboard import Dashboard
+    from hpsearch.storage.dashboard import Dashboard
 
     with _reading(spaces, sets, storage, output) as study, Dashboard(study, host, port) as server:
         if not server.is_private:
@@ -141,7 +141,7 @@ def _reading(
     spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
 ) -> "Iterator[StudyView]":
     settings, origins = study_settings_from(spaces, sets, storage, output)
-    from hpsearch.study import read_study
+    from hpsearch.storage.reading import read_study
 
     with origins.locating(), read_study(settings) as study:
         yield study

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from hpsearch.spec.loading import Layer
-    from hpsearch.spec.origins import Origins
-    from hpsearch.spec.settings import Settings
+    from hpsearch.config.loading import Layer
+    from hpsearch.config.origins import Origins
+    from hpsearch.config.settings import Settings
 
 SpaceFiles = Annotated[
     list[Path], typer.Argument(metavar="SPACE...", help="Space files. Later ones override earlier ones.")
@@ -52,7 +52,7 @@ def settings_from(
     ray: str | None = None,
 ) -> "tuple[Settings, Origins]":
     """Work with the result inside `origins.locating()`, so that errors name their file and line."""
-    from hpsearch.spec.loading import load_settings, override
+    from hpsearch.config.loading import load_settings, override
 
     if folder := next((each for each in spaces if isinstance(each, Path) and each.is_dir()), None):
         raise InputError(
@@ -78,7 +78,7 @@ def study_settings_from(
     """For the commands that only read a study, to which its output folder is as good as its space file."""
     if not spaces[0].is_dir():
         return settings_from(spaces, sets, storage=storage, output=output)
-    from hpsearch.study.opening import study_in
+    from hpsearch.storage.reading import study_in
 
     layer = {
         "data": {"train": "unread", "label": "unread"},

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
+from hpsearch.base.errors import RunError, SettingError
 from hpsearch.cli.options import Output, Set, SpaceFiles, Storage, settings_from, study_settings_from
-from hpsearch.errors import RunError, SettingError
 
 
 def report(spaces: SpaceFiles, sets: Set = None, storage: Storage = None, output: Output = None) -> None:

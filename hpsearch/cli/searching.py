@@ -23,10 +23,10 @@ from hpsearch.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from hpsearch.listener import Listener
-    from hpsearch.run import Summary
-    from hpsearch.spec.origins import Origins
-    from hpsearch.spec.settings import Settings
+    from hpsearch.base.listener import Listener
+    from hpsearch.config.origins import Origins
+    from hpsearch.config.settings import Settings
+    from hpsearch.job.steps import Summary
 
 _RESUME = "Finished trials are saved. Run the same command again to resume."
 
@@ -48,7 +48,7 @@ def run(
     loaded = settings_from(
         spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
-    from hpsearch.run import run_search
+    from hpsearch.job.steps import run_search
 
     _perform(
         loaded,
@@ -106,7 +106,7 @@ def export(
     loaded = settings_from(
         spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
-    from hpsearch.run import export_study
+    from hpsearch.job.steps import export_study
 
     _perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial, to), as_json)
 
@@ -120,9 +120,9 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train and export one fixed configuration, with no search."""
-    from hpsearch.run import train_fixed
-    from hpsearch.spec.fixed_params import read_fixed_params, read_model_params
-    from hpsearch.spec.loading import names_a_model
+    from hpsearch.config.loading import names_a_model
+    from hpsearch.models.settings.fixed_params import read_fixed_params, read_model_params
+    from hpsearch.models.train import train_fixed
 
     has_model = names_a_model(spaces, sets or ())
     layer, given = read_model_params(params) if has_model else (read_fixed_params(params), {})

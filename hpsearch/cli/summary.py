@@ -10,15 +10,15 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from hpsearch.errors import counted, printable
-from hpsearch.listener import TrialRecord
-from hpsearch.reporting.columns import count_outcomes, front_row, ran_out_of_time, without_resumed
+from hpsearch.base.errors import counted, printable
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome, StopReason
+from hpsearch.config.settings import OwnCodeSettings
+from hpsearch.config.study import StudySettings
+from hpsearch.job.steps import Summary
+from hpsearch.reporting.listing import count_outcomes, front_row, ran_out_of_time, without_resumed
 from hpsearch.reporting.terminal import number, pairs
-from hpsearch.run import Summary
-from hpsearch.spec.settings import OwnCodeSettings
-from hpsearch.spec.study import StudySettings
-from hpsearch.study.front import pareto_front
-from hpsearch.trial import Outcome, StopReason
+from hpsearch.storage.front import pareto_front
 
 
 def print_summary(finished: Summary, as_json: bool) -> None:

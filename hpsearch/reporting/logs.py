@@ -5,10 +5,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from hpsearch.listener import Listener
-from hpsearch.spec.settings import OwnCodeSettings, Settings
-from hpsearch.trial import LOG_FILE, UNSPENT, Trial, TrialResult
-from hpsearch.trial_folder import as_folder_name
+from hpsearch.base.listener import Listener
+from hpsearch.base.trial import LOG_FILE, UNSPENT, Trial, TrialResult
+from hpsearch.base.trial_folder import as_folder_name
+from hpsearch.config.settings import OwnCodeSettings, Settings
 
 
 class TrialLogs(Listener):

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpsearch.errors import HpsearchError, RunError
-from hpsearch.export.conversion import refuse_failed_formats, require_converters
-from hpsearch.export.folder import read_info
-from hpsearch.spec.settings import Settings
+from hpsearch.base.errors import HpsearchError, RunError
+from hpsearch.config.settings import Settings
+from hpsearch.models.export.conversion import refuse_failed_formats, require_converters
+from hpsearch.storage.export_folder import read_info
 
 if TYPE_CHECKING:
     from hpsearch.reporting.tracking.session import Tracking
     from hpsearch.reporting.tracking.tracker import Status
-    from hpsearch.study import StudyView
+    from hpsearch.storage.view import StudyView
 
 
 @dataclass
@@ -80,7 +80,7 @@ def _leave_report(settings: Settings, study: "StudyView | None", notice: Callabl
 def report_study(settings: Settings) -> Path:
     """Write the report from the study and the export as they are now. It needs no data."""
     from hpsearch.reporting.report.page import write_report
-    from hpsearch.study import NoStudy, read_study
+    from hpsearch.storage.reading import NoStudy, read_study
 
     try:
         try:

@@ -11,9 +11,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from hpsearch.listener import Listener, TrialRecord
-from hpsearch.reporting.columns import at_epoch, outcome_words
-from hpsearch.trial import EpochReport, Trial, TrialResult
+from hpsearch.base.listener import Listener, TrialRecord
+from hpsearch.base.trial import EpochReport, Trial, TrialResult
+from hpsearch.reporting.listing import at_epoch, outcome_words
 
 
 def number(value: object) -> str:

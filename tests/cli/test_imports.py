@@ -13,7 +13,7 @@ COMMAND = """
 import sys
 from unittest.mock import patch
 from hpsearch.cli.app import main
-with patch("hpsearch.workers.local.LocalLauncher.launch", side_effect=SystemExit(0)):
+with patch("hpsearch.launchers.local.LocalLauncher.launch", side_effect=SystemExit(0)):
     main()
 """
 

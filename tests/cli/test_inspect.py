@@ -7,9 +7,9 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+from hpsearch.base.errors import InputError
 from hpsearch.cli.app import app
-from hpsearch.errors import InputError
-from hpsearch.study import open_study
+from hpsearch.search.opening import open_study
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, run, settings_for
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from hpsearch.spec.loading import load_settings
+from hpsearch.config.loading import load_settings
 from tests.cli.in_process import succeeding
 from tests.small_tables import space_file, table
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import hpsearch
-from hpsearch.spec.loading import load_settings
+from hpsearch.config.loading import load_settings
 from tests.small_tables import space_file, table
 from tests.study.searching import trials_of, wait_until
 from tests.workers.groups import tf_configs

@@ -13,10 +13,10 @@ import xlsxwriter
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hpsearch.cli.starter import _source
-from hpsearch.spec.documents import read_document
-from hpsearch.spec.schema import build_schema
-from hpsearch.spec.sources import Query
+from hpsearch.cli.tables.starter import _source
+from hpsearch.config.documents import read_document
+from hpsearch.config.schema import build_schema
+from hpsearch.tabular.settings.sources import Query
 from tests.cli.in_process import hpsearch
 from tests.data.tables import csv_text, trips, with_label, write
 

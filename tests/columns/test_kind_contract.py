@@ -6,16 +6,16 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.columns.registry import KINDS
-from hpsearch.data.encoding import Encoding
-from hpsearch.data.new_rows import read_examples
-from hpsearch.data.transform import encode_inputs
-from hpsearch.export.encoding_layers import EncodedColumns
-from hpsearch.export.serving import as_tensors
-from hpsearch.export.verification import with_awkward_rows
-from hpsearch.spec.space import Space
-from hpsearch.trainables.mlp.input_layers import embed_inputs
-from hpsearch.training.tensors import network_inputs
+from hpsearch.models.built_in.mlp.input_layers import embed_inputs
+from hpsearch.models.export.encoding_layers import EncodedColumns
+from hpsearch.models.export.end_to_end import as_tensors
+from hpsearch.models.export.verification import with_awkward_rows
+from hpsearch.models.settings.space import Space
+from hpsearch.networks.tensors import network_inputs
+from hpsearch.tabular.columns.registry import KINDS
+from hpsearch.tabular.data.encoding import Encoding
+from hpsearch.tabular.data.new_rows import read_examples
+from hpsearch.tabular.data.transform import encode_inputs
 from tests.data.tables import load, trips
 
 TRIPS = trips()

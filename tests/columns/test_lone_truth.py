@@ -2,11 +2,11 @@
 
 import pytest
 
-from hpsearch.data.new_rows import read_examples
-from hpsearch.data.summary import summarize
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import open_study
-from hpsearch.trainables.table_reading import read_table
+from hpsearch.config.loading import load_settings
+from hpsearch.models.table_reading import read_table
+from hpsearch.search.opening import open_study
+from hpsearch.tabular.data.new_rows import read_examples
+from hpsearch.tabular.data.summary import summarize
 from tests.data.tables import feature, load, with_label, write
 
 

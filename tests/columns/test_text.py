@@ -8,17 +8,17 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.columns.text import Text
-from hpsearch.columns.values import Coded
-from hpsearch.data.inference import Inference
-from hpsearch.data.table import load_table
-from hpsearch.errors import SettingError
-from hpsearch.export.model import Model
-from hpsearch.export.serving import as_tensors
-from hpsearch.run import train_fixed
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import open_study
-from hpsearch.trainables.table_reading import read_table
+from hpsearch.base.errors import SettingError
+from hpsearch.config.loading import load_settings
+from hpsearch.models.export.end_to_end import as_tensors
+from hpsearch.models.export.model import Model
+from hpsearch.models.table_reading import read_table
+from hpsearch.models.train import train_fixed
+from hpsearch.search.opening import open_study
+from hpsearch.tabular.columns.text import Text
+from hpsearch.tabular.columns.values import Coded
+from hpsearch.tabular.data.inference import Inference
+from hpsearch.tabular.data.table import load_table
 from tests.cli.in_process import succeeding
 from tests.data.tables import feature, load
 from tests.export.exports import jobs_in_process

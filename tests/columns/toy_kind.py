@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpsearch.columns.base import ColumnKind, Fitted, picked
-from hpsearch.columns.registry import KINDS
+from hpsearch.tabular.columns.base import ColumnKind, Fitted, picked
+from hpsearch.tabular.columns.registry import KINDS
 
 
 class Bearing(ColumnKind, frozen=True):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from hpsearch.data import arrays
-from hpsearch.data.readers import blocks, sources
-from hpsearch.data.table import load_table
-from hpsearch.spec.data import DataSettings
+from hpsearch.tabular.data import arrays
+from hpsearch.tabular.data.readers import blocks, sources
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.settings.data import DataSettings
 
 
 def shrink(monkeypatch):

@@ -7,8 +7,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from hpsearch.data.table import load_table
-from hpsearch.spec.data import DataSettings
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.settings.data import DataSettings
 
 
 def trips(count=60, seed=0):

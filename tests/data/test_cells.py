@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.data.cells.dates import DATE_LIKE, Dates, seconds_from_numbers
-from hpsearch.data.cells.numbers import parse_numbers
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
+from hpsearch.tabular.data.cells.dates import DATE_LIKE, Dates, seconds_from_numbers
+from hpsearch.tabular.data.cells.numbers import parse_numbers
 from tests.data.tables import csv_text, feature, load, with_label, write
 
 

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import pytest
 
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
 from tests.data.tables import feature, load, with_label
 
 ROWS = range(400)

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.columns.drift import plausible_range
-from hpsearch.data import reservoir
-from hpsearch.data.encoding import Encoding
-from hpsearch.data.new_rows import read_examples
+from hpsearch.tabular.columns.drift import plausible_range
+from hpsearch.tabular.data import reservoir
+from hpsearch.tabular.data.encoding import Encoding
+from hpsearch.tabular.data.new_rows import read_examples
 from tests.data.tables import feature, load, with_label
 
 TRAINING = with_label(

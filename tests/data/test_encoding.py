@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.columns.scaling import MAX_KNOTS, fit_label
-from hpsearch.data.encoding import CLIP, Encoding
-from hpsearch.data.table import load_table
-from hpsearch.data.transform import encode_inputs
-from hpsearch.spec.data import DataSettings
+from hpsearch.tabular.columns.scaling import MAX_KNOTS, fit_label
+from hpsearch.tabular.data.encoding import CLIP, Encoding
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.data.transform import encode_inputs
+from hpsearch.tabular.settings.data import DataSettings
 from tests.data.tables import load, trips, with_label
 
 SCALINGS = ["standard", "robust", "quantile"]

@@ -12,11 +12,11 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from hpsearch.data.readers.part import MAX_COLUMNS, ReadRequest
-from hpsearch.data.readers.sources import read_source
-from hpsearch.data.table import load_table
-from hpsearch.errors import InputError
-from hpsearch.spec.data import DataSettings, ReadOptions
+from hpsearch.base.errors import InputError
+from hpsearch.tabular.data.readers.part import MAX_COLUMNS, ReadRequest
+from hpsearch.tabular.data.readers.sources import read_source
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.settings.data import DataSettings, ReadOptions
 from tests.data.tables import csv_text, load, with_label, write
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.cli.starter import starter_text
-from hpsearch.data.table import load_table
-from hpsearch.spec.loading import load_settings
+from hpsearch.cli.tables.starter import starter_text
+from hpsearch.config.loading import load_settings
+from hpsearch.tabular.data.table import load_table
 from tests.data.tables import load, write
 from tests.export.exports import exported
 

@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from hpsearch.data.new_rows import read_examples
-from hpsearch.data.transform import encode_inputs
-from hpsearch.data.writing import write_csv
-from hpsearch.errors import InputError
-from hpsearch.spec.data import ReadOptions
+from hpsearch.base.errors import InputError
+from hpsearch.tabular.data.new_rows import read_examples
+from hpsearch.tabular.data.transform import encode_inputs
+from hpsearch.tabular.data.writing import write_csv
+from hpsearch.tabular.settings.data import ReadOptions
 from tests.data.tables import csv_text, load, with_label, write
 
 

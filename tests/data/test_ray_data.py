@@ -3,11 +3,11 @@
 import polars as pl
 import pytest
 
-from hpsearch.data.readers import sources
-from hpsearch.data.table import load_table
-from hpsearch.errors import InputError
-from hpsearch.spec.data import DataSettings
-from hpsearch.spec.sources import as_rows
+from hpsearch.base.errors import InputError
+from hpsearch.tabular.data.readers import sources
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.settings.data import DataSettings
+from hpsearch.tabular.settings.sources import as_rows
 from tests.data.streams import assert_alike, shrink
 from tests.data.tables import trips, write
 from tests.workers.ray_nodes import two_nodes

@@ -11,12 +11,12 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from hpsearch.data.table import load_table
-from hpsearch.errors import InputError
-from hpsearch.spec.data import DataSettings
-from hpsearch.spec.documents import read_document
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.schema import SCHEMA_PATH, build_schema
+from hpsearch.base.errors import InputError
+from hpsearch.config.documents import read_document
+from hpsearch.config.loading import load_settings
+from hpsearch.config.schema import SCHEMA_PATH, build_schema
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.settings.data import DataSettings
 from tests.data.tables import write
 from tests.study.servers import PASSWORD, Missing, Postgres
 
@@ -131,7 +131,7 @@ def test_postgresql(monkeypatch):
 
 
 def test_the_shipped_schema_is_current():
-    assert json.loads(SCHEMA_PATH.read_text()) == build_schema(), "Run: python -m hpsearch.spec.schema"
+    assert json.loads(SCHEMA_PATH.read_text()) == build_schema(), "Run: python -m hpsearch.config.schema"
 
 
 def test_the_schema_agrees_with_the_loader():

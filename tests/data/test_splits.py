@@ -3,9 +3,9 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
-from hpsearch.data.dataset import ALWAYS_TRAINED
-from hpsearch.data.splitting import TEST, TRAIN, VALIDATION, split_at_random, split_by_group
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
+from hpsearch.tabular.data.dataset import ALWAYS_TRAINED
+from hpsearch.tabular.data.splitting import TEST, TRAIN, VALIDATION, split_at_random, split_by_group
 from tests.data.tables import feature, load, with_label, write
 
 

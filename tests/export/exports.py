@@ -3,9 +3,9 @@
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
-from hpsearch.run import train_fixed
-from hpsearch.spec.loading import load_settings
-from hpsearch.workers import starting
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers import registry as starting
+from hpsearch.models.train import train_fixed
 from tests.small_tables import space_file
 from tests.study.searching import ThreadExecutor
 

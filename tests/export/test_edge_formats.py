@@ -12,23 +12,23 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.data.examples import Examples
-from hpsearch.data.table import load_table
-from hpsearch.errors import InputError, RunError
-from hpsearch.export import conversion
-from hpsearch.export.formats import FORMATS
-from hpsearch.export.model import Model
-from hpsearch.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.export.runtimes import in_batches, light_runner, load_saved_model, tensorflow_runner
-from hpsearch.export.scoring import loss_table
-from hpsearch.export.verification import with_awkward_rows
-from hpsearch.metrics import score
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.space import Space
-from hpsearch.tasks.regression import Regression
-from hpsearch.trainables.mlp.network import build_network
-from hpsearch.trainables.mlp.trainer import MlpTrainer
-from hpsearch.workers.local import local_pool
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.local import local_pool
+from hpsearch.models.built_in.mlp.network import build_network
+from hpsearch.models.built_in.trainer import MlpTrainer
+from hpsearch.models.export import conversion
+from hpsearch.models.export.formats import FORMATS
+from hpsearch.models.export.model import Model
+from hpsearch.models.export.plan import ExportPlan, TrainedNetwork
+from hpsearch.models.export.runtimes import in_batches, light_runner, load_saved_model, tensorflow_runner
+from hpsearch.models.export.scoring import loss_table
+from hpsearch.models.export.verification import with_awkward_rows
+from hpsearch.models.settings.space import Space
+from hpsearch.tabular.data.examples import Examples
+from hpsearch.tabular.data.table import load_table
+from hpsearch.tabular.metrics import score
+from hpsearch.tabular.tasks.regression import Regression
 from tests.export.standalone import outputs_of
 
 pytestmark = pytest.mark.timeout(900)
@@ -124,7 +124,7 @@ def test_a_converter_that_crashes_leaves_the_rest_whole(export, tmp_path):
 def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monkeypatch):
     import tensorflow as tf
 
-    from hpsearch.export import to_litert, to_saved_model
+    from hpsearch.models.export import to_litert, to_saved_model
 
     folder = shutil.copytree(export.folder, tmp_path / "best")
     (folder / "saved_model").mkdir()
@@ -188,7 +188,7 @@ def test_a_missing_converter_names_its_extra(monkeypatch):
         conversion.require_converters(["keras", "onnx"])
 
 
-@pytest.mark.filterwarnings("ignore::hpsearch.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::hpsearch.base.errors.DataWarning")
 def test_row_losses_average_to_the_metric_and_keep_their_row_numbers(export, tmp_path):
     rows = pl.read_csv(export.rows).head(4).with_columns(y=pl.Series(["mid", None, "new", "löw"]))
     scores = export.model.evaluate(rows, losses=tmp_path / "losses.csv")

@@ -1,6 +1,6 @@
 import numpy as np
 
-from hpsearch.export.ensemble import choose_ensemble
+from hpsearch.models.export.ensemble import choose_ensemble
 
 
 def cost(predictions):

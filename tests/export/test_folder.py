@@ -4,9 +4,10 @@ import sys
 
 import pytest
 
-from hpsearch.errors import InputError, RunError
-from hpsearch.export import folder
-from hpsearch.export.folder import read_folder, replacing
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.models.export import folder
+from hpsearch.models.export.folder import read_folder
+from hpsearch.storage.export_folder import replacing
 
 
 def write(best, text):
@@ -39,7 +40,7 @@ def test_a_full_disk_leaves_the_earlier_export(best):
 def test_a_kill_leaves_the_earlier_export_and_no_lock(best):
     script = f"""
 import os, pathlib
-from hpsearch.export.folder import replacing
+from hpsearch.models.export.folder import replacing
 with replacing(pathlib.Path({str(best)!r})) as draft:
     (draft / "half").touch()
     os.kill(os.getpid(), 9)

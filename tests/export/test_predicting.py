@@ -12,16 +12,16 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from hpsearch.data import new_rows
-from hpsearch.data.readers import blocks
-from hpsearch.errors import DataWarning, InputError
-from hpsearch.export.model import Model
+from hpsearch.base.errors import DataWarning, InputError
+from hpsearch.models.export.model import Model
+from hpsearch.tabular.data import new_rows
+from hpsearch.tabular.data.readers import blocks
 from tests.cli.in_process import hpsearch, succeeding
 from tests.data.streams import shrink
 from tests.export.exports import exported
 from tests.small_tables import table
 
-pytestmark = pytest.mark.filterwarnings("ignore::hpsearch.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::hpsearch.base.errors.DataWarning")
 
 
 def rows(count=300, seed=0):

@@ -17,10 +17,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.export.model import Model
-from hpsearch.server import warning_log
-from hpsearch.server.app import create_app, listen, server_for
-from hpsearch.server.versions import Version, load_versions
+from hpsearch.models.export.model import Model
+from hpsearch.models.server import warning_log
+from hpsearch.models.server.app import create_app, listen, server_for
+from hpsearch.models.server.versions import Version, load_versions
 from tests.cli.in_process import hpsearch
 from tests.export.exports import exported
 from tests.small_tables import table
@@ -29,7 +29,7 @@ PREDICT = "/v1/models/model:predict"
 ROW = {"size": 11.5, "age": None, "colour": "grün", "my shop": "shop 2", "day": "2024-01-31"}
 LIMIT = 100_000
 
-pytestmark = pytest.mark.filterwarnings("ignore::hpsearch.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::hpsearch.base.errors.DataWarning")
 
 
 def rows(count=300, seed=0):

@@ -11,10 +11,10 @@ import polars as pl
 import pytest
 import tensorflow as tf
 
-from hpsearch.errors import RunError
-from hpsearch.export import to_keras
-from hpsearch.export.model import Model
-from hpsearch.export.serving import in_full_precision
+from hpsearch.base.errors import RunError
+from hpsearch.models.export import to_keras
+from hpsearch.models.export.end_to_end import in_full_precision
+from hpsearch.models.export.model import Model
 from tests.export.exports import exported
 from tests.small_tables import COLOURS, LABELS, RICH_SPACES, table
 

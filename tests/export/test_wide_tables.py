@@ -4,14 +4,14 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.columns.registry import KINDS
-from hpsearch.columns.scaling import AffineScaling
-from hpsearch.data.encoding import Encoding
-from hpsearch.data.transform import encode_inputs
-from hpsearch.export.encoding_layers import EncodedColumns
-from hpsearch.export.names import input_names
-from hpsearch.export.serving import as_tensors
-from hpsearch.tasks.regression import Regression
+from hpsearch.models.export.encoding_layers import EncodedColumns
+from hpsearch.models.export.end_to_end import as_tensors
+from hpsearch.models.export.names import input_names
+from hpsearch.tabular.columns.registry import KINDS
+from hpsearch.tabular.columns.scaling import AffineScaling
+from hpsearch.tabular.data.encoding import Encoding
+from hpsearch.tabular.data.transform import encode_inputs
+from hpsearch.tabular.tasks.regression import Regression
 
 MEASURED = [
     {"kind": "datetime", "periods": (675, 4725), "flags_missing": True},

@@ -1,7 +1,7 @@
 """Searches over a function or a command, in real worker processes."""
 
-from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import run_search
 
 LOSS = {"name": "loss", "direction": "minimize"}
 

@@ -12,16 +12,16 @@ import numpy as np
 import pytest
 
 import hpsearch
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Outcome
+from hpsearch.config.dimensions import OUTSIDE
+from hpsearch.config.free_space import FreeSpace
+from hpsearch.config.loading import load_settings
+from hpsearch.config.study import SAMPLERS
 from hpsearch.reporting.tracking.keys import fit_params
-from hpsearch.spec.dimensions import OUTSIDE
-from hpsearch.spec.free_space import FreeSpace
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.study import SAMPLERS
-from hpsearch.study.checking import start_with
-from hpsearch.study.observation import Observation
-from hpsearch.trainables.function.choices import labelled
-from hpsearch.trial import Outcome
+from hpsearch.search.checking import start_with
+from hpsearch.storage.observation import Observation
+from hpsearch.trials.function.choices import labelled
 from tests.cli.in_process import succeeding
 from tests.own_code.searches import searched, settings_of
 

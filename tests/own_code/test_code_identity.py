@@ -16,7 +16,7 @@ import pytest
 from pydantic import TypeAdapter
 from scipy import sparse
 
-from hpsearch.spec.code import CodeName
+from hpsearch.config.code import CodeName
 
 code_of = TypeAdapter(CodeName).validate_python
 
@@ -95,7 +95,7 @@ def test_bookkeeping_makes_no_other_program():
 
 def test_it_is_the_same_in_every_process():
     program = """
-from hpsearch.spec.code import _parse
+from hpsearch.config.code import _parse
 class Rows:
     names = {"a", "b", "c"}
 def make(data):

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from hpsearch.trainables.command.output import Output
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trial import Decision
-from hpsearch.trial_folder import is_held
+from hpsearch.base.trial import Decision
+from hpsearch.base.trial_folder import is_held
+from hpsearch.trials.command.output import Output
+from hpsearch.trials.context import TrialContext
 from tests.cli.in_process import hpsearch, succeeding
 from tests.own_code.searches import LOSS, searched, settings_of
 from tests.small_tables import only_trial, set_up

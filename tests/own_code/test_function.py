@@ -9,9 +9,9 @@ import optuna
 import pytest
 
 import hpsearch
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trainables.function.trial import FunctionTrial
-from hpsearch.trial import Decision, Trial
+from hpsearch.base.trial import Decision, Trial
+from hpsearch.trials.context import TrialContext
+from hpsearch.trials.function.trial import FunctionTrial
 from tests.cli.in_process import hpsearch as command_line
 from tests.own_code.searches import LOSS, searched
 

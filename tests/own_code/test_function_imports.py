@@ -7,8 +7,8 @@ from textwrap import dedent
 
 import pytest
 
-from hpsearch.spec.code import Code
-from hpsearch.trainables.importing import look_up
+from hpsearch.config.code import Code
+from hpsearch.trials.own_code.importing import look_up
 from tests.own_code.searches import searched
 
 DEFAULTS = {"sampler": "auto", "pruner": "auto"}

@@ -12,11 +12,11 @@ import numpy as np
 import optuna
 import pytest
 
-from hpsearch.errors import RunError
-from hpsearch.spec.dimensions import Ask
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trainables.function.trial import FunctionTrial
-from hpsearch.trial import Decision, Trial
+from hpsearch.base.errors import RunError
+from hpsearch.base.trial import Decision, Trial
+from hpsearch.config.dimensions import Ask
+from hpsearch.trials.context import TrialContext
+from hpsearch.trials.function.trial import FunctionTrial
 from tests.own_code.searches import searched
 
 

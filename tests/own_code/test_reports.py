@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hpsearch.metrics import Objective
-from hpsearch.spec.reports import ReportSettings
-from hpsearch.trainables.command.output import Screen
-from hpsearch.trainables.command.reports.reader import Reader
-from hpsearch.trainables.command.reports.source import Written
+from hpsearch.base.objective import Objective
+from hpsearch.trials.command.output import Screen
+from hpsearch.trials.command.reports.reader import Reader
+from hpsearch.trials.command.reports.settings import ReportSettings
+from hpsearch.trials.command.reports.source import Written
 
 
 def read(folder, name, text, pattern=None, also=()):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from hpsearch.redaction import redacted
+from hpsearch.base.redaction import redacted
 from tests.cli.in_process import hpsearch, succeeding
 from tests.own_code.test_winner import UNIT, in_own_folder, run, trials, write  # noqa: F401
 

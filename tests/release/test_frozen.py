@@ -18,9 +18,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hpsearch
-from hpsearch.listener import Listener
-from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
+from hpsearch.base.listener import Listener
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import run_search
 from tests.cli.in_process import hpsearch as hpsearch_command
 from tests.cli.in_process import succeeding
 from tests.export.exports import jobs_in_process

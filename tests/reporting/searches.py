@@ -3,9 +3,9 @@
 import subprocess
 import sys
 
+from hpsearch.config.loading import load_settings
 from hpsearch.reporting.session import reporting
-from hpsearch.search import search
-from hpsearch.spec.loading import load_settings
+from hpsearch.search.loop import search
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import SPACE, ThreadExecutor, opened
 

@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
-from hpsearch.listener import TrialRecord
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome
+from hpsearch.config.dimensions import Range
 from hpsearch.reporting.report import figures
 from hpsearch.reporting.report.page import plotly_script
-from hpsearch.spec.dimensions import Range
-from hpsearch.trial import Outcome
 
 LABELS = {
     (1e-5, 0.1): "1e-5 1e-4 0.001 0.01 0.1",

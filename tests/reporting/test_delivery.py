@@ -1,7 +1,7 @@
 """What stands between the search and any tracker, shown with one that fails on purpose."""
 
+from hpsearch.base.trial import EpochReport, Outcome, Trial, TrialResult
 from hpsearch.reporting.tracking.session import Tracking
-from hpsearch.trial import EpochReport, Outcome, Trial, TrialResult
 from tests.reporting.fakes import FlakyTracker
 from tests.reporting.searches import settings_with
 from tests.study.searching import wait_until

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hpsearch.listener import TrialRecord
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome
+from hpsearch.config.free_space import FreeSpace
+from hpsearch.config.study import SAMPLERS
 from hpsearch.reporting.report.findings import effects
-from hpsearch.spec.free_space import FreeSpace
-from hpsearch.spec.study import SAMPLERS
-from hpsearch.study.observation import Observation
-from hpsearch.trial import Outcome
+from hpsearch.storage.observation import Observation
 from tests.study.drawing import UNIT
 
 CUBE = dict.fromkeys("abc", UNIT)

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 
-from hpsearch.data.examples import Examples
-from hpsearch.export import diagnosis
-from hpsearch.listener import TrialRecord
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome
+from hpsearch.models.export import diagnosis
+from hpsearch.models.settings.space import Space
 from hpsearch.reporting.report.bounds import check_bounds, next_space
 from hpsearch.reporting.report.findings import assess_progress
-from hpsearch.spec.space import Space
-from hpsearch.tasks.classification import Multiclass
-from hpsearch.trial import Outcome
+from hpsearch.tabular.data.examples import Examples
+from hpsearch.tabular.tasks.classification import Multiclass
 
 
 def trials_of(values, params=None):

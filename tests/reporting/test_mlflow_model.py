@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hpsearch.export.model import Model
-from hpsearch.reporting.tracking.mlflow_model import log_model
+from hpsearch.models.export.mlflow_model import log_model
+from hpsearch.models.export.model import Model
 from tests.export.exports import exported
 from tests.user_models.test_arrays import X, Y, search, two_by_two
 
-pytestmark = pytest.mark.filterwarnings("ignore::hpsearch.errors.DataWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::hpsearch.base.errors.DataWarning")
 
 
 @pytest.fixture(scope="module")

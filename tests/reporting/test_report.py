@@ -6,9 +6,9 @@ import re
 import pytest
 from ruamel.yaml import YAML
 
-from hpsearch.errors import InputError, RunError
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.base.trial import Outcome, TrialResult
 from hpsearch.reporting.session import report_study
-from hpsearch.trial import Outcome, TrialResult
 from tests.reporting.searches import run, settings_with
 from tests.study.fakes import FakeTrainer
 

@@ -7,20 +7,21 @@ import time
 
 import pytest
 
-from hpsearch.columns.numeric import Numeric
-from hpsearch.data.encoding import Encoding
-from hpsearch.errors import InputError
-from hpsearch.export.folder import ENCODING_FILE, INFO_FILE, write_json
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.config.dimensions import Range
+from hpsearch.config.loading import load_settings
+from hpsearch.models.export.folder import ENCODING_FILE
+from hpsearch.models.keras_tuner.trainable import complete
 from hpsearch.reporting.tracking import session
 from hpsearch.reporting.tracking.mlflow_server import Server
 from hpsearch.reporting.tracking.pubsub import Topic
-from hpsearch.search import search
-from hpsearch.spec.dimensions import Range
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import open_study
-from hpsearch.tasks.regression import Regression
-from hpsearch.trainables.keras_tuner.trainable import complete
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.search.loop import search
+from hpsearch.search.opening import open_study
+from hpsearch.storage.export_folder import INFO_FILE, write_json
+from hpsearch.tabular.columns.numeric import Numeric
+from hpsearch.tabular.data.encoding import Encoding
+from hpsearch.tabular.tasks.regression import Regression
 from tests.reporting.searches import command, run, settings_with
 from tests.reporting.services import (
     MlflowServer,

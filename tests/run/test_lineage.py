@@ -6,9 +6,9 @@ import shutil
 
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.run import export_study, run_search
-from hpsearch.spec.loading import load_settings
+from hpsearch.base.errors import InputError
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import export_study, run_search
 from tests.small_tables import space_file
 
 RATE = {"min": 1e-4, "max": 1e-1, "log": True}

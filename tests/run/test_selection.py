@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.export.model import Model
-from hpsearch.listener import Listener
-from hpsearch.run import export_study, run_search
-from hpsearch.spec.loading import load_settings
-from hpsearch.trainables.keras_trainer import KerasTrainer
-from hpsearch.training.snapshot import Retrained
+from hpsearch.base.errors import InputError
+from hpsearch.base.listener import Listener
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import export_study, run_search
+from hpsearch.models.export.model import Model
+from hpsearch.models.keras_trainer import KerasTrainer
+from hpsearch.networks.snapshot import Retrained
 from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file, table
 

@@ -89,7 +89,7 @@ CANNOT_HOLD = {
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::hpsearch.errors.DataWarning")
+@pytest.mark.filterwarnings("ignore::hpsearch.base.errors.DataWarning")
 @pytest.mark.parametrize("kind", [SearchRegressor, SearchClassifier])
 def test_scikit_learns_own_checks(kind):
     with jobs_in_process():

@@ -1,10 +1,10 @@
 import numpy as np
 
-from hpsearch.listener import TrialRecord
-from hpsearch.snapshots import BestSnapshots
-from hpsearch.spec.loading import load_settings
-from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Outcome, Trial, TrialResult
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome, Trial, TrialResult
+from hpsearch.config.loading import load_settings
+from hpsearch.models.kept_snapshots import BestSnapshots
+from hpsearch.networks.snapshot import Snapshot
 
 
 def test_only_the_best_complete_trial_is_kept(tmp_path):

@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from hpsearch.job import open_job
-from hpsearch.run import train_fixed
-from hpsearch.spec.loading import load_settings
-from hpsearch.workers import pool, resources
+from hpsearch.config.loading import load_settings
+from hpsearch.job.planning import open_job
+from hpsearch.launchers import pool, resources
+from hpsearch.models.train import train_fixed
 from tests.small_tables import space_file
 
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.spec.dimensions import Range, fixed
-from hpsearch.spec.fixed_params import read_fixed_params
-from hpsearch.spec.loading import load_settings
-from hpsearch.trainables.mlp.trainable import complete
+from hpsearch.base.errors import InputError
+from hpsearch.config.dimensions import Range, fixed
+from hpsearch.config.loading import load_settings
+from hpsearch.models.built_in.trainable import complete
+from hpsearch.models.settings.fixed_params import read_fixed_params
 
 DATA = "data: {train: a.csv, label: y}\n"
 

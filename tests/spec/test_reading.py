@@ -1,8 +1,8 @@
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.spec.data import ReadOptions
-from hpsearch.spec.reading import reading_options
+from hpsearch.base.errors import InputError
+from hpsearch.tabular.settings.data import ReadOptions
+from hpsearch.tabular.settings.reading import reading_options
 
 
 def test_options_come_from_set_arguments_or_a_mapping():

@@ -1,10 +1,10 @@
 import pytest
 
-from hpsearch.spec.dimensions import Range, fixed
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.space import Space
-from hpsearch.study.checking import check_study
-from hpsearch.trainables.mlp.trainable import complete
+from hpsearch.config.dimensions import Range, fixed
+from hpsearch.config.loading import load_settings
+from hpsearch.models.built_in.trainable import complete
+from hpsearch.models.settings.space import Space
+from hpsearch.search.checking import check_study
 
 DATA = {"data": {"train": "a.csv", "label": "y"}}
 SPACE = {

@@ -2,10 +2,10 @@
 
 from collections import deque
 
-from hpsearch.spec.free_space import FreeSpace
-from hpsearch.spec.study import SAMPLERS
-from hpsearch.study.observation import Observation
-from hpsearch.trial import Outcome
+from hpsearch.base.trial import Outcome
+from hpsearch.config.free_space import FreeSpace
+from hpsearch.config.study import SAMPLERS
+from hpsearch.storage.observation import Observation
 
 UNIT = {"min": 0.0, "max": 1.0}
 

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hpsearch.trial import Decision, Outcome, TrialResult
+from hpsearch.base.trial import Decision, Outcome, TrialResult
 
 
 def objective(params):

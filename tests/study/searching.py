@@ -12,13 +12,14 @@ from unittest import mock
 
 import psutil
 
-from hpsearch.listener import Listener
-from hpsearch.search import search
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import NoStudy, open_study, read_study
-from hpsearch.workers.child import run_trial
-from hpsearch.workers.local import local_pool
-from hpsearch.workers.pool import Finished, Reported
+from hpsearch.base.listener import Listener
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.child import run_trial
+from hpsearch.launchers.local import local_pool
+from hpsearch.launchers.pool import Finished, Reported
+from hpsearch.search.loop import search
+from hpsearch.search.opening import open_study
+from hpsearch.storage.reading import NoStudy, read_study
 from tests.study.fakes import FakeTrainer
 
 FINGERPRINT = {"data": "0123456789abcdef", "label": "y", "split": "fedcba9876543210"}

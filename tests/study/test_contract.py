@@ -13,11 +13,12 @@ import pytest
 from optuna.trial import TrialState
 from sqlalchemy.exc import OperationalError
 
-from hpsearch.errors import InputError, RunError
-from hpsearch.search import search
-from hpsearch.study import NoStudy, open_study, read_study
-from hpsearch.study.database import Database
-from hpsearch.trial import Outcome, StopReason, TrialResult
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.base.trial import Outcome, StopReason, TrialResult
+from hpsearch.search.loop import search
+from hpsearch.search.opening import open_study
+from hpsearch.storage.database import Database
+from hpsearch.storage.reading import NoStudy, read_study
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import (
     FINGERPRINT,

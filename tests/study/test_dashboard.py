@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.study import open_study, read_study
-from hpsearch.study.dashboard import Dashboard
+from hpsearch.base.errors import InputError
+from hpsearch.search.opening import open_study
+from hpsearch.storage.dashboard import Dashboard
+from hpsearch.storage.reading import read_study
 from tests.study.conftest import skip_outside_ci
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of, wait_until
@@ -93,7 +94,7 @@ def test_a_taken_port_is_an_error_only_when_asked_for(tmp_path, monkeypatch):
     run(settings_for(tmp_path, trials=1))
     with socket.create_server(("127.0.0.1", 0)) as taken, read_study(settings_for(tmp_path)) as study:
         port = taken.getsockname()[1]
-        monkeypatch.setattr("hpsearch.study.dashboard.USUAL_PORT", port)
+        monkeypatch.setattr("hpsearch.storage.dashboard.USUAL_PORT", port)
         with pytest.raises(InputError, match=f"port {port}"):
             Dashboard(study, "127.0.0.1", port)
         with Dashboard(study, "127.0.0.1", None) as dashboard:

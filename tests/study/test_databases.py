@@ -14,10 +14,12 @@ import pytest
 from sqlalchemy import MetaData, text
 from sqlalchemy.exc import DBAPIError
 
-from hpsearch.errors import InputError, RunError
-from hpsearch.study import open_study, read_study, tables
-from hpsearch.study.database import Database, Unavailable
-from hpsearch.study.url import parse_url
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.search.opening import open_study
+from hpsearch.storage import sql
+from hpsearch.storage.database import Database, Unavailable
+from hpsearch.storage.reading import read_study
+from hpsearch.storage.url import parse_url
 from tests.study.conftest import skip_outside_ci
 from tests.study.searching import FINGERPRINT, run, settings_for, trials_of, wait_until
 from tests.study.servers import PASSWORD, GermanPostgres, Missing, PgBouncer, Postgres
@@ -94,7 +96,7 @@ def test_the_tables_of_another_optuna_are_refused(url, tmp_path, revision):
 def test_the_schema_is_the_one_that_optuna_creates(tmp_path):
     ours, theirs = (tmp_path / name for name in ("ours.db", "theirs.db"))
     with closing(Database(parse_url(str(ours)))) as database:
-        database.write(tables.create_schema)
+        database.write(sql.create_schema)
     optuna.storages.RDBStorage(f"sqlite:///{theirs}").engine.dispose()
     with closing(sqlite3.connect(ours)) as one, closing(sqlite3.connect(theirs)) as other:
         assert sorted(one.iterdump()) == sorted(other.iterdump())
@@ -110,7 +112,7 @@ def test_a_study_still_opens_after_the_other_application_got_its_revision_back(t
 
 def test_a_first_start_that_is_cut_short_is_made_good_by_the_next(url, tmp_path):
     def interrupted(connection):
-        tables.create_schema(connection)
+        sql.create_schema(connection)
         raise KeyboardInterrupt
 
     with closing(Database(parse_url(url))) as database, pytest.raises(KeyboardInterrupt):
@@ -156,7 +158,7 @@ def test_a_urls_options_hold_beside_our_limits(url):
 
 @pytest.mark.parametrize("server", ["mariadb"], indirect=True)
 def test_a_urls_init_command_holds_beside_our_limits(url):
-    query = "SELECT @@innodb_lock_wait_timeout, @@lock_wait_timeout, @@wait_timeout, @own"
+    query = "SELECT hpsearchinnodb_lock_wait_timeout, hpsearchlock_wait_timeout, hpsearchwait_timeout, @own"
     assert execute(f"{url}?init_command=SET%20%40own%3D7", query) == [(3, 3, 30, 7)]
 
 
@@ -228,7 +230,7 @@ def test_mysqls_read_only_option_is_waited_out_on_a_new_connection(server, url):
 
 @on_postgresql
 def test_a_list_of_hosts_with_only_a_standby_is_waited_for_at_the_start(server, url, monkeypatch):
-    monkeypatch.setattr("hpsearch.study.database.FIRST_CONTACT_PATIENCE", 0.2)
+    monkeypatch.setattr("hpsearch.storage.database.FIRST_CONTACT_PATIENCE", 0.2)
     with read_only_for_new_sessions(server, url), pytest.raises(Unavailable, match="read-only"):
         Database(parse_url(f"{url}?target_session_attrs=read-write"))
 

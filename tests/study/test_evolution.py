@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.spec.dimensions import Choice, Range
-from hpsearch.study.checking import check_study
-from hpsearch.study.front import best_first
+from hpsearch.base.errors import InputError
+from hpsearch.config.dimensions import Choice, Range
+from hpsearch.search.checking import check_study
+from hpsearch.storage.front import best_first
 from tests.study.drawing import UNIT, minimise
 from tests.study.searching import settings_for
 

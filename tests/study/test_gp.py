@@ -6,10 +6,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from hpsearch.errors import RunError
-from hpsearch.study.samplers import auto
-from hpsearch.study.samplers.gaussian_process import _inverse_root
-from hpsearch.study.samplers.tpe import Tpe
+from hpsearch.base.errors import RunError
+from hpsearch.search.samplers import auto
+from hpsearch.search.samplers.gaussian_process import _inverse_root
+from hpsearch.search.samplers.tpe import Tpe
 from tests.study.drawing import UNIT, minimise
 
 CUBE = dict.fromkeys("xyz", UNIT)

@@ -5,9 +5,9 @@ import math
 import optuna
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.study.front import pareto_front
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.storage.front import pareto_front
 from tests.study.searching import RATES, outcomes, run, settings_for
 
 SPACE = RATES | {"hidden_units": {"layers": 1, "units": {"min": 1, "max": 1000, "log": True}}}

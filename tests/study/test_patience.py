@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.base.trial import Outcome, TrialResult
 from tests.study.searching import RATES, run, settings_for
 
 

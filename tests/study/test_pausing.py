@@ -13,15 +13,15 @@ from pathlib import Path
 import pytest
 from sqlalchemy.exc import OperationalError
 
-from hpsearch.errors import InputError
-from hpsearch.listener import Listener
-from hpsearch.reporting.columns import without_resumed
-from hpsearch.study import read_study
-from hpsearch.study.checking import check_study
-from hpsearch.study.database import Database
-from hpsearch.trainables.base import Candidate
-from hpsearch.trainables.context import run_alone
-from hpsearch.trial import Decision, Outcome, TrialResult
+from hpsearch.base.errors import InputError
+from hpsearch.base.listener import Listener
+from hpsearch.base.trial import Decision, Outcome, TrialResult
+from hpsearch.reporting.listing import without_resumed
+from hpsearch.search.checking import check_study
+from hpsearch.storage.database import Database
+from hpsearch.storage.reading import read_study
+from hpsearch.trials.base import Candidate
+from hpsearch.trials.context import run_alone
 from tests.study.searching import PROCESSES, RATES, Recorder, outcomes, run, settings_for, trials_of
 
 EPOCHS = 9

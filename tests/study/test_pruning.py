@@ -6,12 +6,12 @@ import pytest
 from optuna.pruners import HyperbandPruner, MedianPruner, PercentilePruner, SuccessiveHalvingPruner
 from optuna.trial import TrialState
 
-from hpsearch.spec.space import Space
-from hpsearch.spec.study import PRUNERS
-from hpsearch.study import open_study
-from hpsearch.study.observation import Observation
-from hpsearch.study.schedulers.base import Standing
-from hpsearch.trial import Decision, EpochReport, Outcome, TrialResult
+from hpsearch.base.trial import Decision, EpochReport, Outcome, TrialResult
+from hpsearch.config.study import PRUNERS
+from hpsearch.models.settings.space import Space
+from hpsearch.search.opening import open_study
+from hpsearch.search.pruners.base import Standing
+from hpsearch.storage.observation import Observation
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for
 
 EPOCHS, SEED = 20, 7
@@ -141,7 +141,7 @@ def test_a_study_keeps_the_default_methods_that_it_began_with(
     tmp_path, monkeypatch, edition, named, expected
 ):
     with monkeypatch.context() as patch:
-        patch.setattr("hpsearch.study.identity.EDITION", edition)
+        patch.setattr("hpsearch.storage.identity.EDITION", edition)
         run(settings_for(tmp_path, trials=1))
     with open_study(
         settings_for(tmp_path, **{"sampler": None, "pruner": None} | named), FINGERPRINT

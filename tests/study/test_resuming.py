@@ -3,9 +3,10 @@ import shutil
 import optuna
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.study import open_study, read_study
-from hpsearch.study.checking import check_study
+from hpsearch.base.errors import InputError
+from hpsearch.search.checking import check_study
+from hpsearch.search.opening import open_study
+from hpsearch.storage.reading import read_study
 from tests.study.searching import FINGERPRINT, RATES, SPACE, run, settings_for, trials_of
 
 

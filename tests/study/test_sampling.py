@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 from optuna.distributions import CategoricalDistribution, FloatDistribution
 from optuna.trial import TrialState, create_trial
 
-from hpsearch.errors import InputError
-from hpsearch.spec.dimensions import Range
-from hpsearch.spec.study import SAMPLERS
-from hpsearch.study import open_study
-from hpsearch.study.checking import check_study
-from hpsearch.study.optuna_bridge import distribution_of
-from hpsearch.study.samplers import base as sampling
-from hpsearch.study.samplers.tpe import Tpe
-from hpsearch.trial import StopReason
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import StopReason
+from hpsearch.config.dimensions import Range
+from hpsearch.config.study import SAMPLERS
+from hpsearch.search.checking import check_study
+from hpsearch.search.opening import open_study
+from hpsearch.search.samplers import base as sampling
+from hpsearch.search.samplers.tpe import Tpe
+from hpsearch.storage.distributions import distribution_of
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, RATES, Recorder, outcomes, run, settings_for, trials_of
 

@@ -1,15 +1,16 @@
-"""What holds for every scheduler, and for a new one that is one class and one registration."""
+"""What holds for every pruner, and for a new one that is one class and one registration."""
 
 from dataclasses import replace
 
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.spec.schema import build_schema
-from hpsearch.spec.study import PRUNERS, Method, Positive
-from hpsearch.study import open_study, read_study
-from hpsearch.study.schedulers.base import Resume, Scheduler
-from hpsearch.trial import Decision, EpochReport, Outcome, TrialResult
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Decision, EpochReport, Outcome, TrialResult
+from hpsearch.config.schema import build_schema
+from hpsearch.config.study import PRUNERS, Method, Positive
+from hpsearch.search.opening import open_study
+from hpsearch.search.pruners.base import Pruner, Resume
+from hpsearch.storage.reading import read_study
 from tests.study.fakes import FakeTrainer, objective
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for
 
@@ -21,7 +22,7 @@ class KnockoutOptions(Method):
     """The epoch at which every trial waits."""
 
 
-class Knockout(Scheduler):
+class Knockout(Pruner):
     """Pauses every trial once. When no more can start, the best goes on to the end."""
 
     Options, pauses = KnockoutOptions, True
@@ -45,7 +46,7 @@ def knockout(monkeypatch):
     monkeypatch.setitem(PRUNERS.paths, "knockout", f"{__name__}:Knockout")
 
 
-def test_a_new_scheduler_pauses_and_resumes_trials(tmp_path):
+def test_a_new_pruner_pauses_and_resumes_trials(tmp_path):
     settings, journal = settings_for(tmp_path, pruner={"name": "knockout", "at": 3}), tmp_path / "journal"
     summary, (*paused, winner) = run(settings, FakeTrainer(journal=journal))
 
@@ -58,7 +59,7 @@ def test_a_new_scheduler_pauses_and_resumes_trials(tmp_path):
         assert (study.done(), sorted(study.history.trials[6].curve)) == (6, [1, 2, 3, 4, 5])
 
 
-def test_a_new_scheduler_has_its_options_checked_and_described(tmp_path):
+def test_a_new_pruner_has_its_options_checked_and_described(tmp_path):
     with pytest.raises(InputError, match=r'study\.pruner\.att: .* Did you mean "at"'):
         settings_for(tmp_path, pruner={"name": "knockout", "att": 3})
     with pytest.raises(InputError, match=r"study\.pruner\.at: expected greater"):

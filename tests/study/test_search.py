@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from hpsearch import search
-from hpsearch.errors import RunError
-from hpsearch.study import open_study
-from hpsearch.trial import StopReason
+from hpsearch.base.errors import RunError
+from hpsearch.base.trial import StopReason
+from hpsearch.search import loop as search
+from hpsearch.search.opening import open_study
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import (
     FINGERPRINT,

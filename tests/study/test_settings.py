@@ -9,10 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import event
 
-from hpsearch.errors import InputError, RunError
-from hpsearch.spec.study import StudySettings
-from hpsearch.study import database, open_study, read_study, url
-from hpsearch.study.url import parse_url
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.config.study import StudySettings
+from hpsearch.search.opening import open_study
+from hpsearch.storage import database, url
+from hpsearch.storage.reading import read_study
+from hpsearch.storage.url import parse_url
 from tests.study.searching import FINGERPRINT, run, settings_for
 
 

@@ -18,8 +18,8 @@ toy_kind.register(), toy_task.register()
 
 import hpsearch
 from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.schema import build_schema
+from hpsearch.config.loading import load_settings
+from hpsearch.config.schema import build_schema
 from tests.export.exports import jobs_in_process
 
 settings, _ = load_settings(json.loads(sys.argv[1]))

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from hpsearch.metrics import score
-from hpsearch.tasks.amounts import Amount
-from hpsearch.tasks.base import HeldOut, OutputOptions
-from hpsearch.tasks.classification import Binary, Multiclass
-from hpsearch.tasks.regression import Regression
-from hpsearch.tasks.thresholds import MAXIMISED, choose_threshold
+from hpsearch.tabular.metrics import score
+from hpsearch.tabular.tasks.amounts import Amount
+from hpsearch.tabular.tasks.base import HeldOut, OutputOptions
+from hpsearch.tabular.tasks.classification import Binary, Multiclass
+from hpsearch.tabular.tasks.regression import Regression
+from hpsearch.tabular.tasks.thresholds import MAXIMISED, choose_threshold
 
 SOLD = Binary(column="sold", classes=("no", "yes"))
 

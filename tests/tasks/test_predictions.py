@@ -8,12 +8,12 @@ import pytest
 from sklearn import metrics as reference
 
 import hpsearch
+from hpsearch.base.errors import DataWarning, InputError
 from hpsearch.cli.summary import print_summary
-from hpsearch.errors import DataWarning, InputError
-from hpsearch.run import Summary, run_search
-from hpsearch.spec.loading import load_settings
-from hpsearch.trainables.base import Selection
-from hpsearch.trainables.keras_trainable import KerasTrainable
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import Summary, run_search
+from hpsearch.models.keras_trainable import KerasTrainable
+from hpsearch.trials.base import Selection
 from tests.export.exports import exported, jobs_in_process
 from tests.small_tables import prepared, set_up, space_file, table
 

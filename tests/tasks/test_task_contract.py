@@ -4,10 +4,11 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.data.encoding import Encoding
-from hpsearch.export.runtimes import as_numpy
-from hpsearch.metrics import METRICS, as_cost, score
-from hpsearch.tasks.registry import TASKS
+from hpsearch.base.objective import as_cost
+from hpsearch.models.export.runtimes import as_numpy
+from hpsearch.tabular.data.encoding import Encoding
+from hpsearch.tabular.metrics import METRICS, score
+from hpsearch.tabular.tasks.registry import TASKS
 from tests.data.tables import load, with_label
 
 LABELS = {

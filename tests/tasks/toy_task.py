@@ -1,7 +1,7 @@
 """A task of one file: amounts, with their margin over the least. `register` is its line in the registry."""
 
-from hpsearch.tasks.registry import TASKS
-from hpsearch.tasks.regression import Regression
+from hpsearch.tabular.tasks.registry import TASKS
+from hpsearch.tabular.tasks.regression import Regression
 
 
 class Margin(Regression, frozen=True):

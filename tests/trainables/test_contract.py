@@ -7,18 +7,18 @@ import pickle
 import cloudpickle
 import pytest
 
-from hpsearch.deadline import SearchDeadline
-from hpsearch.listener import Listener
-from hpsearch.run import run_search
-from hpsearch.spec.dimensions import fixed
-from hpsearch.spec.loading import load_settings
-from hpsearch.trainables import registry
-from hpsearch.trainables.command.trainable import Command
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trainables.function.trainable import Function
-from hpsearch.trainables.keras_tuner.trainable import KerasTunerModel
-from hpsearch.trainables.mlp.trainable import Mlp
-from hpsearch.trial import OUT_OF_TIME, Decision, Outcome
+from hpsearch.base.listener import Listener
+from hpsearch.base.trial import OUT_OF_TIME, Decision, Outcome
+from hpsearch.config.dimensions import fixed
+from hpsearch.config.loading import load_settings
+from hpsearch.job.deadline import SearchDeadline
+from hpsearch.job.steps import run_search
+from hpsearch.models.built_in.trainable import Mlp
+from hpsearch.models.keras_tuner.trainable import KerasTunerModel
+from hpsearch.trials import registry
+from hpsearch.trials.command.trainable import Command
+from hpsearch.trials.context import TrialContext
+from hpsearch.trials.function.trainable import Function
 from tests.export.exports import jobs_in_process
 from tests.small_tables import only_trial, set_up, space_file
 from tests.trainables.toy import Toy

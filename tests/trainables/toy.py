@@ -2,9 +2,9 @@
 
 import math
 
-from hpsearch.export.folder import FORMAT_VERSION, INFO_FILE, write_json
-from hpsearch.trainables.base import Plan, Trainable
-from hpsearch.trial import Outcome, TrialResult
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.storage.export_folder import FORMAT_VERSION, INFO_FILE, write_json
+from hpsearch.trials.base import Plan, Trainable
 
 
 class Toy(Trainable):

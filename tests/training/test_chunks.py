@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.trainables.mlp import fitting
-from hpsearch.training.chunks import shuffle_by_chunk
+from hpsearch.models.built_in.mlp import fitting
+from hpsearch.networks.chunks import shuffle_by_chunk
 from tests.data.streams import shrink
 from tests.small_tables import prepared, table
 

@@ -4,12 +4,12 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.spec.catalog import OPTIMIZER
-from hpsearch.trainables.mlp.loops import build_loss
-from hpsearch.trainables.mlp.network import build_network, elastic_layers
-from hpsearch.trainables.mlp.optimizers import build_optimizer, optimizer_settings
-from hpsearch.training.batches import Resident, plan_batches
-from hpsearch.training.epoch import EpochLoop
+from hpsearch.models.built_in.mlp.loops import build_loss
+from hpsearch.models.built_in.mlp.network import build_network, elastic_layers
+from hpsearch.models.built_in.mlp.optimizers import build_optimizer, optimizer_settings
+from hpsearch.models.settings.catalog import OPTIMIZER
+from hpsearch.networks.batches import Resident, plan_batches
+from hpsearch.networks.epoch import EpochLoop
 from tests.small_tables import prepared
 
 ROWS = np.random.default_rng(0).permutation(97)  # three full batches, and a last one of one row

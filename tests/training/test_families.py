@@ -6,18 +6,18 @@ import pytest
 import tensorflow as tf
 
 import hpsearch
-from hpsearch.data.dataset import Split
-from hpsearch.errors import InputError
-from hpsearch.run import export_study, run_search
-from hpsearch.spec.catalog import FAMILY, MLP
-from hpsearch.spec.loading import load_settings
-from hpsearch.trainables.mlp.families import trees
-from hpsearch.trainables.mlp.families.categories import CategoryFeatures
-from hpsearch.trainables.mlp.families.kernel import cells
-from hpsearch.trainables.mlp.families.kernel.basis import Basis
-from hpsearch.trainables.mlp.families.kernel.metric import Metric, distances, gradient
-from hpsearch.trainables.mlp.families.registry import FAMILIES
-from hpsearch.training.batches import mapped_rows
+from hpsearch.base.errors import InputError
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import export_study, run_search
+from hpsearch.models.built_in import trees
+from hpsearch.models.built_in.categories import CategoryFeatures
+from hpsearch.models.built_in.families import FAMILIES
+from hpsearch.models.built_in.kernel import cells
+from hpsearch.models.built_in.kernel.basis import Basis
+from hpsearch.models.built_in.kernel.metric import Metric, distances, gradient
+from hpsearch.models.settings.catalog import FAMILY, MLP
+from hpsearch.networks.batches import mapped_rows
+from hpsearch.tabular.data.dataset import Split
 from tests.export.exports import exported, jobs_in_process
 from tests.small_tables import prepared, space_file, table
 

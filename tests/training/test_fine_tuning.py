@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.data.new_rows import read_examples
-from hpsearch.data.transform import encode_inputs
-from hpsearch.errors import InputError
-from hpsearch.export.model import Model
-from hpsearch.trainables.mlp.fitting import MlpFitting
+from hpsearch.base.errors import InputError
+from hpsearch.models.built_in.mlp.fitting import MlpFitting
+from hpsearch.models.export.model import Model
+from hpsearch.tabular.data.new_rows import read_examples
+from hpsearch.tabular.data.transform import encode_inputs
 from tests.export.exports import exported
 from tests.small_tables import COLOURS, RICH_SPACES, prepared, table
 

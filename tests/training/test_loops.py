@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from hpsearch.spec.catalog import OPTIMIZER
-from hpsearch.spec.config import Part
-from hpsearch.spec.rules import Flag
-from hpsearch.trainables.mlp import fitting, loops
-from hpsearch.trainables.mlp.fitting import MlpFitting
-from hpsearch.trainables.mlp.loops import Loops, loops_for
+from hpsearch.config.rules import Flag
+from hpsearch.models.built_in.mlp import fitting, loops
+from hpsearch.models.built_in.mlp.fitting import MlpFitting
+from hpsearch.models.built_in.mlp.loops import Loops, loops_for
+from hpsearch.models.settings.catalog import OPTIMIZER
+from hpsearch.models.settings.config import Part
 from tests.small_tables import RICH_SPACES, prepared
 
 EVERYTHING = RICH_SPACES["heads and bins"] | {"heads": 1, "l2": 0.01, "optimizer": "Adagrad"}

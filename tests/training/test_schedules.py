@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from hpsearch.spec.space import Space
-from hpsearch.trainables.mlp.schedules import first_settled_epoch, learning_rates
+from hpsearch.models.built_in.mlp.schedules import first_settled_epoch, learning_rates
+from hpsearch.models.settings.space import Space
 
 
 def config(**space):

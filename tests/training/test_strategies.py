@@ -8,14 +8,14 @@ import keras
 import numpy as np
 import pytest
 
-from hpsearch.metrics import score
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trainables.mlp.fitting import MlpFitting
-from hpsearch.trainables.mlp.network import build_network
-from hpsearch.trainables.mlp.trainer import MlpTrainer
-from hpsearch.training.replicas import replicas_for
-from hpsearch.trial import Outcome
-from hpsearch.workers.local import local_pool
+from hpsearch.base.trial import Outcome
+from hpsearch.launchers.local import local_pool
+from hpsearch.models.built_in.mlp.fitting import MlpFitting
+from hpsearch.models.built_in.mlp.network import build_network
+from hpsearch.models.built_in.trainer import MlpTrainer
+from hpsearch.networks.replicas import replicas_for
+from hpsearch.tabular.metrics import score
+from hpsearch.trials.context import TrialContext
 from tests.data.streams import shrink
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
 from tests.workers.groups import pool_of_two
@@ -98,7 +98,7 @@ def test_all_ranks_obey_the_chief(two_replicas):
     trial = only_trial(settings, 0, folder / "obey" / "checkpoint")
 
     def train(stop_at):
-        from hpsearch.training import driver
+        from hpsearch.networks import driver
 
         driver.CHECKPOINT_SECONDS, is_chief, epochs = 0, replicas_for(strategy).is_chief, []
 

@@ -4,16 +4,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from hpsearch.errors import RunError
-from hpsearch.metrics import score
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trainables.mlp import fitting
-from hpsearch.trainables.mlp.network import build_network
-from hpsearch.trainables.mlp.size import count_parameters
-from hpsearch.trainables.mlp.trainer import MlpTrainer
-from hpsearch.training import driver
-from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Decision, Outcome
+from hpsearch.base.errors import RunError
+from hpsearch.base.trial import Decision, Outcome
+from hpsearch.models.built_in.mlp import fitting
+from hpsearch.models.built_in.mlp.network import build_network
+from hpsearch.models.built_in.size import count_parameters
+from hpsearch.models.built_in.trainer import MlpTrainer
+from hpsearch.networks import driver
+from hpsearch.networks.snapshot import Snapshot
+from hpsearch.tabular.metrics import score
+from hpsearch.trials.context import TrialContext
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
 
 

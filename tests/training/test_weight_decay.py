@@ -2,9 +2,9 @@
 
 import pytest
 
-from hpsearch.spec.space import Space
-from hpsearch.study.spaces import Spaces
-from hpsearch.trainables.mlp.optimizers import build_optimizer
+from hpsearch.models.built_in.mlp.optimizers import build_optimizer
+from hpsearch.models.settings.space import Space
+from hpsearch.storage.spaces import Spaces
 
 
 def decay(space, params=None):

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers, ops
 
-from hpsearch.trainables.keras_tuner.dividing import Divider
-from hpsearch.training.replicas import replicas_for
+from hpsearch.models.keras_tuner.dividing import Divider
+from hpsearch.networks.replicas import replicas_for
 
 RANDOM = np.random.default_rng(0)
 # In batches of 7, the replicas' parts are uneven, and the last batch has fewer rows than replicas.

@@ -2,8 +2,8 @@
 
 from textwrap import dedent
 
-from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import run_search
 from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file
 from tests.study.searching import Recorder

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import hpsearch
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
 from tests.cli.in_process import succeeding
 from tests.export.exports import jobs_in_process
 from tests.user_models.running import run, settings_with

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import hpsearch
-from hpsearch.errors import SettingError
-from hpsearch.spec.loading import load_settings
-from hpsearch.training.replicas import replicas_for
-from hpsearch.workers.local import local_pool
+from hpsearch.base.errors import SettingError
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.local import local_pool
+from hpsearch.networks.replicas import replicas_for
 from tests.cli.in_process import succeeding
 from tests.cli.test_multi import commands
 from tests.small_tables import only_trial, set_up

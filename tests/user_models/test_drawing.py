@@ -5,17 +5,17 @@ from unittest.mock import patch
 
 import pytest
 
-from hpsearch.errors import InputError
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import EpochReport, Outcome, StopReason, TrialResult
+from hpsearch.config.dimensions import Ask, Choice, Range
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.local import local_pool
+from hpsearch.models.keras_tuner.trainable import complete
 from hpsearch.reporting.tracking.session import Tracking
 from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
-from hpsearch.spec.dimensions import Ask, Choice, Range
-from hpsearch.spec.loading import load_settings
-from hpsearch.study import read_study
-from hpsearch.study.database import Database
-from hpsearch.tasks.regression import Regression
-from hpsearch.trainables.keras_tuner.trainable import complete
-from hpsearch.trial import EpochReport, Outcome, StopReason, TrialResult
-from hpsearch.workers.local import local_pool
+from hpsearch.storage.database import Database
+from hpsearch.storage.reading import read_study
+from hpsearch.tabular.tasks.regression import Regression
 from tests.study.searching import Recorder, opened, run
 
 KIND = Ask("kind", Choice(("deep", "flat")))

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from keras import layers, optimizers
 
-from hpsearch.trainables.keras_tuner.fast_loop import FastEpochs, is_equivalent
-from hpsearch.trainables.keras_tuner.rows import Arrays
-from hpsearch.training.replicas import Replicas
+from hpsearch.models.keras_tuner.fast_loop import FastEpochs, is_equivalent
+from hpsearch.models.keras_tuner.rows import Arrays
+from hpsearch.networks.replicas import Replicas
 
 
 def compiled(*middle, optimizer=None, loss="mse", outputs=1, activation=None):

@@ -1,7 +1,7 @@
 """Holds KerasTuner to the private method that `DrawnHyperParameters` overrides."""
 
-from hpsearch.spec.dimensions import Choice, Range
-from hpsearch.trainables.keras_tuner.building import DrawnHyperParameters
+from hpsearch.config.dimensions import Choice, Range
+from hpsearch.models.keras_tuner.building import DrawnHyperParameters
 
 
 def recording():

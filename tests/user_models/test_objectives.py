@@ -4,8 +4,8 @@ from unittest import mock
 
 import pytest
 
-from hpsearch.errors import InputError
-from hpsearch.trainables.keras_tuner.trainable import KerasTunerModel
+from hpsearch.base.errors import InputError
+from hpsearch.models.keras_tuner.trainable import KerasTunerModel
 from tests.user_models.running import run, settings_with
 
 

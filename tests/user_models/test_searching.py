@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import hpsearch
-from hpsearch.errors import InputError
-from hpsearch.run import train_fixed
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trainables.keras_tuner.objectives import Rehearsed
-from hpsearch.trainables.keras_tuner.turns import EndFit, in_turns
-from hpsearch.training.snapshot import Snapshot
-from hpsearch.trial import Decision, Outcome
-from hpsearch.workers import shipping
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Decision, Outcome
+from hpsearch.launchers import shipping
+from hpsearch.models.keras_tuner.objectives import Rehearsed
+from hpsearch.models.keras_tuner.turns import EndFit, in_turns
+from hpsearch.models.train import train_fixed
+from hpsearch.networks.snapshot import Snapshot
+from hpsearch.trials.context import TrialContext
 from tests.cli.in_process import succeeding
 from tests.export.exports import jobs_in_process
 from tests.small_tables import only_trial, set_up, space_file, table
@@ -133,7 +133,7 @@ def test_on_ray_the_files_travel_with_the_job(tmp_path, monkeypatch):
     code = "from travelling_sizes import SIZES" + PLAIN.replace("[6, 4, 8]", "SIZES")
     settings = settings_with(tmp_path / "code", code, {"ray": {"address": "local"}}, task="binary")
     with monkeypatch.context() as patches:  # Or this process would import the files from where they are.
-        patches.setattr("hpsearch.trainables.keras_tuner.trainable._rehearse", lambda *_: Rehearsed(False))
+        patches.setattr("hpsearch.models.keras_tuner.trainable._rehearse", lambda *_: Rehearsed(False))
         trainable = set_up(settings, tmp_path / "job")
     packed = shipping.pack(trainable.trainer(), tmp_path / "job")
     monkeypatch.setenv(shipping.FOLDER_VARIABLE, str((tmp_path / "job").rename(tmp_path / "node")))

@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 import hpsearch
-from hpsearch.errors import InputError, RunError
-from hpsearch.trainables.context import TrialContext
-from hpsearch.trial import Outcome, Trial
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.base.trial import Outcome, Trial
+from hpsearch.trials.context import TrialContext
 from tests.small_tables import set_up, table
 from tests.user_models.running import run, settings_with
 

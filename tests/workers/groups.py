@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from unittest import mock
 
-from hpsearch.workers.multi.chief import Chief, MultiLauncher
-from hpsearch.workers.multi.member import serve_chief
-from hpsearch.workers.multi.tf_config import read_membership
-from hpsearch.workers.pool import Pool
+from hpsearch.launchers.pool import Pool
+from hpsearch.networks.hosts.chief import Chief, MultiLauncher
+from hpsearch.networks.hosts.member import serve_chief
+from hpsearch.networks.hosts.tf_config import read_membership
 from tests.study.searching import FINGERPRINT
 
 

@@ -9,7 +9,7 @@ from unittest import mock
 
 from tenacity import retry, stop_after_attempt
 
-from hpsearch.workers.ray_cluster import connected, on_this_machine_alone
+from hpsearch.launchers.ray_cluster import connected, on_this_machine_alone
 
 
 class Nodes:

@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from hpsearch.errors import InputError, RunError
-from hpsearch.spec.loading import load_settings
-from hpsearch.workers.multi.chief import Chief
-from hpsearch.workers.multi.member import serve_chief
-from hpsearch.workers.starting import Pools
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.registry import Pools
+from hpsearch.networks.hosts.chief import Chief
+from hpsearch.networks.hosts.member import serve_chief
 from tests.export.exports import InProcess, jobs_in_process
 from tests.study.searching import FINGERPRINT
 from tests.workers.groups import membership_from, tf_configs

@@ -9,14 +9,14 @@ from unittest import mock
 import psutil
 import pytest
 
-from hpsearch.errors import RunError
-from hpsearch.job import open_job
-from hpsearch.spec.loading import load_settings
-from hpsearch.workers import starting
-from hpsearch.workers.devices import describe_devices
-from hpsearch.workers.local import LocalLauncher, local_pool
-from hpsearch.workers.pool import Pool
-from hpsearch.workers.resources import gpu_shares, visible_gpus
+from hpsearch.base.errors import RunError
+from hpsearch.config.loading import load_settings
+from hpsearch.job.planning import open_job
+from hpsearch.launchers import registry as starting
+from hpsearch.launchers.local import LocalLauncher, local_pool
+from hpsearch.launchers.pool import Pool
+from hpsearch.launchers.resources import gpu_shares, visible_gpus
+from hpsearch.networks.devices import describe_devices
 from tests.own_code.searches import LOSS, searched, settings_of
 from tests.small_tables import space_file
 

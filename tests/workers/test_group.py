@@ -9,13 +9,13 @@ from functools import partial
 
 import pytest
 
-from hpsearch.errors import InputError, RunError, SettingError
-from hpsearch.trial import Outcome, TrialResult
-from hpsearch.workers.multi.chief import Chief, MultiLauncher
-from hpsearch.workers.multi.handshake import shake_hands
-from hpsearch.workers.multi.link import Link, facts_to_agree_on
-from hpsearch.workers.multi.member import serve_chief
-from hpsearch.workers.pool import Pool
+from hpsearch.base.errors import InputError, RunError, SettingError
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.launchers.pool import Pool
+from hpsearch.networks.hosts.chief import Chief, MultiLauncher
+from hpsearch.networks.hosts.handshake import shake_hands
+from hpsearch.networks.hosts.link import Link, facts_to_agree_on
+from hpsearch.networks.hosts.member import serve_chief
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of
 from tests.workers.groups import group_of_two, membership_from, pool_of_two, tf_configs
@@ -148,7 +148,7 @@ def test_a_message_over_the_limit_breaks_the_link():
 
 
 def test_a_host_that_falls_silent_ends_the_command(tmp_path, monkeypatch):
-    monkeypatch.setattr("hpsearch.workers.multi.link.SILENCE_SECONDS", 3)
+    monkeypatch.setattr("hpsearch.networks.hosts.link.SILENCE_SECONDS", 3)
     chief, other = map(membership_from, tf_configs("chief", "worker"))
     settings = settings_for(tmp_path)
     with (

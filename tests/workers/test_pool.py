@@ -11,13 +11,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hpsearch.errors import InputError, RunError, SettingError
-from hpsearch.trial import Decision, Outcome, Trial, TrialResult
-from hpsearch.workers import pool as pool_module
-from hpsearch.workers import resources
-from hpsearch.workers.local import local_pool
-from hpsearch.workers.pool import Crashed, Finished, Reported
-from hpsearch.workers.resources import auto_workers
+from hpsearch.base.errors import InputError, RunError, SettingError
+from hpsearch.base.trial import Decision, Outcome, Trial, TrialResult
+from hpsearch.launchers import pool as pool_module
+from hpsearch.launchers import resources
+from hpsearch.launchers.local import local_pool
+from hpsearch.launchers.pool import Crashed, Finished, Reported
+from hpsearch.launchers.resources import auto_workers
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import has_ended, wait_until
 from tests.workers.groups import pool_of_two
@@ -242,7 +242,7 @@ def test_a_worker_is_replaced_when_old_or_grown(monkeypatch, tmp_path, limit, va
 
 UNGUARDED_SCRIPT = """
 import os, sys, threading, time
-from hpsearch.workers.local import local_pool
+from hpsearch.launchers.local import local_pool
 
 def job():
     with open(pid_file, "w") as file:

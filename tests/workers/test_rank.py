@@ -3,9 +3,9 @@ from contextlib import closing
 import cloudpickle
 import pytest
 
-from hpsearch.trial import Outcome, Trial, TrialResult
-from hpsearch.workers import rank as rank_module
-from hpsearch.workers.rank import Rank
+from hpsearch.base.trial import Outcome, Trial, TrialResult
+from hpsearch.launchers import rank as rank_module
+from hpsearch.launchers.rank import Rank
 
 
 @pytest.fixture

@@ -11,15 +11,15 @@ from functools import partial
 import numpy as np
 import pytest
 
-from hpsearch.errors import SettingError
-from hpsearch.export.model import Model
-from hpsearch.listener import Listener
-from hpsearch.run import run_search
-from hpsearch.spec.loading import load_settings
-from hpsearch.spec.ray import RaySettings
-from hpsearch.trial import Outcome, TrialResult
-from hpsearch.workers.pool import Pool
-from hpsearch.workers.ray_cluster import _require_listener
+from hpsearch.base.errors import SettingError
+from hpsearch.base.listener import Listener
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.config.loading import load_settings
+from hpsearch.config.ray import RaySettings
+from hpsearch.job.steps import run_search
+from hpsearch.launchers.pool import Pool
+from hpsearch.launchers.ray_cluster import _require_listener
+from hpsearch.models.export.model import Model
 from tests.own_code.searches import searched
 from tests.small_tables import space_file, table
 from tests.study.fakes import FakeTrainer
@@ -43,7 +43,7 @@ def nodes():
 
 @pytest.fixture
 def on_ray(nodes, job_folder):
-    from hpsearch.workers.ray_launcher import RayLauncher
+    from hpsearch.launchers.ray import RayLauncher
 
     return lambda folder=job_folder, limit=None, **ray: Pool(
         RayLauncher(RaySettings(**ray), limit, (), folder)

@@ -3,9 +3,9 @@ import pickle
 import numpy as np
 import pytest
 
-from hpsearch.spec.loading import load_settings
-from hpsearch.training import shards
-from hpsearch.workers.shipping import files_for, files_in, pack, store
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.shipping import files_for, files_in, pack, store
+from hpsearch.networks import shards
 
 
 def test_no_login_is_sent_to_other_machines(tmp_path):

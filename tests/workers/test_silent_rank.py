@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from hpsearch.trial import Outcome, Trial, TrialResult
-from hpsearch.workers import distributed
-from hpsearch.workers.launcher import Reply
+from hpsearch.base.trial import Outcome, Trial, TrialResult
+from hpsearch.launchers import distributed
+from hpsearch.launchers.base import Reply
 
 
 class SecondRankIsSilent(distributed.DistributedLauncher):

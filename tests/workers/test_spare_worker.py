@@ -7,8 +7,8 @@ import psutil
 import pytest
 from threadpoolctl import threadpool_info
 
-from hpsearch.workers import resources
-from hpsearch.workers.local import local_pool, spare_worker
+from hpsearch.launchers import resources
+from hpsearch.launchers.local import local_pool, spare_worker
 
 
 @pytest.fixture

@@ -12,14 +12,14 @@ from unittest import mock
 
 import pytest
 
-from hpsearch.errors import InputError, RunError
-from hpsearch.spec.loading import load_settings
-from hpsearch.workers.multi import door, handshake
-from hpsearch.workers.multi.chief import Chief
-from hpsearch.workers.multi.link import facts_to_agree_on
-from hpsearch.workers.multi.member import serve_chief
-from hpsearch.workers.multi.tf_config import Endpoint
-from hpsearch.workers.starting import Pools
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.config.loading import load_settings
+from hpsearch.launchers.registry import Pools
+from hpsearch.networks.hosts import door, handshake
+from hpsearch.networks.hosts.chief import Chief
+from hpsearch.networks.hosts.link import facts_to_agree_on
+from hpsearch.networks.hosts.member import serve_chief
+from hpsearch.networks.hosts.tf_config import Endpoint
 from tests.study.searching import FINGERPRINT
 from tests.workers.groups import membership_from, tf_configs
 

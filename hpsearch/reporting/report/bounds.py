@@ -7,9 +7,9 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from hpsearch.listener import TrialRecord
-from hpsearch.spec.dimensions import Dimension, Range
-from hpsearch.spec.search_space import SearchSpace
+from hpsearch.base.listener import TrialRecord
+from hpsearch.config.dimensions import Dimension, Range
+from hpsearch.config.search_space import SearchSpace
 
 FEWEST_COMPLETED = 6
 _AT, _NEAR = 0.2, 0.3

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hpsearch.listener import TrialRecord
-from hpsearch.metrics import COSTS, as_cost, direction_of
-from hpsearch.spec.dimensions import Dimension, Range
-from hpsearch.trial import Stage, with_none_as_text
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.objective import COSTS, as_cost, direction_of
+from hpsearch.base.trial import Stage, with_none_as_text
+from hpsearch.config.dimensions import Dimension, Range
 
 Figure = dict[str, Any]
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from hpsearch.listener import TrialRecord
-from hpsearch.metrics import as_cost, direction_of
-from hpsearch.spec.dimensions import OUTSIDE, Dimension
-from hpsearch.spec.search_space import SearchSpace
-from hpsearch.study.observation import Observation
-from hpsearch.study.samplers.cube import Cube
-from hpsearch.study.samplers.final_costs import final_costs
-from hpsearch.trial import Outcome
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.objective import as_cost, direction_of
+from hpsearch.base.trial import Outcome
+from hpsearch.config.dimensions import OUTSIDE, Dimension
+from hpsearch.config.search_space import SearchSpace
+from hpsearch.search.samplers.cube import Cube
+from hpsearch.search.samplers.final_costs import final_costs
+from hpsearch.storage.observation import Observation
 
 FEWEST_TRIALS = 10
 WORTHWHILE_GAIN = 0.01

@@ -16,18 +16,19 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
-from hpsearch.errors import InputError
-from hpsearch.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
-from hpsearch.export.folder import DIAGNOSTICS_FILE, INFO_FILE, read_folder
-from hpsearch.listener import TrialRecord
-from hpsearch.metrics import METRICS, direction_of
-from hpsearch.reporting.columns import count_outcomes, ran_out_of_time, without_resumed
+from hpsearch.base.errors import InputError
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.objective import KNOWN_METRICS, direction_of
+from hpsearch.base.trial import UNSPENT
+from hpsearch.config.dimensions import Choice, Dimension, Range
+from hpsearch.config.search_space import SearchSpace
+from hpsearch.models.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
+from hpsearch.models.export.folder import DIAGNOSTICS_FILE, read_folder
+from hpsearch.reporting.listing import count_outcomes, ran_out_of_time, without_resumed
 from hpsearch.reporting.report import bounds, figures, findings
-from hpsearch.spec.dimensions import Choice, Dimension, Range
-from hpsearch.spec.search_space import SearchSpace
-from hpsearch.study import StudyView
-from hpsearch.study.front import pareto_front
-from hpsearch.trial import UNSPENT
+from hpsearch.storage.export_folder import INFO_FILE
+from hpsearch.storage.front import pareto_front
+from hpsearch.storage.view import StudyView
 
 REPORT_FILE = "report.html"
 
@@ -67,7 +68,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
             rules=findings,
             ran_out_of_time=ran_out_of_time,
             direction_of=direction_of,
-            known_metrics={*METRICS, "loss"},
+            known_metrics={*KNOWN_METRICS, "loss"},
             search=study and search_facts(study, space),
             model=_model(output / "best", study),
             files=_files(output / "best", study),

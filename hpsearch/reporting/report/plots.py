@@ -4,7 +4,7 @@ from typing import Any
 
 from hpsearch.reporting.report import figures
 from hpsearch.reporting.report.page import search_facts
-from hpsearch.study import StudyView
+from hpsearch.storage.view import StudyView
 
 
 def plots(study: StudyView) -> dict[str, Any]:

@@ -8,10 +8,10 @@ import math
 
 import numpy as np
 
-from hpsearch.metrics import Array
-from hpsearch.study.samplers.cube import Cube
-from hpsearch.study.samplers.gaussian_process import GaussianProcess, one_thread
-from hpsearch.study.samplers.gp import MOST_MODELLED
+from hpsearch.base.objective import Array
+from hpsearch.search.samplers.cube import Cube
+from hpsearch.search.samplers.gaussian_process import GaussianProcess, one_thread
+from hpsearch.search.samplers.gp import MOST_MODELLED
 
 _FIT_STEPS = 40
 """More than the sampler takes, which fits at every trial."""

@@ -11,17 +11,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
-from hpsearch.listener import TrialRecord
-from hpsearch.reporting.tracking.tracker import (
-    Call,
-    Point,
-    Refused,
-    StudyFacts,
-    Tracker,
-    cause_of,
-    patience,
-)
-from hpsearch.trial import Outcome, Trial, TrialResult
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome, Trial, TrialResult
+from hpsearch.reporting.tracking.tracker import Call, Point, Refused, StudyFacts, Tracker, cause_of, patience
 
 _BATCH_SECONDS = 2.0
 _LONGEST_PAUSE = 15.0

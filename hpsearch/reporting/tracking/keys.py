@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
-from hpsearch.trial import Scalar
+from hpsearch.base.trial import Scalar
 
 MAX_KEY, MAX_VALUE = 250, 6000
 _DIGEST_LENGTH = 12

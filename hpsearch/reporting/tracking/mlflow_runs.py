@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpsearch.listener import TrialRecord
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome, Trial, TrialResult
+from hpsearch.models.export.mlflow_model import log_model
 from hpsearch.reporting.tracking.keys import fit_metrics, fit_params
-from hpsearch.reporting.tracking.mlflow_model import log_model
 from hpsearch.reporting.tracking.mlflow_server import (
     Server,
     log_metrics,
@@ -17,14 +18,7 @@ from hpsearch.reporting.tracking.mlflow_server import (
     upload_refusals,
 )
 from hpsearch.reporting.tracking.pubsub import Publisher, Topic
-from hpsearch.reporting.tracking.tracker import (
-    Point,
-    Refused,
-    Search,
-    Status,
-    StudyFacts,
-)
-from hpsearch.trial import Outcome, Trial, TrialResult
+from hpsearch.reporting.tracking.tracker import Point, Refused, Search, Status, StudyFacts
 
 _STATUS = {
     Outcome.COMPLETED: "FINISHED",

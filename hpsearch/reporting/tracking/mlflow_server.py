@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
+from hpsearch.config.settings import Settings
 from hpsearch.reporting.tracking.tracker import Refused
-from hpsearch.spec.settings import Settings
 
 _METRICS_PER_REQUEST, _PARAMS_PER_REQUEST = 800, 100
 _CLIENT_DEFAULTS = {

@@ -11,11 +11,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Any
 
-from hpsearch.reporting.tracking.tracker import (
-    Call,
-    StudyFacts,
-    Tracker,
-)
+from hpsearch.reporting.tracking.tracker import Call, StudyFacts, Tracker
 
 
 class TrackerProcess:

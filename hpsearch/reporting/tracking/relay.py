@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from hpsearch.errors import InputError, RunError
+from hpsearch.base.errors import InputError, RunError
 from hpsearch.reporting.tracking.mlflow_server import Server, log_metrics, refusals
 from hpsearch.reporting.tracking.pubsub import Topic, retry_for
 from hpsearch.reporting.tracking.tracker import Refused, cause_of

@@ -8,23 +8,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from hpsearch.errors import SettingError, missing_extra
-from hpsearch.listener import Listener
+from hpsearch.base.errors import SettingError, missing_extra
+from hpsearch.base.listener import Listener
+from hpsearch.base.trial import EpochReport, Params, Trial, TrialResult
+from hpsearch.config.settings import Settings
 from hpsearch.reporting.tracking.mlflow_runs import MlflowTracker
 from hpsearch.reporting.tracking.mlflow_server import Server
 from hpsearch.reporting.tracking.process import TrackerProcess
 from hpsearch.reporting.tracking.pubsub import Topic
 from hpsearch.reporting.tracking.tensorboard_logs import TensorboardTracker
-from hpsearch.reporting.tracking.tracker import (
-    Call,
-    Status,
-    StudyFacts,
-    Tracker,
-    patience,
-)
-from hpsearch.spec.settings import Settings
-from hpsearch.study import StudyView
-from hpsearch.trial import EpochReport, Params, Trial, TrialResult
+from hpsearch.reporting.tracking.tracker import Call, Status, StudyFacts, Tracker, patience
+from hpsearch.storage.view import StudyView
 
 _PACKAGES = {"mlflow": "mlflow", "pubsub": "google.cloud.pubsub_v1", "tensorboard": "tensorboard"}
 

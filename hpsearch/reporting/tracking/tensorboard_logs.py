@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hpsearch.base.trial import Outcome, Trial, TrialResult, with_none_as_text
 from hpsearch.reporting.tracking.tracker import Point, Search, Status, StudyFacts
-from hpsearch.trial import Outcome, Trial, TrialResult, with_none_as_text
 
 _PROJECTED_WORDS = 10_000
 

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from hpsearch.listener import TrialRecord
-from hpsearch.redaction import redacted
-from hpsearch.trial import Trial, TrialResult
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.redaction import redacted
+from hpsearch.base.trial import Trial, TrialResult
 
 Status = Literal["finished", "failed", "interrupted"]
 _INTERRUPTED_FLUSH_SECONDS = 10.0

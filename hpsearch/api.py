@@ -1,0 +1,151 @@
+"""The Python interface: `hpsearch.run`, `hpsearch.open_study` and `hpsearch.load`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import optuna
+import polars as pl
+
+from hpsearch.base.errors import InputError
+from hpsearch.base.listener import Listener, TrialRecord
+from hpsearch.config.loading import load_settings, override
+from hpsearch.config.origins import Origins
+from hpsearch.config.settings import Settings
+from hpsearch.job.steps import export_study, run_search
+from hpsearch.models.export.model import Model
+from hpsearch.reporting.listing import trial_columns
+from hpsearch.reporting.report.plots import plots
+from hpsearch.reporting.terminal import Display
+from hpsearch.storage.reading import read_study, study_in
+
+__all__ = ["Model", "Result", "load", "open_study", "run"]
+
+SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
+_Loader = Callable[[], tuple[Settings, Origins]]
+
+
+@dataclass(frozen=True)
+class Result:
+    output: Path
+    best: TrialRecord | None
+    """The best trial: its `number`, `params`, `value`, `best_epoch` and `metrics`."""
+    trials: pl.DataFrame = field(repr=False)
+    """A row for each trial, with the columns of `hpsearch trials --csv`."""
+    study: optuna.Study = field(repr=False)
+    model: Model | None = field(repr=False)
+    """None when no Keras model was exported to `output`."""
+    _settings: Settings = field(repr=False)
+    _load_to_train: _Loader = field(repr=False)
+    ended_by: str | None = None
+    """The limit that ended `run`: trials, timeout, patience, or space if every configuration was tried."""
+
+    def plots(self) -> dict[str, Any]:
+        """The report's charts as Plotly figures: `history`, `curves`, and `params.<name>` for each."""
+        with read_study(self._settings) as study:
+            return plots(study)
+
+    def export(
+        self, trial: int, to: str | os.PathLike[str] | None = None, *, verbose: bool = True
+    ) -> Model | None:
+        """Retrain that trial and export it, by default to `<output>/trial-<number>`. `best/` stays."""
+        settings, origins = self._load_to_train()
+        with origins.locating(), _display(settings, verbose) as display:
+            done = export_study(settings, [display], trial, Path(to or self.output / f"trial-{trial}"))
+        return load(done.folder) if done.folder and done.info and done.info["formats"] else None
+
+
+def run(
+    space: SpaceLike,
+    *layers: SpaceLike,
+    trials: int | None = None,
+    timeout: float | str | None = None,
+    workers: int | Literal["auto"] | None = None,
+    storage: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+    export: bool = True,
+    keep_results: bool = False,
+    verbose: bool = True,
+) -> Result:
+    """Search or resume, then retrain and export, as `hpsearch run` does.
+
+    `space` is a space file, or a mapping with the same keys; `layers` override it in order. In a mapping,
+    `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets,
+    and `function` and `model` may be the object itself. With `verbose=False` nothing is printed.
+    `keep_results` says that the latest edit of the code changed no result.
+
+    Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
+    """
+    options = {
+        "study.trials": trials,
+        "study.timeout": timeout,
+        "study.workers": workers,
+        "study.storage": storage,
+        "output": None if output is None else Path(output),
+    }
+    settings, origins = _load((space, *layers), options, "hpsearch.run")
+    with origins.locating(), _display(settings, verbose) as display:
+        finished = run_search(settings, [display], export=export, keep_results=keep_results)
+    model = load(settings.output / "best") if finished.info and finished.info["formats"] else None
+    return replace(_result(finished.settings, model, lambda: (settings, origins)), ended_by=finished.ended_by)
+
+
+def open_study(
+    space: SpaceLike,
+    *layers: SpaceLike,
+    storage: str | None = None,
+    output: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Open a study as it stands. Nothing is trained, no data is read, and the study is not changed.
+
+    `space` is what `run` was given, or else the study's output folder.
+    """
+    options = {"study.storage": storage, "output": None if output is None else Path(output).resolve()}
+    if isinstance(space, Mapping) or not Path(space).is_dir():
+        loaded = settings, _ = _load((space, *layers), options, "hpsearch.open_study")
+        return _result(settings, _model_of(settings), lambda: loaded)
+
+    place = {"study": study_in(folder := Path(space).resolve()), "output": folder}
+
+    def load_over(first: Mapping[str, Any]) -> tuple[Settings, Origins]:
+        return _load((first, place, *layers), options, "hpsearch.open_study")
+
+    settings, _ = load_over({"data": {"train": "unread", "label": "unread"}})
+    with read_study(settings) as study:
+        stored = study.stored_settings
+    # Nothing is sent to a server that only the folder names.
+    stored = {key: value for key, value in stored.items() if key not in ("tracking", "ray")}
+    return _result(settings, _model_of(settings), partial(load_over, stored))
+
+
+def load(model_dir: str | os.PathLike[str]) -> Model:
+    """Open an exported model: a `best/` folder, or the output folder that holds it."""
+    return Model(model_dir)
+
+
+def _load(layers: Sequence[SpaceLike], options: Mapping[str, Any], caller: str) -> tuple[Settings, Origins]:
+    return load_settings(
+        [layer if isinstance(layer, Mapping) else Path(layer) for layer in layers],
+        [override(key, value, caller) for key, value in options.items() if value is not None],
+    )
+
+
+def _display(settings: Settings, verbose: bool) -> AbstractContextManager[Listener]:
+    return Display(settings.study.timeout) if verbose else nullcontext(Listener())
+
+
+def _model_of(settings: Settings) -> Model | None:
+    with suppress(InputError):
+        model = load(settings.output / "best")
+        return model if model.info.get("study") == settings.study.name else None
+    return None
+
+
+def _result(settings: Settings, model: Model | None, load_to_train: _Loader) -> Result:
+    with read_study(settings) as study:
+        trials = pl.DataFrame(trial_columns(study.listed_trials()), strict=False)
+        return Result(settings.output, study.best(), trials, study.optuna, model, settings, load_to_train)

@@ -1,0 +1,1 @@
+"""The plain types and rules that every other part uses."""

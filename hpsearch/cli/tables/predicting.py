@@ -1,0 +1,107 @@
+"""The commands that use an exported model: predict and evaluate."""
+
+import json
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from glob import glob
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hpsearch.base.errors import DataWarning, InputError
+from hpsearch.cli.options import Json
+
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL_DIR", help="An exported model: <output>/best.")]
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Tables, or globs that match them.")]
+ReadingSets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="data.KEY=VALUE", help="How to read DATA, such as data.date_order=dmy."),
+]
+
+
+def predict(
+    model_dir: ModelFolder,
+    data: Data,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="CSV, or NAME.parquet. Default: standard output."
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Copy an input column in front of the predictions. Repeatable."),
+    ] = None,
+    sets: ReadingSets = None,
+) -> None:
+    """Write one prediction for each input row, in order."""
+    from hpsearch.models.export.model import Model
+    from hpsearch.tabular.data.writing import write_frames
+
+    _refuse_replacing(data, out)
+    with _interruptible(), only_data_warnings():
+        write_frames(Model(model_dir).predict_batches(data, keep=keep or (), options=_options(sets)), out)
+
+
+def evaluate(
+    model_dir: ModelFolder,
+    data: Data,
+    losses: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write each row's loss, as CSV or NAME.parquet.")
+    ] = None,
+    sets: ReadingSets = None,
+    as_json: Json = False,
+) -> None:
+    """Score the model on labelled rows."""
+    from hpsearch.models.export.model import Model
+    from hpsearch.reporting.terminal import number
+
+    _refuse_replacing(data, losses)
+    with _interruptible(), only_data_warnings():
+        scores = Model(model_dir).evaluate(data, losses=losses, options=_options(sets))
+    print(
+        json.dumps(scores, indent=2)
+        if as_json
+        else "\n".join(f"{k:<9} {number(v)}" for k, v in scores.items())
+    )
+
+
+def _options(sets: list[str] | None) -> dict[str, Any] | None:
+    from hpsearch.tabular.settings.reading import reading_options
+
+    return reading_options(sets).model_dump(exclude_defaults=True) if sets else None
+
+
+def _refuse_replacing(data: list[str], out: Path | None) -> None:
+    inputs = [*data, *(path for pattern in data for path in glob(pattern, recursive=True))]  # noqa: PTH207
+    places = {Path(path).resolve() for path in inputs}
+    if out and out.is_file() and (out.resolve() in places or out.parent.resolve() in places):
+        raise InputError(f"{out}: this is an input, which the output would replace. Choose another name.")
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """SIGTERM unwinds as Ctrl-C does, which removes a half-written output."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
+
+
+@contextmanager
+def only_data_warnings() -> Iterator[None]:
+    from hpsearch.models.export.native_logs import without_native_logs
+
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    with warnings.catch_warnings(record=True) as caught, without_native_logs():
+        warnings.simplefilter("always", DataWarning)
+        yield
+    for warning in caught:
+        if warning.category is DataWarning:
+            print(warning.message, file=sys.stderr)

@@ -1,0 +1,233 @@
+"""The `space` of a function or a command: any names, in the usual forms."""
+
+import json
+import math
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+from pydantic import ConfigDict, PrivateAttr, model_serializer, model_validator
+
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Params, Scalar
+from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw, is_searched
+from hpsearch.config.rules import RANGE_KEYS, Number, Rule, Schema, inside, shown, wrong
+from hpsearch.config.search_space import STORED, SearchSpace
+
+_RESERVED = ("args", "trial_dir")
+_LONGEST_NAME = 500
+"""Of Optuna's column."""
+_NO_NAME = "this cannot be the name of a parameter."
+
+
+@dataclass(frozen=True)
+class _Anything(Rule):
+    has_groups: bool
+    """A stored space has none: it has their dotted names, and what looks like one was read as a choice."""
+
+    def parse_all(self, written: Mapping[str, Any], group: str = "") -> dict[str, Dimension]:
+        parsed: dict[str, Dimension] = {}
+        for key in sorted(written, key=str):
+            with inside(key):
+                if not key or not isinstance(key, str) or len(name := group + key) > _LONGEST_NAME:
+                    raise wrong(_NO_NAME)
+                if self.has_groups and is_group(written[key]):
+                    found = self.parse_all(written[key], f"{name}.")
+                elif name in _RESERVED:
+                    raise wrong(_NO_NAME)
+                else:
+                    one = self.parse(written[key])
+                    found = {name: one.with_secrets_hidden(name) if isinstance(one, Choice) else one}
+                for twice in found.keys() & parsed.keys():
+                    raise wrong(f"{twice} is given twice: in its group, and by its dotted name. Keep one.")
+                parsed |= found
+        return dict(sorted(parsed.items()))
+
+    def value(self, given: Any) -> Scalar:
+        if isinstance(given, dict):
+            raise wrong("a mapping cannot be one of a list of choices. Name each: {small: {width: 64}, ...}.")
+        return repr(value) if isinstance(value := _plain(given), list) else value
+
+    def value_schema(self) -> Schema:
+        return {"type": ["number", "string", "boolean", "null", "array"]}
+
+    def _choices(self, given: Any) -> Choice:
+        choice = super()._choices(given)
+        lists = {self.value(each): _plain(each) for each in given if isinstance(each, list | tuple)}
+        return replace(choice, lists=lists)
+
+    def _mapping(self, given: dict[str, Any]) -> Dimension:
+        if any(_is_one_value(given.get(key)) or isinstance(given.get(key), list) for key in RANGE_KEYS):
+            return Number().parse(given)
+        settings: dict[Scalar, Mapping[str, Dimension]] = {}
+        for value, nested in given.items():
+            with inside(value):
+                if not isinstance(nested, dict | None):
+                    raise wrong("expected a range {min, max}, or choices that each hold their own settings.")
+                if value is None or isinstance(value, tuple):
+                    raise wrong("a choice with settings of its own needs a name.")
+                settings[self.value(value)] = self.parse_all(nested or {})
+        return Choice(self._choices(list(given)).values, {k: v for k, v in settings.items() if v})
+
+
+def is_group(given: Any) -> bool:
+    """Whether a mapping holds parameters, and is neither one itself nor a choice among named settings."""
+    if not isinstance(given, dict) or _is_one_parameter(given):
+        return False
+    is_fixed = all(map(_is_one_value, given.values()))
+    if is_fixed and given.keys() & {*RANGE_KEYS, "low", "high"}:  # A range, misspelt.
+        return False
+    return any(not isinstance(each, dict | None) or _is_one_parameter(each or {}) for each in given.values())
+
+
+def _is_one_parameter(given: Mapping[str, Any]) -> bool:
+    return "values" in given or _is_one_value(given.get("min")) or _is_one_value(given.get("max"))
+
+
+def _is_one_value(given: Any) -> bool:
+    return isinstance(given, str | int | float)
+
+
+def _plain(given: Any) -> Any:
+    """As JSON has it."""
+    if isinstance(given, list | tuple):
+        return [_plain(each) for each in given]
+    if isinstance(given, dict):
+        return {str(key): _plain(given[key]) for key in sorted(given, key=str)}
+    if not isinstance(given, Scalar) or (isinstance(given, float) and not math.isfinite(given)):
+        raise wrong(f"expected a number, a text, true, false, null or a list, got {shown(given)}.")
+    return str(given) if isinstance(given, str) else float(given) if isinstance(given, float) else given
+
+
+class FreeSpace(SearchSpace):
+    """A study calls a setting under a choice `parameter.choice.setting`.
+
+    A configuration is all active values, by the names that the user's code knows: `setting` alone, unless a
+    trial could have two of that name.
+    """
+
+    model_config = ConfigDict(extra="allow")
+    _tree: dict[str, Dimension] = PrivateAttr()
+    _names: dict[str, str] = PrivateAttr()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        return given or {}
+
+    def model_post_init(self, context: Any) -> None:
+        self._tree = _Anything(has_groups=context != STORED).parse_all(self.model_extra or {})
+        most = _count(self._tree, operator.or_, {})
+        self._names = {name: key if most[key] == 1 else name for name, key, _ in _every(self._tree)}
+
+    @model_serializer
+    def _as_written(self) -> dict[str, Any]:
+        return {name: dimension.as_written() for name, dimension in self._tree.items()}
+
+    def sample(self, suggest: Suggest) -> Params:
+        params: dict[str, Scalar] = {}
+        _walk(self._tree, lambda name, dimension: params.setdefault(name, suggest(name, dimension)))
+        return params
+
+    def configure(self, params: Params) -> dict[str, Any]:
+        choices = {name: each for name, _, each in _every(self._tree) if isinstance(each, Choice)}
+        meanings = {name: {**each.lists, **each.secrets} for name, each in choices.items()}
+        return {
+            self._names[name]: deepcopy(meanings.get(name, {}).get(value, value))
+            for name, value in self._active(params).items()
+        }
+
+    def with_secrets(self, config: dict[str, Any]) -> dict[str, Any]:
+        known = {
+            (self._names[name], label): secret
+            for name, _, each in _every(self._tree)
+            if isinstance(each, Choice)
+            for label, secret in each.secrets.items()
+        }
+        return {k: known.get((k, v), v) if isinstance(v, str) else v for k, v in config.items()}
+
+    def spell_out(self, params: Params) -> dict[str, Scalar]:
+        active = self._active(params)
+        return {self._names[name]: value for name, value in active.items()} | active
+
+    def ungrouped(self, written: Mapping[str, Any]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in written.items():
+            is_group = isinstance(value, dict)
+            values |= (
+                self.ungrouped({f"{key}.{k}": v for k, v in value.items()}) if is_group else {key: value}
+            )
+        return values
+
+    def readings(self) -> dict[str, str]:
+        owners = {
+            f"{name}.{value}.{key}": f", only when {name} is {value}"
+            for name, _, each in _every(self._tree)
+            if isinstance(each, Choice)
+            for value, nested in each.settings.items()
+            for key in nested
+        }
+        return {name: _in_words(each) + owners.get(name, "") for name, _, each in _every(self._tree)}
+
+    def dimensions(self) -> dict[str, Dimension]:
+        return {name: dimension for name, _, dimension in _every(self._tree) if is_searched(dimension)}
+
+    def names(self) -> tuple[list[str], list[str]]:
+        """Those that every trial has, and those that only some have."""
+        names, least = dict.fromkeys(self._names.values()), _count(self._tree, operator.and_, self._names)
+        return [name for name in names if least[name]], [name for name in names if not least[name]]
+
+    def _active(self, params: Params) -> dict[str, Scalar]:
+        def look_up(name: str, _: Dimension) -> Scalar:
+            if name not in params:
+                raise InputError(f'The trial has no value for "{name}": it was drawn from another space.')
+            return params[name]
+
+        return _walk(self._tree, look_up)
+
+
+def _in_words(dimension: Dimension) -> str:
+    if not isinstance(dimension, Choice):
+        kind = "a whole number" if dimension.is_integer else "a number"
+        scale = ", on a log scale" if dimension.log else dimension.step and f", in steps of {dimension.step}"
+        return f"{kind} from {dimension.min} to {dimension.max}{scale or ''}"
+    values = (json.dumps(dimension.lists.get(each, each), ensure_ascii=False) for each in dimension.values)
+    return f"{'one of' if is_searched(dimension) else 'always'} {', '.join(values)}"
+
+
+def _walk(tree: Mapping[str, Dimension], suggest: Suggest, prefix: str = "") -> dict[str, Scalar]:
+    values = {}
+    for key, dimension in tree.items():
+        values[prefix + key] = value = draw(prefix + key, dimension, suggest)
+        if isinstance(dimension, Choice):
+            values |= _walk(dimension.settings.get(value, {}), suggest, f"{prefix}{key}.{value}.")
+    return values
+
+
+def _every(tree: Mapping[str, Dimension], prefix: str = "") -> Iterator[tuple[str, str, Dimension]]:
+    for key, dimension in tree.items():
+        yield prefix + key, key, dimension
+        for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
+            yield from _every(nested, f"{prefix}{key}.{value}.")
+
+
+def _count(
+    tree: Mapping[str, Dimension],
+    across_choices: Callable[[Any, Any], Any],
+    names: Mapping[str, str],
+    prefix: str = "",
+) -> Counter[str]:
+    """How often one trial has each name, or else key: at most with `or_`, and at least with `and_`."""
+    counts = Counter(names.get(prefix + key, key) for key in tree)
+    for key, choice in tree.items():
+        if isinstance(choice, Choice) and choice.settings:
+            branches = (
+                _count(choice.settings.get(value, {}), across_choices, names, f"{prefix}{key}.{value}.")
+                for value in choice.values
+            )
+            counts += reduce(across_choices, branches)
+    return counts

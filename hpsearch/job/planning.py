@@ -1,0 +1,138 @@
+"""What every command that trains needs first: a plan, a trainable that is set up, and warm workers."""
+
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from hpsearch.base.errors import RunError, SettingError
+from hpsearch.base.listener import Listener
+from hpsearch.config.settings import Settings
+from hpsearch.launchers.local import local_pool
+from hpsearch.launchers.registry import Pools, with_implied_strategy
+from hpsearch.trials.base import JobContext, Plan, Trainable
+from hpsearch.trials.registry import trainable_for
+
+if TYPE_CHECKING:
+    from hpsearch.search.shared_study import SharedStudy
+
+_SCRATCH_PREFIX = "hpsearch-arrays-"
+_SECONDS_TO_START_AND_EXIT = 2.0
+
+
+@dataclass(frozen=True)
+class Job(JobContext):
+    plan: Plan
+    trainable: Trainable
+    workers: Pools
+
+    @property
+    def settings(self) -> Settings:
+        return self.plan.settings
+
+    def open_study(self, *, searches: bool, keep_results: bool = False) -> "SharedStudy":
+        from hpsearch.search.opening import open_study
+
+        plan = self.plan
+        study = open_study(
+            plan.settings,
+            plan.fingerprint,
+            notice=self.notice,
+            code=plan.code,
+            sized=plan.sized,
+            program=self.trainable.program(),
+            searches=searches,
+            keep_results=keep_results,
+        )
+        self.trainable.settings = self.trainable.settings.model_copy(update={"study": study.settings.study})
+        if searches and study.settings.space != plan.settings.space:
+            self.notice(
+                "The built-in space stays sized as when the study began, so that its trials compare. "
+                "For this timeout's, start a new study with `--set study.name=NEW`."
+            )
+        return study
+
+
+@contextmanager
+def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]:
+    """Under `multi`, only the chief enters the block. The other ranks serve it, and then end as it did."""
+    deadline = time.time() + (settings.study.timeout or math.inf) - _SECONDS_TO_START_AND_EXIT
+    settings = with_implied_strategy(settings)
+    trainable = trainable_for(settings)
+    with ExitStack() as stack:
+        folder = stack.enter_context(_scratch_folder())
+        context = JobContext(
+            folder,
+            deadline,
+            lambda jobs: workers.pool.map(jobs),
+            lambda jobs: workers.exporter.map(jobs),
+            listeners,
+        )
+        # First, so that the workers import TensorFlow while we import Polars and read the data.
+        workers: Pools = Pools(
+            settings,
+            trainable.preload,
+            folder,
+            stack,
+            context.notice,
+            trains_with_keras=trainable.trains_with_keras,
+        )
+        plan = trainable.plan(context)
+        workers.serve_unless_chief(plan.fingerprint)
+        _make_output_folder(settings.output)
+        for note in plan.notes:
+            context.notice(note)
+        workers.gather(plan.fingerprint, deadline - time.time())
+        trainable.set_up(context)
+        workers.drop_unusable_gpus()
+        plan = trainable.after_set_up(plan)
+        yield Job(**vars(context), plan=plan, trainable=trainable, workers=workers)
+
+
+def check_job(settings: Settings) -> tuple[Plan, Any]:
+    """The checks of a run, and what `Trainable.check` returns. A worker starts only if they need one."""
+    settings = settings.model_copy(update={"ray": settings.ray.model_copy(update={"address": None})})
+    trainable = trainable_for(settings)
+    with ExitStack() as stack:
+        pool = cache(lambda: stack.enter_context(local_pool(1, trainable.preload)))
+
+        def run_jobs(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
+            return pool().map(jobs)
+
+        context = JobContext(stack.enter_context(_scratch_folder()), math.inf, run_jobs, run_jobs, ())
+        plan, checked = trainable.plan(context), trainable.check(context)
+        return trainable.after_set_up(plan), checked
+
+
+def _make_output_folder(folder: Path) -> None:
+    """Found out now, and not after a night's search."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        problem = f"{folder} cannot be written: {error.strerror}. Choose another folder with --output."
+        raise SettingError(("output",), problem) from None
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    """A temporary folder. One left by a killed process is no longer locked, and is removed here."""
+    try:
+        for marker in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/locked"):
+            with suppress(Timeout, OSError), FileLock(marker.with_name("lock"), blocking=False):
+                shutil.rmtree(marker.parent)
+        folder = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX)
+    except OSError as error:
+        raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where it goes.") from error
+    with folder as name, FileLock(Path(name, "lock")):
+        Path(name, "locked").touch()
+        Path(name, "job").mkdir()  # Apart from the lock, since all that is in it goes to far workers.
+        yield Path(name, "job")

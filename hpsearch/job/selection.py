@@ -1,0 +1,298 @@
+"""Which trials go into the export, judged on validation rows alone."""
+
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.base.errors import InputError, RunError
+from hpsearch.base.listener import TrialRecord
+from hpsearch.base.objective import Array, as_cost
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.config.objectives import violation
+from hpsearch.config.settings import Settings
+from hpsearch.job.planning import Job
+from hpsearch.models.export.ensemble import choose_ensemble
+from hpsearch.models.kept_snapshots import BestSnapshots
+from hpsearch.networks.snapshot import Snapshot
+from hpsearch.storage.export_folder import read_info
+from hpsearch.trials.base import Candidate, Selection
+from hpsearch.trials.context import run_alone
+
+if TYPE_CHECKING:
+    from hpsearch.search.shared_study import SharedStudy
+
+
+def select(job: Job, study: "SharedStudy") -> Selection:
+    settings, confirm = job.settings, job.settings.study.confirm
+    require_result(study)
+    if left_out := withheld(job, study):
+        number, reason = next(iter(left_out.items()))
+        which = (
+            f"Trial {number} is" if len(left_out) == 1 else f"Trial {number} and {len(left_out) - 1} more are"
+        )
+        if len(left_out) == len(study.ranked()):
+            raise RunError(f"There is nothing to export. {which} left out: {reason}")
+        job.notice(f"{which} left out: {reason}")
+    ranked = [record for record in study.ranked() if record.number not in left_out]
+    count = max(settings.export.candidates, confirm.trials if confirm else 1)
+    top = _best_of_each_family(job, study, ranked, count)
+    if not top:
+        raise _none_within_constraints(settings)
+    winner, facts = (
+        _confirm(job, study, top[: confirm.trials], confirm.seeds) if confirm and top[1:] else (top[0], {})
+    )
+    selection = replace(_alone(job, study, winner), facts=facts)
+    return _with_ensemble(job, selection, top) if settings.export.ensemble > 1 and top[1:] else selection
+
+
+def select_after_edit(job: Job, study: "SharedStudy") -> Selection | None:
+    """Where all results are outdated, the best of them, run again as the code and the settings are now."""
+    left_out = withheld(job, study, outdated=True)
+    earlier = [record for record in study.ranked(outdated=True) if record.number not in left_out]
+    if study.history.best or not earlier:
+        return None
+    latest = max(earlier, key=lambda record: record.number).version
+    leader = _candidate(study, next(record for record in earlier if record.version == latest))
+    return Selection.of_one(_after_edit(job, study, leader), job.settings.recorded_metrics)
+
+
+def select_trial(job: Job, study: "SharedStudy", number: int) -> Selection:
+    if reason := job.trainable.why_withheld(study.config(number)):  # That says so if there is no such trial.
+        raise InputError(f"Trial {number} is not exported: {reason}")
+    record = next((record for record in study.trials() if record.number == number), None)
+    if (
+        record is None
+        or (record.value, record.best_epoch) == (None, None)
+        or record.outcome in (Outcome.DIVERGED, None)
+    ):
+        state = record.outcome if record and record.outcome else "unfinished"
+        raise InputError(f"Trial {number} has no result to export: it is recorded as {state}.")
+    return _alone(job, study, _candidate(study, record))
+
+
+def require_result(study: "SharedStudy") -> TrialRecord:
+    if (best := study.best()) is None:
+        if study.history.best:
+            raise _none_within_constraints(study.settings)
+        if study.ranked(outdated=True):
+            raise RunError(
+                "No trial has completed since the code or a fixed value was edited. "
+                "Run it for longer, or with --keep-results if the edit changed no result."
+            )
+        reasons = [f"trial {record.number}: {record.reason}" for record in study.trials() if record.reason]
+        detail = f"The last was {reasons[-1]}" if reasons else "Run it for longer."
+        raise RunError(f"No trial has completed, so there is nothing to export. {detail}")
+    return best
+
+
+def is_export_of(info: Mapping[str, Any], record: TrialRecord) -> bool:
+    value = info.get("ensemble", {}).get("best_single", info["objective"])["value"]
+    return (info["trial"], info["params"], value) == (record.number, record.params, record.value)
+
+
+def withheld(job: Job, study: "SharedStudy", *, outdated: bool = False) -> dict[int, str]:
+    """The complete trials that may not be published, from the best, each with the reason."""
+    reasons = {
+        each.number: job.trainable.why_withheld(study.config(each.number))
+        for each in study.ranked(outdated=outdated)
+    }
+    return {number: reason for number, reason in reasons.items() if reason}
+
+
+def _best_of_each_family(
+    job: Job, study: "SharedStudy", ranked: Sequence[TrialRecord], count: int
+) -> list[Candidate]:
+    """From the best. A family whose trials are all worse alone often adds the most to an average."""
+    top, taken = [], Counter[str]()
+    for record in ranked:
+        family = job.settings.space.family_of(record.params) if job.settings.export.ensemble > 1 else ""
+        if taken[family] < count and (candidate := _if_allowed(job, _candidate(study, record))):
+            top.append(candidate)
+            taken[family] += 1
+    return top
+
+
+def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
+    config, lineage = study.config(record.number), study.lineage(record.number)
+    snapshot, folder = BestSnapshots(study.settings).load(record), _folder_of(study, record)
+    return Candidate(record, config, snapshot, folder, lineage=lineage)
+
+
+def _folder_of(study: "SharedStudy", record: TrialRecord) -> Path | None:
+    if (folder := study.checkpoints.folder(study.history.trials[record.number])).is_dir():
+        return folder
+    with suppress(InputError):  # To save disk, the user may have deleted all but the export.
+        folder, info = read_info(study.settings.output / "best")
+        if info.get("study") == study.name and is_export_of(info, record):
+            return folder
+    return None
+
+
+def _alone(job: Job, study: "SharedStudy", candidate: Candidate) -> Selection:
+    if study.ran_other_code(candidate.record.number):
+        candidate = _after_edit(job, study, candidate)
+    elif job.trainable.lacks_files(candidate):
+        candidate = _with_new_score(job, study, candidate, "its files are not on this machine")
+    return Selection.of_one(candidate, job.settings.recorded_metrics)
+
+
+def _after_edit(job: Job, study: "SharedStudy", candidate: Candidate) -> Candidate:
+    today = replace(candidate, config=study.config_today(candidate.record.number))
+    return _with_new_score(job, study, today, "its score is from before an edit")
+
+
+def _with_new_score(job: Job, study: "SharedStudy", candidate: Candidate, why: str) -> Candidate:
+    """A score is published only with the code and the files that gave it."""
+    old = candidate.record
+    checkpoint = study.checkpoints.for_rerun(study.history.trials[old.number])
+    trial = replace(candidate.trial(job.settings.objective), checkpoint=checkpoint)
+    with job.step(f"Running trial {old.number} again, since {why}."):
+        # Files must be left here.
+        run = job.map_here if checkpoint else job.map
+        [result] = run([partial(run_alone, job.trainable.trainer([candidate.config]), trial)])
+    if not result.outcome.is_complete:
+        raise RunError(f"Trial {old.number} did not complete again: {result.reason}")
+    if reason := violation(job.settings.study.constraints, result.metrics):
+        raise RunError(f"Trial {old.number} is ruled out when run again: {reason}")
+    scores = {key: getattr(result, key) for key in ("value", "best_epoch", "metrics", "attributes")}
+    record = replace(old, version=study.versions.current, **scores)
+    snapshot = Snapshot.from_bytes(result.snapshot) if result.snapshot else None
+    return replace(
+        candidate, record=record, snapshot=snapshot, folder=checkpoint and checkpoint.parent, searched=old
+    )
+
+
+def _none_within_constraints(settings: Settings) -> RunError:
+    stale = " The model in best/ is from before, and may break them." * (settings.output / "best").exists()
+    return RunError(f"No complete trial is within study.constraints. Run more trials, or loosen them.{stale}")
+
+
+def _run_again(
+    job: Job,
+    runs: Sequence[tuple[Candidate, int]],
+    *,
+    in_time: bool = True,
+    checkpoint: Callable[[Candidate], Path | None] = lambda _: None,
+) -> list[TrialResult]:
+    """Each trial with its nth other seed. With its own seed it is left at its best epoch."""
+    trainer, objective = job.trainable.trainer(each.config for each, _ in runs), job.settings.objective
+    deadline = job.deadline - job.trainable.export_seconds(job.settings.export.ensemble)
+    run = partial(run_alone, trainer, deadline=deadline if in_time else math.inf)
+    return job.map(
+        [
+            partial(
+                run,
+                replace(each.trial(objective, nth), checkpoint=checkpoint(each)),
+                last_step=None if nth else each.record.best_epoch,
+            )
+            for each, nth in runs
+        ]
+    )
+
+
+def _if_allowed(job: Job, candidate: Candidate) -> Candidate | None:
+    """A trial from before a constraint may lack the measurement, which running it again supplies."""
+    constraints, record = job.settings.study.constraints, candidate.record
+    if not (missing := constraints.keys() - record.metrics.keys()):
+        return candidate
+    job.notice(f"Running trial {record.number} again, to measure its {' and '.join(sorted(missing))}.")
+    [result] = _run_again(job, [(candidate, 0)], in_time=False)
+    metrics = {**result.metrics, **record.metrics}
+    is_allowed = result.value is not None and not violation(constraints, metrics)
+    return replace(candidate, record=replace(record, metrics=metrics)) if is_allowed else None
+
+
+def _confirm(
+    job: Job, study: "SharedStudy", top: list[Candidate], seeds: int
+) -> tuple[Candidate, dict[str, Any]]:
+    """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
+
+    def checkpoint(each: Candidate) -> Path | None:
+        is_here = not job.settings.ray.address
+        return study.checkpoints.for_rerun(study.history.trials[each.record.number]) if is_here else None
+
+    runs = [(each, nth) for nth in range(1, seeds + 1) for each in top]
+    with job.step(f"Confirming the best {len(top)} trials over {seeds} more seeds each."):
+        results = _run_again(job, runs, checkpoint=checkpoint)
+    for (each, _), result in zip(runs, results, strict=True):
+        if result.outcome == Outcome.FAILED:
+            raise RunError(
+                f"Trial {each.record.number} failed when study.confirm ran it again: {result.reason}"
+            )
+    rounds = [results[start : start + len(top)] for start in range(0, len(results), len(top))]
+    rounds = [each for each in rounds if all(result.outcome != Outcome.INTERRUPTED for result in each)]
+    if len(rounds) < seeds:
+        job.notice(f"There was time to confirm over only {len(rounds)} of {seeds} seeds.")
+    if not rounds:
+        return top[0], {}
+    values, objective = (
+        [[each[index].value for each in rounds] for index in range(len(top))],
+        job.settings.objective,
+    )
+    costs = [
+        statistics.fmean(math.inf if value is None else as_cost(objective, value) for value in own)
+        for own in values
+    ]
+    if min(costs) == math.inf:
+        raise RunError("Each of the best trials diverged or was stopped when study.confirm ran it again.")
+    confirmed = [{"trial": m.record.number, **_spread(own)} for m, own in zip(top, values, strict=True)]
+    return top[costs.index(min(costs))], {"confirmation": confirmed}
+
+
+def _spread(values: list[float | None]) -> dict[str, Any]:
+    """There is no mean where a repeat gave no value."""
+    known = [value for value in values if value is not None]
+    mean = statistics.fmean(known) if known == values else None
+    return {
+        "values": values,
+        "mean": mean,
+        "std": statistics.stdev(known) if mean is not None and known[1:] else None,
+    }
+
+
+def _with_ensemble(job: Job, single: Selection, top: list[Candidate]) -> Selection:
+    settings, objective = job.settings, job.settings.objective
+
+    def cost(predictions: Array) -> float:
+        return as_cost(objective, job.trainable.score(predictions, [objective])[objective])
+
+    candidates = {each.record.number: each for each in _with_snapshots(job, top)}
+    predictions = {number: each.snapshot.predictions for number, each in candidates.items() if each.snapshot}
+    if not predictions:
+        return single
+    # Fine-tuning starts from a member of the usual family, so there must be one.
+    usual = [n for n in predictions if not settings.space.family_of(candidates[n].record.params)]
+    shares = choose_ensemble(predictions, cost, settings.export.ensemble, one_of=usual)
+    average: Any = sum(share * predictions[number] for number, share in shares.items())
+    is_no_better = len(shares) == 1 or cost(average) >= as_cost(objective, single.winner.record.value or 0)
+    if is_no_better and not (usual and settings.space.family_of(single.winner.record.params)):
+        job.notice("No average of trials beats the best one on the validation rows, so it is exported alone.")
+        return single
+    validation = job.trainable.score(average, settings.recorded_metrics)
+    if reason := violation(settings.study.constraints, validation):
+        job.notice(f"The best trial is exported alone, since for the average of trials {reason}")
+        return single
+    members = [replace(candidates[number], share=share) for number, share in shares.items()]
+    return replace(single, members=members, validation=validation)
+
+
+def _with_snapshots(job: Job, top: list[Candidate]) -> list[Candidate]:
+    """Trains again those of the very best that ran elsewhere, since their predictions are not stored."""
+    # Under a timeout, most of what is left is meant for retraining.
+    affordable, best = (job.deadline - time.time()) / 3, top[: job.settings.export.ensemble]
+    missing = [each for each in best if each.snapshot is None and (each.record.seconds or 0) < affordable]
+    if missing:
+        job.notice(f"Reproducing {len(missing)} trials whose checkpoints are not on this machine.")
+    reproduced = [
+        replace(each, snapshot=Snapshot.from_bytes(result.snapshot))
+        for each, result in zip(missing, _run_again(job, [(each, 0) for each in missing]), strict=True)
+        if result.snapshot and result.outcome != Outcome.INTERRUPTED
+    ]
+    return [each for each in top if each.snapshot] + reproduced

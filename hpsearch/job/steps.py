@@ -1,0 +1,88 @@
+"""The whole job: plan, search, select, export.
+
+The study is imported inside the functions, so that workers are starting while Optuna loads.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpsearch.base.listener import Listener, TrialRecord
+from hpsearch.base.trial import StopReason
+from hpsearch.config.settings import Settings
+from hpsearch.job.deadline import SearchDeadline
+from hpsearch.job.planning import open_job
+from hpsearch.job.publishing import Info, free_for_a_model, publish_from, publish_once
+from hpsearch.job.selection import select, select_after_edit, select_trial
+from hpsearch.launchers.registry import is_chief
+from hpsearch.models.export.conversion import refuse_failed_formats
+from hpsearch.models.kept_snapshots import BestSnapshots
+from hpsearch.reporting.logs import TrialLogs
+from hpsearch.reporting.session import reporting
+
+
+@dataclass(frozen=True)
+class Summary:
+    settings: Settings
+    """With the defaults that depend on the data filled in."""
+    trials: Sequence[TrialRecord] = ()
+    best: TrialRecord | None = None
+    info: Info | None = None
+    """Of the model, if this command exported it or found it up to date."""
+    folder: Path | None = None
+    """Where the model is, if not in `best/`."""
+    ended_by: StopReason | None = None
+    """The limit that ended the search, if this command searched."""
+
+
+def run_search(
+    settings: Settings, listeners: Sequence[Listener], *, export: bool, keep_results: bool = False
+) -> Summary:
+    """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
+    with (
+        open_job(settings, listeners) as job,
+        job.open_study(searches=True, keep_results=keep_results) as study,
+        reporting(study.settings, study, job.notice, exports=export) as report,
+    ):
+        from hpsearch.search.loop import search
+
+        snapshots, deadline = BestSnapshots(job.settings), SearchDeadline(job, exports=export)
+        snapshots.drop_strays(study.trials)
+        searched = search(
+            study,
+            job.workers.pool,
+            job.trainable.trainer(),
+            listeners=[snapshots, TrialLogs(job.settings), deadline, report.tracking, *listeners],
+            seconds_left=deadline.seconds_left,
+            program=job.trainable.program if job.trainable.reads_code_afresh else None,
+            wait_for_others=export,
+        )
+        report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
+        return Summary(study.settings, study.trials(), study.best(), info, ended_by=searched.reason)
+
+
+def export_study(
+    settings: Settings, listeners: Sequence[Listener], trial: int | None, to: Path | None = None
+) -> Summary:
+    """Retrain and export now, whether or not the search has ended. With `to`, `best/` is left alone."""
+    from hpsearch.storage.reading import read_study
+
+    to = to and free_for_a_model(to.resolve(), settings.output)
+    if is_chief(settings):
+        with read_study(settings):  # So that a missing study is reported, and not created.
+            pass
+    with (
+        open_job(settings, listeners) as job,
+        job.open_study(searches=False) as study,
+        reporting(study.settings, study, job.notice) as report,
+    ):
+        if trial is not None:
+            selection = select_trial(job, study, trial)
+        else:
+            selection = select_after_edit(job, study) or select(job, study)
+        info = publish_from(job, study, selection, is_winner=trial is None, to=to)
+        if to:
+            refuse_failed_formats(info, to)
+        else:
+            report.info = info
+        return Summary(study.settings, study.trials(), study.best(), info, to)

@@ -1,0 +1,119 @@
+"""The main program of a worker process. It replies to its parent's requests."""
+
+import ctypes
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hpsearch.base.errors import HpsearchError, RunError
+from hpsearch.base.trial import EpochReport, Outcome, Trial, TrialResult
+from hpsearch.config.dimensions import Ask
+from hpsearch.launchers.base import Reply
+from hpsearch.networks.devices import describe_devices
+from hpsearch.networks.preloading import preload
+from hpsearch.trials.context import Trainer, TrialContext, run_with_lineage
+from hpsearch.trials.own_code.main_program import own_this_process
+
+_PR_SET_PDEATHSIG = 1
+_PROCESS = psutil.Process()
+
+
+def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
+    try:
+        return run_with_lineage(trainer, trial, lambda each: TrialContext(each, send))
+    except Exception as error:
+        return TrialResult(Outcome.FAILED, reason=explain(error))
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, HpsearchError):
+        return str(error)
+    kind = type(error).__name__
+    text = " ".join(str(error).split())
+    text = text if len(text) < 1200 else f"{text[:400]} ... {text[-800:]}"
+    if isinstance(error, MemoryError) or kind == "ResourceExhaustedError":
+        return f"It ran out of memory. {kind}: {text}".rstrip(": ")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{kind}: {text} ({Path(frame.filename).name}:{frame.lineno})"
+
+
+def start_again(modules: Sequence[str], environment: Mapping[str, str]) -> list[str]:
+    """For a worker that started before these were known. Only NumPy has read its environment by now."""
+    if (threads := environment["OPENBLAS_NUM_THREADS"]) != os.environ["OPENBLAS_NUM_THREADS"]:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(int(threads))
+    os.environ.update(environment)
+    return _start(modules)
+
+
+def _start(modules: Sequence[str]) -> list[str]:
+    preload(modules)
+    return describe_devices()
+
+
+def _serve(parent: Connection, modules: list[str]) -> None:
+    trainer: Trainer
+    one_at_a_time = threading.Lock()
+
+    def report(message: EpochReport | Ask) -> Any:
+        with one_at_a_time:  # Or a trial's threads would get each other's answers.
+            parent.send(Reply("epoch", message))
+            return parent.recv()
+
+    def handle(kind: str, payload: Any) -> Any:
+        nonlocal trainer
+        if kind == "load":
+            trainer = pickle.loads(payload)()
+            return None
+        return run_trial(trainer, payload, report) if kind == "trial" else pickle.loads(payload)()
+
+    parent.send_bytes(_reply(_start, modules))
+    while True:
+        parent.send_bytes(_reply(handle, *parent.recv()))
+
+
+def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
+    try:
+        return pickle.dumps(Reply("done", work(*arguments), _PROCESS.memory_info().rss))
+    except HpsearchError as error:
+        return pickle.dumps(Reply("error", error))
+    except Exception as error:
+        failure = RunError(explain(error))
+        failure.add_note(traceback.format_exc())
+        return pickle.dumps(Reply("error", failure))
+
+
+def _die_with_parent(by_kernel: bool) -> None:
+    def watch() -> None:
+        os.read(lifeline, 1)  # The parent never writes, so this returns when it is gone.
+        os.killpg(0, signal.SIGKILL)
+
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":
+        if by_kernel:  # Works even while native code holds the interpreter's lock.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        with suppress(OSError):  # When memory runs out, the kernel should take a trial and not the search.
+            Path("/proc/self/oom_score_adj").write_text("900")
+
+
+if __name__ == "__main__":
+    channel, tie, *modules = sys.argv[1:]
+    own_this_process()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _die_with_parent(by_kernel=tie == "kernel")
+    os.set_inheritable(int(channel), False)
+    with suppress(EOFError, ConnectionError):
+        _serve(Connection(int(channel)), modules)

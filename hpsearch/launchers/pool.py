@@ -1,0 +1,220 @@
+"""Long-lived workers, and the trials and jobs that they run.
+
+- A worker runs one trial at a time, and is never asked to before it is idle.
+- After each `Reported` event the trial waits for `answer`, unless an earlier answer covers it.
+- Every started trial ends in exactly one `Finished` or `Crashed` event, unless it is killed: then in none.
+- A worker that dies or is killed is replaced.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from multiprocessing.connection import wait
+from typing import Any, Literal, Self, TypeVar
+
+from hpsearch.base.errors import RunError
+from hpsearch.base.trial import MAX_RETRIES, EpochReport, Scalar, Trial, TrialResult
+from hpsearch.config.dimensions import Ask
+from hpsearch.launchers.base import Launcher, Request, Worker
+from hpsearch.trials.context import TrainerFactory
+
+T = TypeVar("T")
+
+# TensorFlow never frees all that a trial used, so a worker is replaced at whichever of these comes first.
+TRIALS_PER_WORKER = 1_000
+GROWTH_PER_WORKER = 600 * 2**20
+_FAILED_STARTS = 3
+
+
+@dataclass(frozen=True)
+class Reported:
+    number: int
+    report: EpochReport | Ask
+
+
+@dataclass(frozen=True)
+class Finished:
+    number: int
+    result: TrialResult
+    """An exception in the trainer arrives as `Outcome.FAILED`."""
+
+
+@dataclass(frozen=True)
+class Crashed:
+    number: int
+    reason: str
+    from_outside: bool
+    """Whether the worker was taken away, so that a second attempt might succeed."""
+
+
+PoolEvent = Reported | Finished | Crashed
+
+
+@dataclass(eq=False)
+class _Slot:
+    worker: Worker
+    trials_left: int
+    doing: Literal["start", "load", "trial", "job", None] = "start"
+    task: int = -1
+    """The number of its trial, or the index of its job."""
+    trainer: bytes | None = None
+    settled_bytes: int | None = None
+    """Its memory after its first trial."""
+
+    def assign(self, request: Request, task: int = -1) -> None:
+        self.doing, self.task = request[0], task
+        self.worker.send(request)
+
+
+class Pool:
+    """A context manager. Entering launches the workers. `notice` hears what they say as they start."""
+
+    def __init__(self, launcher: Launcher, notice: Callable[[str], None] = lambda _: None) -> None:
+        self.launcher = launcher
+        self._say_once = cache(notice)
+        self._slots: list[_Slot] = []
+        self._trainer: bytes | None = None
+        self._waiting_jobs: list[int] = []
+        self._lost_jobs: Counter[int] = Counter()
+        self._answers: dict[int, Any] = {}
+        self._failed_starts = 0
+
+    def __enter__(self) -> Self:
+        try:
+            self._fill()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for slot in self._slots:
+            slot.worker.kill()
+        while self._slots:
+            self._dismiss(self._slots[-1])
+        self.launcher.join()
+
+    def load(self, trainer: TrainerFactory) -> None:
+        """Have every worker, present and future, build its trainer. `poll` raises if they cannot."""
+        self._trainer = self.launcher.pack(trainer)
+
+    def has_idle_worker(self) -> bool:
+        return bool(self._idle())
+
+    def start(self, trial: Trial) -> None:
+        self._idle()[0].assign(("trial", trial), trial.number)
+
+    def answer(self, number: int, reply: Scalar) -> None:
+        """For an `Ask`, the value. For an epoch, a `Decision`, or how many more need no further leave.
+
+        A far worker may run those without waiting, and report them together a moment later.
+        """
+        if slot := self._running(number):
+            slot.worker.send(reply)
+
+    def kill(self, number: int) -> None:
+        if slot := self._running(number):
+            self._dismiss(slot)
+
+    def poll(self, timeout: float) -> list[PoolEvent]:
+        """Wait until something happens. A worker turning idle ends the wait too."""
+        self._fill()
+        for slot in self._doing(None):
+            if slot.trainer is not self._trainer:
+                slot.trainer = self._trainer
+                slot.assign(("load", self._trainer))
+        return self._listen(timeout)
+
+    def map(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Run picklable jobs in parallel. `HpsearchError` passes through; other failures are `RunError`."""
+        packed = [self.launcher.pack(job) for job in jobs]
+        self._answers, self._waiting_jobs, self._lost_jobs = {}, list(range(len(jobs))), Counter()
+        self._listen(0)  # A worker may have died while it was idle.
+        try:
+            while len(self._answers) < len(jobs):
+                self._fill()
+                for slot in self._doing(None)[: len(self._waiting_jobs)]:
+                    index = self._waiting_jobs.pop(0)
+                    slot.assign(("job", packed[index]), index)
+                self._listen(1)
+        finally:
+            for slot in self._doing("job"):
+                self._dismiss(slot)
+        return [self._answers.pop(index) for index in range(len(jobs))]
+
+    def on_each_worker(self, job: Callable[[], T]) -> list[T]:
+        """Waits until they have all started."""
+        self._fill()
+        while self._doing("start"):
+            self._listen(1)
+            self._fill()
+        return self.map([job] * len(self._slots))
+
+    def _doing(self, what: str | None) -> list[_Slot]:
+        return [slot for slot in self._slots if slot.doing == what]
+
+    def _idle(self) -> list[_Slot]:
+        return [slot for slot in self._doing(None) if self._trainer and slot.trainer is self._trainer]
+
+    def _running(self, number: int) -> _Slot | None:
+        return next((slot for slot in self._doing("trial") if slot.task == number), None)
+
+    def _fill(self) -> None:
+        first_fill, workers = not self._slots, self.launcher.size()
+        while len(self._slots) < workers:
+            # Staggered lives keep the workers from all being at their largest at once.
+            share = (len(self._slots) + 1) / workers if first_fill else 1
+            try:
+                self._slots.append(_Slot(self.launcher.launch(), max(1, round(TRIALS_PER_WORKER * share))))
+            except OSError as error:
+                raise RunError(f"Cannot start a worker process: {error.strerror}.") from None
+
+    def _dismiss(self, slot: _Slot) -> None:
+        self._slots.remove(slot)
+        slot.worker.close()
+
+    def _listen(self, timeout: float) -> list[PoolEvent]:
+        ready = wait([slot.worker.channel for slot in self._slots], timeout)
+        events = [self._hear(slot) for slot in list(self._slots) if slot.worker.channel in ready]
+        return [event for event in events if event]
+
+    def _hear(self, slot: _Slot) -> PoolEvent | None:
+        kind, payload, resident_bytes, *_ = slot.worker.receive()
+        if kind == "epoch":
+            return Reported(slot.task, payload)
+        if kind in ("crashed", "lost"):
+            return self._after_death(slot, payload, from_outside=kind == "lost")
+        did, slot.doing = slot.doing, None
+        if kind == "error":
+            if did != "job":
+                self._dismiss(slot)
+            raise payload
+        for sentence in payload if did == "start" else ():
+            self._say_once(sentence)
+        if did == "job":
+            self._answers[slot.task] = payload
+        if did != "trial":
+            return None
+        self._failed_starts = 0
+        slot.settled_bytes = slot.settled_bytes or resident_bytes
+        slot.trials_left -= 1
+        if not slot.trials_left or resident_bytes - slot.settled_bytes > GROWTH_PER_WORKER:
+            self._dismiss(slot)
+        return Finished(slot.task, payload)
+
+    def _after_death(self, slot: _Slot, reason: str, *, from_outside: bool) -> Crashed | None:
+        self._dismiss(slot)
+        if slot.doing == "trial":
+            self._failed_starts = 0
+            return Crashed(slot.task, reason, from_outside)
+        if slot.doing == "job":
+            self._lost_jobs[slot.task] += 1
+            if not from_outside or self._lost_jobs[slot.task] > MAX_RETRIES:
+                raise RunError(reason)
+            self._waiting_jobs.insert(0, slot.task)
+        elif slot.doing:
+            self._failed_starts += 1
+            if self._failed_starts >= _FAILED_STARTS + (self.launcher.size() if from_outside else 0):
+                raise RunError(f"No worker could be started. {reason}")
+        return None

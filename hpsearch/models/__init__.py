@@ -1,0 +1,1 @@
+"""The Keras models that hpsearch trains itself, and their export."""

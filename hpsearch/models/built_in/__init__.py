@@ -1,0 +1,1 @@
+"""The built-in models for a table: MLPs, trees and kernel networks."""

@@ -1,0 +1,152 @@
+"""One configuration being trained, epoch by epoch."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpsearch.base.objective import LOSS, Array
+from hpsearch.config.settings import Settings
+from hpsearch.models.built_in.mlp.fine_tuning import start_from_earlier
+from hpsearch.models.built_in.mlp.latency import measure_latency
+from hpsearch.models.built_in.mlp.loops import Loops
+from hpsearch.models.built_in.mlp.network import build_network
+from hpsearch.models.built_in.mlp.schedules import first_settled_epoch, learning_rates
+from hpsearch.models.built_in.size import flops_per_row
+from hpsearch.models.settings.config import Config
+from hpsearch.networks.batches import Batches, plan_batches, training_weights
+from hpsearch.networks.chunks import Window, shuffle_by_chunk
+from hpsearch.networks.driver import Epoch, Fitting, Watch
+from hpsearch.networks.flat_weights import variables_of_any_length
+from hpsearch.networks.replicas import replicas_for
+from hpsearch.tabular.data.dataset import Dataset
+from hpsearch.tabular.metrics import score
+
+_VALIDATION_BATCH = 4096
+_SECONDS_THAT_REPAY_XLA = 1.5
+"""It takes a second or more to compile."""
+_XLA_SAVES_A_STEP, _XLA_SAVES_A_FLOP = 50e-6, 2e-12
+"""In seconds: the overhead of separate operations, and a fifth of the arithmetic's time on a typical core."""
+
+
+@dataclass
+class _Fold:
+    training: Array
+    validation: Array
+    validation_batches: Batches
+    state: list[Array] | None = None
+    weights: list[Array] | None = None
+
+
+class MlpFitting(Fitting):
+    """With several folds, one network for each advances in step, so that every epoch has a pooled score.
+
+    `on_all_rows` trains one network on every row, and still scores the first fold's, to watch it by.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        dataset: Dataset,
+        seed: int,
+        settings: Settings,
+        *,
+        on_all_rows: bool = False,
+        loops: Loops | None = None,
+    ) -> None:
+        self._config, self._seed, self._metrics = config, seed, settings.recorded_metrics
+        self.replicas = replicas_for(settings.training.distribute_strategy)
+        # TensorFlow compiles, and keeps, a kernel for each shape of variable. Only latency needs the shapes.
+        self._measures_latency = "latency" in settings.recorded_costs
+        with nullcontext() if self._measures_latency else variables_of_any_length():
+            self.network = build_network(config, dataset, seed)
+        if dataset.earlier:
+            start_from_earlier(self.network, config, dataset, settings.training.freeze)
+        self._loop = (loops or Loops(dataset, settings.training)).loop_for(self.network, config)
+        self.data = self._loop.data
+        self._labels, self._weights = dataset.labels(), dataset.weights()
+        self._training_weights = training_weights(self._labels, self._weights, dataset.class_weights())
+        self._folds = _folds(dataset, max(256, _VALIDATION_BATCH // config.heads), on_all_rows)
+        self._validation_rows = np.concatenate([fold.validation for fold in self._folds])
+        self.epochs, self.settled_epoch = config.epochs, first_settled_epoch(config)
+        flops = flops_per_row(config, dataset.encoding) * self._batch_size()
+        self._xla_saving = _XLA_SAVES_A_STEP + _XLA_SAVES_A_FLOP * flops
+        if len(self._folds) > 1:
+            self.restore([self._loop.state()] * len(self._folds))
+
+    def costs(self) -> dict[str, float]:
+        costs: dict[str, float] = {"parameters": self.network.count_params()}
+        if self._measures_latency:
+            costs["latency"] = self.replicas.chief_says(measure_latency(self.network, self.data))
+        return costs
+
+    def run(self, first_epoch: int, watch: Watch) -> None:
+        for epoch in range(first_epoch, self.epochs + 1):
+            if not watch(epoch, self.run_epoch(epoch)):
+                return
+
+    def run_epoch(self, epoch: int) -> Epoch:
+        """Epochs count from 1. The order of the rows depends only on the seed and the epoch."""
+        results = [self._run_fold(fold, epoch) for fold in self._folds]
+        training_loss = float(np.mean([loss for loss, _, _ in results]))
+        losses = np.concatenate([losses for _, losses, _ in results])
+        predictions = np.concatenate([predictions for _, _, predictions in results])
+        is_finite = math.isfinite(training_loss) and bool(np.isfinite(predictions).all())
+        if not is_finite:
+            return Epoch(training_loss, {}, predictions, is_finite)
+        weights = None if self._weights is None else self._weights[self._validation_rows]
+        names = [name for name in self._metrics if name != LOSS]
+        metrics = score(names, self._labels[self._validation_rows], predictions, weights)
+        if LOSS in self._metrics:
+            metrics[LOSS] = float(np.average(losses, weights=weights))
+        # The predictions are the same on every rank, but unlike processors may round a metric differently.
+        metrics = self.replicas.chief_says(metrics)
+        return Epoch(training_loss, metrics, predictions, all(map(math.isfinite, metrics.values())))
+
+    def weights(self) -> list[list[Array]]:
+        return [fold.weights or self._loop.weights() for fold in self._folds]
+
+    def state(self) -> list[list[Array]]:
+        return [fold.state or self._loop.state() for fold in self._folds]
+
+    def restore(self, states: list[list[Array]]) -> None:
+        if len(self._folds) == 1:
+            self._loop.restore(states[0])
+            return
+        for fold, state in zip(self._folds, states, strict=True):
+            fold.state = state
+
+    def _run_fold(self, fold: _Fold, epoch: int) -> tuple[float, Array, Array]:
+        random, size = np.random.default_rng([self._seed, epoch]), self._batch_size()
+        rates = learning_rates(self._config, epoch, math.ceil(len(fold.training) / size))
+        # Counted in steps, not timed, so that the same trial always takes the same path.
+        certain_steps = len(rates) * len(self._folds) * max(epoch, self.settled_epoch)
+        if fold.state:
+            self._loop.restore(fold.state)
+        xla = certain_steps * self._xla_saving >= _SECONDS_THAT_REPAY_XLA
+        if isinstance(self.data, Window):
+            order = shuffle_by_chunk(fold.training, self.data.chunk_rows, random)
+            loss = self.data.train(self._loop, order, size, self._training_weights, rates, xla=xla)
+            losses, predictions = self.data.validate(self._loop, fold.validation_batches)
+        else:
+            batches = plan_batches(random.permutation(fold.training), size, self._training_weights)
+            loss = self._loop.train(batches, rates, xla=xla)
+            losses, predictions = self._loop.validate(fold.validation_batches)
+        if fold.state:
+            fold.state, fold.weights = self._loop.state(), self._loop.weights()
+        count = len(fold.validation)
+        return loss, losses[:count], predictions[:count]
+
+    def _batch_size(self) -> int:
+        return min(self._config.batch_size, *(len(fold.training) for fold in self._folds))
+
+
+def _folds(dataset: Dataset, batch_size: int, on_all_rows: bool) -> list[_Fold]:
+    splits = [dataset.split_for_retraining()] if on_all_rows else dataset.splits()
+    longest = max(len(validation) for _, validation in splits)
+    size = math.ceil(longest / math.ceil(longest / batch_size))
+    return [
+        _Fold(training, validation, plan_batches(np.resize(validation, longest), size))
+        for training, validation in splits
+    ]

@@ -1,0 +1,195 @@
+"""The built-in network, as the command sees it: its table, its space, and any model that it starts from."""
+
+import hashlib
+import os
+import zipfile
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from hpsearch.base.errors import InputError, SettingError
+from hpsearch.config.dimensions import fixed
+from hpsearch.config.settings import EDITION, Settings
+from hpsearch.models.built_in.default_spaces import with_builtin
+from hpsearch.models.built_in.size import mean_flops_per_step, one_hot_width
+from hpsearch.models.defaults import with_epochs_and_checked, with_objective
+from hpsearch.models.export.folder import read_folder
+from hpsearch.models.keras_trainable import KerasTrainable
+from hpsearch.models.own_metric import with_own_metrics
+from hpsearch.models.settings.catalog import KERNEL, MLP
+from hpsearch.models.settings.config import Config
+from hpsearch.models.settings.space import Space
+from hpsearch.networks.snapshot import Retrained
+from hpsearch.tabular.data.dataset import Dataset
+from hpsearch.tabular.tasks.registry import TASKS, task_for
+from hpsearch.trials.base import Candidate, JobContext, Plan
+
+if TYPE_CHECKING:
+    from hpsearch.models.keras_trainer import KerasTrainer
+    from hpsearch.tabular.data.table import Table
+
+_ARCHITECTURE = ("scaling", "category_embedding", "normalization", "residual", "heads")
+_FAMILY_ROWS, _FAMILY_WIDTH, _FAMILY_UNITS = 100_000, 1_000, 100
+_FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
+_FLOPS_THAT_REPAY_THREADS = 1e8
+"""In a step. On smaller ones, waking a second thread makes training up to three times as slow."""
+
+
+class Mlp(KerasTrainable):
+    takes_text = True
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.data.loader:
+            raise SettingError(
+                ("data", "loader"), "the built-in network reads tables. Name yours under model."
+            )
+        super().__init__(settings)
+        is_plain = settings.training.precision == "float32"
+        modules = ["without_onednn"] * is_plain + ["deferred_api", "trainer"]
+        self.preload = [f"{__package__}.{name}" for name in modules]
+
+    @staticmethod
+    def is_named_in(settings: Settings) -> bool:
+        return True
+
+    @staticmethod
+    def build_trainer(settings: Settings, dataset: Dataset, *, on_one_thread: bool = False) -> "KerasTrainer":
+        from hpsearch.models.built_in.trainer import MlpTrainer, use_one_thread
+
+        if on_one_thread:
+            use_one_thread()
+        return MlpTrainer(settings, dataset)
+
+    def trainer(self, configs: Iterable[Config] = ()) -> "partial[KerasTrainer]":
+        return partial(super().trainer(configs), on_one_thread=self._trains_on_one_thread)
+
+    @cached_property
+    def _trains_on_one_thread(self) -> bool:
+        is_small = mean_flops_per_step(self.settings.space, self.dataset.encoding) < _FLOPS_THAT_REPAY_THREADS
+        return is_small and "TF_NUM_INTRAOP_THREADS" not in os.environ
+
+    def plan(self, job: JobContext) -> Plan:
+        self.settings = with_own_metrics(self.settings, job)
+        written = self._starting_from_earlier() if self.settings.training.init_from else self.settings
+        self.table = self.read_table(task := task_for(written.objective))
+        obstacle = _why_only_mlps(written, self.table)
+        if obstacle and (others := [name for name in written.space.family.values if name != MLP]):
+            raise SettingError(("space", "family"), f"{others[0]} {obstacle}.")
+        rows = self.table.row_counts["train"]
+        sized = partial(complete, written, self.table.task, rows, has_families=not obstacle)
+        self.settings = sized(written.study.timeout, EDITION)
+        if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
+            self.table = self.read_table(task)
+        fingerprint = self.checked_fingerprint()
+        if self._names_kernel:
+            self.table.notes.append(
+                "space.family names kernel: an export with a kernel network holds the training rows, "
+                "and whoever has it can read them back."
+            )
+        if self.earlier:
+            fingerprint["training.init_from"] = hashlib.sha256(self._earlier_model).hexdigest()[:12]
+        return Plan(
+            self.settings, fingerprint, self.table.notes, sized=sized if written.space.preset else None
+        )
+
+    def set_up(self, job: JobContext) -> None:
+        super().set_up(job)
+        if self.earlier:
+            self.dataset.earlier_model.write_bytes(self._earlier_model)
+
+    def check(self, job: JobContext) -> "Table":
+        self.table.read_every_cell()
+        return self.table
+
+    def why_withheld(self, config: Config) -> str | None:
+        if not config.holds_training_rows or self._names_kernel:
+            return None
+        return (
+            "a kernel network holds its training rows, so it is exported only where space.family names it. "
+            "To allow that, add `--set 'space.family=[mlp,trees,kernel]'`."
+        )
+
+    def export_digest(self, *facts: object) -> str:
+        return super().export_digest(*facts, *[KERNEL] * self._names_kernel)
+
+    @property
+    def _names_kernel(self) -> bool:
+        return KERNEL in self.settings.space.family.values
+
+    def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
+        if member.config.is_mlp or not (on_all_rows and member.snapshot):
+            return super()._job(member, on_all_rows, deadline)
+        trainer: Any = self.trainer()
+        trial, fitted = member.trial(self.settings.objective), member.snapshot.weights
+        # Once begun it cannot be cut short.
+        latest_start = deadline - (member.record.seconds or 0) * self.retraining_ratio
+        return lambda: trainer().refit(trial, fitted, latest_start)
+
+    def _starting_from_earlier(self) -> Settings:
+        key, settings = ("training", "init_from"), self.settings
+        assert settings.training.init_from is not None
+        try:
+            folder, info, self.earlier = read_folder(settings.training.init_from)
+            if "model" in info:
+                raise InputError(f"it holds {info['model']}, not a built-in network.")
+            self._earlier_model = (path := folder / "model.keras").read_bytes()
+            if not zipfile.is_zipfile(path):
+                raise InputError(f"{path} is damaged. Restore it from a copy, or export the model again.")
+        except (InputError, OSError) as error:
+            raise SettingError(key, str(error)) from None
+        configs = [each["config"] for each in (info["ensemble"]["members"] if "ensemble" in info else [info])]
+        config = next((each for each in configs if each.get("family", {"name": MLP})["name"] == MLP), None)
+        if config is None:
+            raise SettingError(key, "only an MLP can be fine-tuned, and it holds none.")
+        return settings.model_copy(update={"space": _with_architecture(settings.space, config)})
+
+
+def complete(
+    settings: Settings,
+    task: str,
+    rows: int,
+    timeout: float | None = None,
+    edition: int = EDITION,
+    *,
+    has_families: bool = True,
+) -> Settings:
+    """Fill in the objective and the space, sized for `timeout`, and refuse what does not fit the task."""
+    settings = with_objective(settings, task)
+    if settings.space.preset:
+        settings = with_builtin(settings, task, rows, timeout, has_families=has_families and edition > 1)
+    space, losses = settings.space, TASKS[task].losses
+    if "loss" not in space.model_fields_set:
+        space = space.model_copy(update={"loss": fixed(losses[0])})
+    for loss in (each for each in space.loss.values if each not in losses):
+        problem = f'"{loss}" does not fit a {task} label. Use {" or ".join(losses)}, or set data.task.'
+        raise SettingError(("space", "loss"), problem)
+    if not TASKS[task].smooths_labels and space.label_smoothing != fixed(0):
+        problem = f"only classes can be smoothed, and this is a {task}."
+        raise SettingError(("space", "label_smoothing"), problem)
+    return with_epochs_and_checked(settings, space, task)
+
+
+def _why_only_mlps(settings: Settings, table: "Table") -> str | None:
+    reasons = {
+        f"takes at most {_FAMILY_ROWS:,} training rows": table.row_counts["train"] > _FAMILY_ROWS,
+        f"takes at most {_FAMILY_WIDTH:,} numbers and categories": one_hot_width(table.features)
+        > _FAMILY_WIDTH,
+        f"takes at most {_FAMILY_UNITS} classes or labels": len(table.label.unit_names) > _FAMILY_UNITS,
+        "cannot be fitted to a streamed table": table.stream,
+        "cannot be fine-tuned": settings.training.init_from,
+        "is fitted on one device": settings.training.distribute_strategy != "single",
+        "takes no limit on parameters or latency": settings.recorded_costs,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _with_architecture(space: Space, earlier: dict[str, Any]) -> Space:
+    """What the space leaves out is as in the earlier model. With no space, the learning rate is searched."""
+    embedding = earlier["numeric_embedding"]
+    inherited = {name: earlier[name] for name in (*_ARCHITECTURE, "hidden_units")}
+    inherited["numeric_embedding"] = {embedding["name"]: embedding["settings"]}
+    if space.preset:
+        inherited["learning_rate"] = _FINE_TUNING_RATES
+    return Space.model_validate(
+        inherited | space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
+    )

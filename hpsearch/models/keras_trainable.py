@@ -1,0 +1,294 @@
+"""What the trainables that train Keras networks share: encoded rows, retraining and the export."""
+
+import hashlib
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hpsearch.base.errors import RunError
+from hpsearch.base.objective import LOSS, Array, as_cost, direction_of
+from hpsearch.config.program import Program
+from hpsearch.config.settings import Settings
+from hpsearch.models.export.conversion import add_converted, converted
+from hpsearch.models.export.plan import ExportPlan, TrainedNetwork, Unseen
+from hpsearch.models.export.scoring import error_of_difference
+from hpsearch.models.export.settling import settled
+from hpsearch.models.own_metric import probe
+from hpsearch.models.settings.config import Config
+from hpsearch.networks.snapshot import Retrained, Snapshot
+from hpsearch.tabular.data.dataset import Dataset
+from hpsearch.tabular.data.encoding import Encoding
+from hpsearch.tabular.metrics import is_own, score
+from hpsearch.tabular.settings.sources import RayRows
+from hpsearch.tabular.tasks.base import HeldOut
+from hpsearch.trials.base import Candidate, JobContext, Selection, Trainable
+
+if TYPE_CHECKING:
+    from hpsearch.models.keras_trainer import KerasTrainer
+    from hpsearch.tabular.data.table import Table
+
+_CHANGE_RESULTS = {"early_stopping_epochs", "precision", "gradient_accumulation", "freeze"}
+"""Of `training`. Its `epochs` become a fixed value of the space."""
+_VERIFIED_ROWS = 256
+_WEIGHED_ROWS = 2048
+_EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.6, 0.08
+"""A second of the first weighs the columns, and 0.3 writes the report."""
+_CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
+_CLEARLY_WORSE = 0.05
+"""Of the trial's error. For a score, the error is its distance from 1."""
+
+
+class Final(NamedTuple):
+    member: Candidate
+    snapshot: Snapshot
+    history: Mapping[str, Any]
+    provenance: dict[str, Any]
+    """For info.json: the rows that it was retrained on, or why it is the trial's checkpoint."""
+
+    @property
+    def is_on_all_rows(self) -> bool:
+        return bool(self.provenance["retrained_on"] == "all")
+
+
+class KerasTrainable(Trainable):
+    """`plan` sets `table`, and replaces `settings` by the completed ones."""
+
+    table: "Table"
+    dataset: Dataset
+    earlier: Encoding | None = None
+    takes_text = False
+    trains_with_keras = True
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        for rows in settings.data.sources.values():
+            if isinstance(rows, RayRows):
+                _ = rows.materialized  # Now, because its tasks need the CPUs that workers will reserve.
+
+    @staticmethod
+    @abstractmethod
+    def build_trainer(settings: Settings, dataset: Dataset) -> "KerasTrainer":
+        """Runs in a worker, so this is where TensorFlow is imported."""
+
+    def read_table(self, task: str | None = None) -> "Table":
+        """`task` takes the place of regression."""
+        from hpsearch.models.table_reading import read_table  # and Polars, once the workers are starting
+
+        data = self.settings.data
+        if task and data.task in (None, "regression"):
+            data = data.model_copy(update={"task": task})
+        return read_table(self.settings.model_copy(update={"data": data}), self.takes_text)
+
+    def program(self) -> Program:
+        training = self.settings.training.model_dump(mode="json", include=_CHANGE_RESULTS)
+        return Program.of_code(self.settings.model, settings={"training": training})
+
+    def checked_fingerprint(self) -> dict[str, str]:
+        """Raises if the held-out rows cannot give the metrics and outputs that are asked for. Adds notes."""
+        table, settings, labels = self.table, self.settings, self.table.validation_labels
+        table.label.check_metrics(settings.recorded_metrics, labels)
+        if notes := table.label.check_options(settings.export.outputs, labels):
+            table.notes.extend(notes)
+        own = {
+            f"the function of {name}": probe(name, table.label, labels)
+            for name in settings.objectives
+            if is_own(name)
+        }
+        return table.fingerprint | own
+
+    def set_up(self, job: JobContext) -> None:
+        self._encode(job.folder, [str(name) for name in self.settings.space.scaling.values])
+        folds, counts = self.dataset.fold_count, self.table.row_counts
+        self.retraining_ratio = 1 / (folds - 1) if folds > 1 else 1 + counts["validation"] / counts["train"]
+        if self.settings.export.retrain_on == "train":
+            self.retraining_ratio = 1.0
+
+    def trainer(self, configs: Iterable[Config] = ()) -> "partial[KerasTrainer]":
+        encoded = set(self.dataset.encoding.scalings)
+        if missing := {config.scaling for config in configs} - encoded:
+            # Into the same folder: a worker that has mapped the old files keeps them.
+            self._encode(self.dataset.folder, encoded | missing)
+        return partial(self.build_trainer, self.settings, self.dataset)
+
+    def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
+        """Fewer predictions than validation rows are for the first of them."""
+        labels, weights = self._validation_labels(len(predictions))
+        return score([name for name in metrics if name != LOSS], labels, predictions, weights)
+
+    def export_seconds(self, members: int) -> float:
+        conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
+        conversions = len(converted(self.settings.export.formats))
+        lookups = sum(each.is_text for each in self.dataset.encoding.features)
+        writing = _EXPORT_SECONDS_PER_NETWORK * members + _EXPORT_SECONDS_PER_LOOKUP * lookups
+        return _EXPORT_SECONDS + writing + conversions * conversion
+
+    def export_digest(self, *facts: object) -> str:
+        digest, test = hashlib.sha256(repr((*facts, self.table.fingerprint)).encode()), self.table.test
+        digest.update("".join(each.class_type or "" for each in self.table.label.parts).encode())
+        for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
+            if array is not None:
+                digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
+        return digest.hexdigest()[:16]
+
+    def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
+        settings, table, members = self.settings, self.table, selection.members
+        trainer = self.trainer(member.config for member in members)
+        finals = self._retrain(job, members)
+        networks = [
+            TrainedNetwork(of.config, of.record.params, weights, of.share / len(own.weights), own.predictions)
+            for of, own, *_ in finals
+            for weights in own.weights
+        ]
+        plan = ExportPlan(
+            networks=networks,
+            dataset=self.dataset,
+            formats=settings.export.formats,
+            metrics=[name for name in settings.recorded_metrics if name != LOSS]
+            or [table.label.parts[0].objective],
+            sample=table.sample(_VERIFIED_ROWS),
+            test=table.test,
+            info=_describe(selection, settings.objective, finals)
+            | ({"leaks": table.leaks} if table.leaks else {}),
+            history=_history(finals),
+            unseen=None if table.test or not table.features else self._unseen(finals),
+            held_out=self._held_out(job, finals),
+            options=settings.export.outputs,
+        )
+        with job.step("Exporting."):
+            [info] = job.map_here([lambda: trainer().write(settled(plan), folder)])
+            for warning in info.get("warnings", ()):
+                job.notice(f"Warning: {warning}")
+            return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
+
+    def _unseen(self, finals: Sequence[Final]) -> Unseen:
+        """With the first fold of the member that has the largest share."""
+        rows = self.table.held_out_sample(_WEIGHED_ROWS)
+        for final in finals if len(rows) else ():
+            if before := final.member.snapshot if final.is_on_all_rows else final.snapshot:
+                network = TrainedNetwork(
+                    final.member.config, final.member.record.params, before.weights[0], 1
+                )
+                return Unseen(rows, "validation", network)
+        return Unseen(self.table.sample(_WEIGHED_ROWS), "training")
+
+    def _held_out(self, job: JobContext, finals: Sequence[Final]) -> HeldOut | None:
+        """A trial whose predictions are not on this machine is trained again, if they are needed."""
+        options, label = self.settings.export.outputs, self.table.label
+        found = [each.member.snapshot if each.is_on_all_rows else each.snapshot for each in finals]
+        missing = [index for index, snapshot in enumerate(found) if snapshot is None]
+        is_wanted = options.need_held_out or (
+            options.calibrate and label.parts[0].calibrates and self.table.features
+        )
+        if missing and is_wanted:
+            deadline = math.inf if options.need_held_out else job.deadline - self.export_seconds(len(finals))
+            with job.step("Training again without the validation rows, to predict those."):
+                runs = job.map([self._job(finals[index].member, False, deadline) for index in missing])
+            for index, run in zip(missing, runs, strict=True):
+                found[index] = run.snapshot
+                if run.problem and options.need_held_out:
+                    raise RunError(f"There are no held-out predictions: {run.problem}. Try `export --trial`.")
+        parts = [of.member.share * own.predictions for of, own in zip(finals, found, strict=True) if own]
+        return self.dataset.held_out(np.sum(parts, axis=0)) if len(parts) == len(finals) else None
+
+    def _retrain(self, job: JobContext, members: Sequence[Candidate]) -> list[Final]:
+        """A trial's own checkpoint is kept where that is clearly better."""
+        on_all_rows = self.settings.export.retrain_on == "all"
+        deadline = job.deadline - self.export_seconds(len(members))
+        # A checkpoint has a network for each fold, and exporting those may take longer than retraining.
+        deadline += _EXPORT_SECONDS_PER_NETWORK * (self.dataset.fold_count - 1) * len(members)
+        which = f"trial {members[0].record.number}" if len(members) == 1 else f"{len(members)} trials"
+        # Only a trial that has a checkpoint to fall back on may be cut short.
+        jobs = [self._job(each, on_all_rows, deadline if each.snapshot else math.inf) for each in members]
+        with job.step(f"Retraining {which} on the training{' and validation' * on_all_rows} rows."):
+            return list(map(partial(self._better_of, job), members, job.map(jobs)))
+
+    def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
+        trainer, trial = self.trainer(), member.trial(self.settings.objective)
+        epochs = member.record.best_epoch or member.config.epochs
+        return lambda: trainer().retrain(trial, epochs, on_all_rows=on_all_rows, deadline=deadline)
+
+    def _better_of(self, job: JobContext, member: Candidate, retrained: Retrained) -> Final:
+        name, problem, own = f"Trial {member.record.number}", retrained.problem, member.snapshot
+        if retrained.snapshot:
+            problem = self._shortfall(member, retrained.snapshot)
+        if problem and own is None:
+            own = job.map([self._job(member, False, math.inf)])[0].snapshot
+            if retrained.snapshot:
+                problem = self._shortfall(replace(member, snapshot=own), retrained.snapshot) if own else None
+                if own is None or self._shortfall(member, own):
+                    job.notice(f"Warning: {name} does not reach its validation score when trained again.")
+        if retrained.snapshot and not problem:
+            rows = self.settings.export.retrain_on
+            return Final(member, retrained.snapshot, retrained.history, {"retrained_on": rows})
+        if own is None:
+            raise RunError(f"{name}: {problem}, and it has no checkpoint. Try `export --trial`.")
+        job.notice(f"{name}: {problem}, so its checkpoint from the search is exported.")
+        return Final(member, own, retrained.history, {"retrained_on": None, "fallback": problem})
+
+    def _shortfall(self, member: Candidate, retrained: Snapshot) -> str | None:
+        """Says so if it is clearly worse than the trial, on the same validation rows where that is known."""
+        objective, trial = self.settings.objective, member.record.value
+        # Of several folds, retraining scores only the first.
+        before = member.snapshot.predictions[: len(retrained.predictions)] if member.snapshot else None
+        if before is not None:
+            trial = self.score(before, [objective]).get(objective, trial)
+        if trial is None:
+            return None
+        now = retrained.metrics[objective]
+        error = abs(trial if direction_of(objective) == "minimize" else 1 - trial)
+        if (loss := as_cost(objective, now - trial)) <= _CLEARLY_WORSE * error:
+            return None
+        if before is not None and objective != LOSS:
+            labels, weights = self._validation_labels(len(before))
+            if loss <= 2 * error_of_difference(objective, labels, before, retrained.predictions, weights):
+                return None  # A few rows could have fallen either way.
+        return f"retraining gave a clearly worse {objective}, {now:.4g} against {trial:.4g}"
+
+    def _validation_labels(self, count: int) -> tuple[Array, Array | None]:
+        """The first ones, and their weights."""
+        rows, weights = self.dataset.validation_rows()[:count], self.dataset.weights()
+        return self.dataset.labels()[rows], None if weights is None else weights[rows]
+
+    def _encode(self, folder: Path, scalings: Iterable[str]) -> None:
+        try:
+            self.dataset = self.table.encode(folder, list(scalings), self.earlier)
+        except OSError as error:
+            raise RunError(
+                f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
+            ) from error
+
+
+def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict[str, Any]:
+    winner = selection.winner
+    holds_rows = any(final.member.config.holds_training_rows for final in finals)
+    info = selection.info(objective)
+    info |= {"config": asdict(winner.config), "holds_training_rows": holds_rows}
+    if len(finals) == 1:
+        return info | finals[0].provenance
+    members = [
+        {
+            "trial": final.member.record.number,
+            "share": final.member.share,
+            "value": final.member.record.value,
+            "params": dict(final.member.record.params),
+            "config": asdict(final.member.config),
+            "best_epoch": final.member.record.best_epoch,
+            **final.member.lineage_info(),
+            **final.provenance,
+        }
+        for final in finals
+    ]
+    best_single = {"trial": winner.record.number, "value": winner.record.value}
+    ensemble = {"value": info["objective"]["value"], "best_single": best_single, "members": members}
+    return info | {"ensemble": ensemble}
+
+
+def _history(finals: list[Final]) -> dict[str, Any]:
+    members = {str(final.member.record.number): final.history for final in finals}
+    return {**finals[0].history, **({"members": members} if len(finals) > 1 else {})}

@@ -1,0 +1,1 @@
+"""Training with Keras: the epoch loop, strategies, checkpoints and groups of hosts."""

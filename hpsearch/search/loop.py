@@ -1,0 +1,301 @@
+"""The search loop: ask the study for a trial, launch it, hear its reports, decide, and tell the result."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NoReturn
+
+from hpsearch.base.errors import HpsearchError, RunError, SettingError
+from hpsearch.base.listener import Listener
+from hpsearch.base.redaction import redacted
+from hpsearch.base.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, StopReason, TrialResult
+from hpsearch.base.trial_folder import is_held
+from hpsearch.config.dimensions import Ask
+from hpsearch.config.program import Program
+from hpsearch.launchers.interruption import Interruption
+from hpsearch.launchers.pool import Crashed, Finished, Pool, Reported
+from hpsearch.search.attempt import Attempt, Stop
+from hpsearch.search.shared_study import SharedStudy
+from hpsearch.storage.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
+from hpsearch.storage.history import record_of
+from hpsearch.trials.context import TrainerFactory
+
+GRACE_SECONDS = 3.0
+"""How much longer than its last epoch a trial whose time is up has to reach the end of this one."""
+SYNC_SECONDS = 1.0
+_POLL_SECONDS = 0.1
+_OVERTIME_PATIENCE = 90.0
+
+
+@dataclass(frozen=True)
+class SearchSummary:
+    reason: StopReason
+    trials_run: int
+    """The results that this process recorded."""
+
+
+def search(
+    study: SharedStudy,
+    executor: Pool,
+    trainer: TrainerFactory,
+    *,
+    listeners: Sequence[Listener] = (),
+    seconds_left: Callable[[], float] | None = None,
+    program: Callable[[], Program] | None = None,
+    wait_for_others: bool,
+) -> SearchSummary:
+    """Run trials until the budget, the space, the patience or the time is used up.
+
+    Once `seconds_left()` reaches 0 no trial starts, and running ones are stopped.
+    `program` is for code that each trial reads afresh, so that an edit takes effect at once.
+    With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
+    However it ends, no trial of ours stays RUNNING. Ctrl-C and SIGTERM come out as KeyboardInterrupt.
+    """
+    run = _SearchLoop(study, executor, listeners, seconds_left or (lambda: math.inf), program)
+    with run.in_charge():
+        executor.load(trainer)
+        while True:
+            run.enforce_limits()
+            while executor.has_idle_worker() and (attempt := run.ask()):
+                executor.start(attempt.trial)
+            if reason := run.stop_reason(wait_for_others):
+                return SearchSummary(reason, run.trials_run)
+            for event in executor.poll(_POLL_SECONDS):
+                attempt = study.attempts[event.number]
+                match event:
+                    case Reported(number, Ask() as ask):
+                        executor.answer(number, study.suggest(attempt, ask))
+                    case Reported(number, EpochReport() as report):
+                        executor.answer(number, run.decide(attempt, report))
+                        for listener in listeners:
+                            listener.epoch_ended(attempt.trial, report)
+                    case Finished(_, result):
+                        run.tell(attempt, result)
+                    case Crashed(_, cause, from_outside):
+                        retried = from_outside and (
+                            attempt.has_advanced or attempt.lease.losses < MAX_RETRIES
+                        )
+                        run.tell(
+                            attempt, TrialResult(Outcome.LOST if retried else Outcome.FAILED, reason=cause)
+                        )
+
+
+@dataclass
+class _SearchLoop:
+    study: SharedStudy
+    executor: Pool
+    listeners: Sequence[Listener]
+    seconds_left: Callable[[], float]
+    program: Callable[[], Program] | None
+    trials_run: int = 0
+    _interruption: Interruption = field(default_factory=Interruption)
+    _failures: dict[int, str] = field(default_factory=dict)
+    """By number, the reasons of the latest trials, if they all failed."""
+    _new_failures: int = 0
+    """Not those that failed in an earlier run too: they alone would stop every later run."""
+    _stopping: set[Path] = field(default_factory=set)
+    """The folders of the trials that were killed. A program there may still be saving."""
+    _warned: set[str] = field(default_factory=set)
+    _fatal: HpsearchError | None = None
+    _out_of_time: bool = False
+    _ran_over: bool = False
+    _was_refused: bool = False
+    """Whether the study had no trial for us, and nothing has happened since."""
+    _shown: tuple[int, object] | None = None
+    _sync_at: float = 0.0
+
+    @cached_property
+    def _secrets(self) -> set[str]:
+        return self.study.settings.secrets()
+
+    def ask(self) -> Attempt | None:
+        if self._was_refused or (self._out_of_time and not self._needs_a_result()):
+            return None
+        self._ran_over = self._out_of_time
+        if self.program and self.study.program.is_edited():
+            self.study.adopt(self.program())
+            self._announce_reruns()
+        attempt = self.study.ask()
+        self._was_refused = attempt is None
+        if attempt:
+            for listener in self.listeners:
+                listener.trial_started(attempt.trial)
+        return attempt
+
+    def decide(self, attempt: Attempt, report: EpochReport) -> int:
+        self.study.report(attempt, report)
+        if attempt.keeps_best_epoch and attempt.epoch_seconds > max(GRACE_SECONDS, self.seconds_left()):
+            # Killed in the middle of its next epoch, it would lose its weights.
+            attempt.stop, self._out_of_time = attempt.stop or Stop.STUDY_TIME, True
+        return attempt.answer()
+
+    def tell(self, attempt: Attempt, returned: TrialResult | None) -> None:
+        trial, result = attempt.trial, attempt.result(returned, self.study.settings.study)
+        result = replace(
+            result, **redacted({"reason": result.reason, "attributes": result.attributes}, self._secrets)
+        )
+        counted, self._was_refused = self.study.tell(attempt, result), False
+        if result.setting_to_change:
+            self._fatal = SettingError(result.setting_to_change, str(result.reason))
+        elif result.is_fatal:
+            self._fatal = RunError(f"Trial {trial.number} stopped the search: {result.reason}")
+        if attempt.resumed_at or result.outcome == Outcome.PAUSED:
+            self._shown = None  # The count may stay as it is, and a display waits for it to print a result.
+        if not counted:
+            result = replace(result, outcome=Outcome.LOST, reason="It was given to another worker.")
+            self._notice(f"Trial {trial.number} was given to another worker while this one was silent.")
+        elif result.outcome not in UNSPENT:
+            self.trials_run += not attempt.resumed_at
+            # Where some trials finish in time, a slow one is part of the search and not a fault.
+            all_slow = result.outcome == Outcome.TIMED_OUT and self.study.history.best is None
+            if result.outcome == Outcome.FAILED or all_slow:
+                self._failures[trial.number] = f"trial {trial.number}: {result.reason}"
+                self._new_failures += not self.study.is_second_chance(attempt)
+            elif result.outcome != Outcome.TIMED_OUT and not self._fatal:
+                self._failures, self._new_failures = {}, 0
+        for listener in self.listeners:
+            listener.trial_ended(trial, result)
+        if (warning := result.attributes.get("warning")) and warning not in self._warned:
+            self._warned.add(warning)
+            self._notice(f"Warning: {warning}")
+        self.study.clean_up(attempt, result.outcome)
+
+    def enforce_limits(self) -> None:
+        settings = self.study.settings.study
+        if self._interruption.requested:
+            raise KeyboardInterrupt
+        if self._fatal:
+            self._give_up(self._fatal)
+        if self._new_failures >= settings.max_consecutive_failures:
+            *_, last = self._failures.values()
+            self._give_up(RunError(f"{len(self._failures)} trials in a row failed. The last was {last}"))
+        self._out_of_time = self._out_of_time or self.seconds_left() <= 0
+        now, limit = self.study.database.clock(), settings.trial_timeout or math.inf
+        for attempt in list(self.study.attempts.values()):
+            if self._out_of_time and not attempt.keeps_best_epoch and attempt.stop is not Stop.PRUNED:
+                # Told to stop, it might return what it has so far as if that were its result.
+                attempt.stop, attempt.kill_at = attempt.stop or Stop.STUDY_TIME, -math.inf
+            if attempt.kill_at == math.inf and (self._out_of_time or now - attempt.started > limit):
+                attempt.stop = attempt.stop or (Stop.STUDY_TIME if self._out_of_time else Stop.TRIAL_TIME)
+                attempt.kill_at = now + min(GRACE_SECONDS + attempt.epoch_seconds, limit)
+            elif now > attempt.kill_at:
+                self._kill(attempt)
+                self.tell(attempt, None)
+        if time.monotonic() >= self._sync_at:
+            self._sync()
+
+    def stop_reason(self, wait_for_others: bool) -> StopReason | None:
+        study = self.study
+        self._show_progress()
+        if study.attempts:
+            return None
+        if (
+            not wait_for_others
+            and study.run_by_others()
+            and study.planner.stop_reason() is StopReason.BUDGET_SPENT
+        ):
+            self._sync()  # Before leaving the last trials to other workers, make sure that those are alive.
+        waits = (wait_for_others or study.suspects_a_death) and study.run_by_others()
+        # Asked of the history, so that a finished study need not wait for a worker to start.
+        reason = None if waits else study.planner.stop_reason()
+        reason = reason or (StopReason.OUT_OF_TIME if self._out_of_time else None)
+        if reason and self._failures and study.history.best is None:
+            *_, last = self._failures.values()
+            self._give_up(RunError(f"No trial has completed. The last one to fail was {last}"))
+        return reason
+
+    @contextmanager
+    def in_charge(self) -> Iterator[None]:
+        """Of signals, of the database's waits, and of the trials that are still running at the end."""
+        database, interruption = self.study.database, self._interruption
+
+        def patience() -> float:
+            if interruption.requested:
+                return HURRIED_PATIENCE
+            return OUTAGE_PATIENCE if self.seconds_left() > 0 else _OVERTIME_PATIENCE
+
+        try:
+            with interruption, database.waiting(patience, self._notice), self.study.working():
+                try:
+                    self._announce_reruns()
+                    yield
+                finally:
+                    self._abandon()
+                    self._wait_for_programs()
+        except Unavailable:
+            if not interruption.requested:
+                raise
+        if interruption.requested:
+            raise KeyboardInterrupt
+
+    def _needs_a_result(self) -> bool:
+        """With every trial paused there would be nothing to export, so one goes on for an epoch."""
+        study = self.study
+        return bool(study.planner.pruner.paused and study.program.keeps_best_epoch) and not (
+            study.history.best or study.attempts or self._ran_over
+        )
+
+    def _sync(self) -> None:
+        for text in self.study.sync():
+            self._notice(text)
+        self._sync_at, self._was_refused = time.monotonic() + SYNC_SECONDS, False
+        for attempt in list(filter(self.study.was_given_away, self.study.attempts.values())):
+            self._kill(attempt)
+            self.tell(attempt, TrialResult(Outcome.LOST))
+
+    def _announce_reruns(self) -> None:
+        if leaders := [str(each.number) for each in self.study.planner.leaders.owed()]:
+            self._notice(
+                "The code or a fixed value has changed, so earlier results cannot win. "
+                f"Their leaders run again first, outside the budget: trial {', '.join(leaders)}. "
+                "If the edit changed no result, stop, and run with --keep-results."
+            )
+
+    def _give_up(self, error: HpsearchError) -> NoReturn:
+        self.study.excuse(self._failures)
+        raise error
+
+    def _kill(self, attempt: Attempt) -> None:
+        self.executor.kill(attempt.trial.number)
+        if checkpoint := attempt.trial.checkpoint:
+            self._stopping.add(checkpoint.parent)
+
+    def _wait_for_programs(self) -> None:
+        grace, started, has_said = self.study.settings.study.grace, time.monotonic(), False
+        while any(map(is_held, self._stopping)) and (waited := time.monotonic() - started) < grace + 1:
+            if waited > 1 and not has_said:
+                self._notice(
+                    f"Waiting up to {grace:g} s (study.grace) for the stopped trials to save their work."
+                )
+                has_said = True
+            time.sleep(0.01)
+
+    def _abandon(self) -> None:
+        attempts, result = (
+            self.study.attempts,
+            TrialResult(Outcome.INTERRUPTED, reason="The search was stopped."),
+        )
+        for attempt in attempts.values():
+            self._kill(attempt)
+        with suppress(HpsearchError), self.study.database.waiting():
+            for attempt in list(attempts.values()):
+                self.tell(attempt, result)
+        for attempt in attempts.values():
+            for listener in self.listeners:
+                listener.trial_ended(attempt.trial, result)
+
+    def _show_progress(self) -> None:
+        best, total = self.study.history.best, self.study.total
+        done = self.study.history.spent - self.study.planner.unfinished()
+        if (done, best and best.number) != self._shown:
+            self._shown = done, best and best.number
+            for listener in self.listeners:
+                listener.progress(done, total and max(total, done), record_of(best) if best else None)
+
+    def _notice(self, text: str) -> None:
+        for listener in self.listeners:
+            listener.notice(text)

@@ -1,0 +1,175 @@
+"""Creates a study, or resumes it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from optuna.trial import TrialState
+from sqlalchemy import Connection
+
+from hpsearch.base.errors import InputError, SettingError, counted
+from hpsearch.base.trial import Params
+from hpsearch.config.dimensions import OUTSIDE
+from hpsearch.config.program import Program
+from hpsearch.config.settings import Settings, Sized
+from hpsearch.search.checking import check_study, start_with, starts_of
+from hpsearch.search.shared_study import SharedStudy
+from hpsearch.storage import identity, migrations, sql
+from hpsearch.storage.checkpoints import OwnFolders, folders_for
+from hpsearch.storage.database import Database, Notice, Unavailable
+from hpsearch.storage.history import lease_of
+from hpsearch.storage.liveness import is_known_dead
+from hpsearch.storage.reading import NoStudy, closed_on_error, read_at
+from hpsearch.storage.spaces import Spaces
+from hpsearch.storage.sql import StoredTrial
+from hpsearch.storage.url import StorageUrl, parse_url
+from hpsearch.storage.versions import Versions, stored_program
+from hpsearch.storage.view import StudyView
+
+
+def open_study(
+    settings: Settings,
+    fingerprint: Mapping[str, str],
+    *,
+    notice: Notice | None = None,
+    code: str | None = None,
+    sized: Sized | None = None,
+    program: Program | None = None,
+    searches: bool = True,
+    keep_results: bool = False,
+) -> SharedStudy:
+    """Create the study, or resume it unless it had another objective, `fingerprint` or `program`.
+
+    Any number of processes may call this at once. `notice` is told of waits for the database.
+    `code` is a digest of the user's code, if that defines parameters as it runs.
+    `sized` gives the settings with a built-in space, here for the study's first timeout and its edition.
+    With `keep_results`, the latest edit outdates no trial.
+    Only a command that `searches` changes the study's stored settings.
+    """
+    check_study(settings, code is not None)
+    address, name = parse_url(settings.storage_url), settings.study.name
+    warm_start = _warm_start(settings, address, code is not None)
+
+    program = program or Program(others=[code or ""])
+
+    def join(connection: Connection) -> tuple[identity.Identity, Spaces, Versions, Settings, int]:
+        with database.alone(connection):
+            if not sql.has_schema(connection):
+                sql.create_schema(connection)
+            found = identity.find(connection, name)
+            if found is None or _is_emptied(connection, found, settings, fingerprint, program, searches):
+                found = identity.create(connection, settings, fingerprint, warm_start)
+            sql.lock_study(connection, found.id)
+            own = settings
+            if sized:
+                own = sized(identity.first_timeout(connection, found.id, settings), found.edition)
+            # An average needs trials that finish and differ, which `auto` would prune or never draw.
+            if found.edition == 1 or own.export.ensemble > 1:
+                own = own.model_copy(update={"study": own.study.with_tpe_and_median()})
+            spaces = Spaces(found.id, own.space, code)
+            versions, kept = Versions(connection, found.id, spaces, program.version), 0
+            trials = _all_trials(connection, found.id) if keep_results or not versions.program else []
+            if not versions.program:
+                same = migrations.results_of(program, code, found.settings, trials, spaces, connection)
+                versions.keep(same, in_own_space=True)
+            if keep_results:
+                kept = versions.keep_those_before_the_last_edit(connection, trials)
+            if isinstance(folders := folders_for(own, found.uid), OwnFolders):
+                with suppress(OSError):  # The first trial says so if its folder cannot be made.
+                    folders.claim()
+                    migrations.move_own_folders(own.output, name, found.uid, trials, folders)
+            if searches:
+                identity.store_settings(connection, found.id, own, spaces.planned_trials(own.study.budget))
+                spaces.register(connection)
+                versions.store(connection, program.as_stored())
+        return found, spaces, versions, own, kept
+
+    with closed_on_error(Database(address, notice=notice)) as database:
+        found, spaces, versions, own, kept = database.write(join)
+        if kept:
+            database.notice(f"The results of {counted(kept, 'trial')} from before the edit are kept.")
+        first = [*start_with(own, code is not None), *(warm_start or found.warm_start), *starts_of(own.space)]
+        return SharedStudy(database, found, spaces, versions, own, first, program)
+
+
+def _is_emptied(
+    connection: Connection,
+    found: identity.Identity,
+    settings: Settings,
+    fingerprint: Mapping[str, str],
+    program: Program,
+    searches: bool,
+) -> bool:
+    """Another question is refused, unless the study has no result to lose: then it starts over."""
+    changes = identity.changes(found, settings.objectives, fingerprint)
+    if (
+        not changes
+        and (stored := stored_program(connection, found.id))
+        and (both := program.differs_from(stored))
+    ):
+        changes = [f"it ran another program, {both[0]}, and this is {both[1]}"]
+    if not changes:
+        return False
+    sql.lock_study(connection, found.id)
+    for trial in _all_trials(connection, found.id):
+        is_running = trial.state == TrialState.RUNNING
+        if trial.values or (is_running and not ((lease := lease_of(trial)) and is_known_dead(lease.owner))):
+            raise identity.refusal(found.name, changes)
+    if not searches:
+        raise identity.refusal(found.name, changes)
+    sql.empty_study(connection, found.id)
+    return True
+
+
+def _all_trials(connection: Connection, study_id: int) -> list[StoredTrial]:
+    return sql.read_trials(connection, list(sql.states_since(connection, study_id, 0)))
+
+
+def _warm_start(settings: Settings, own: StorageUrl, defined_by_run: bool) -> list[Params]:
+    """The earlier study's best configurations. Its values are not carried over: the data may differ."""
+    if (source := settings.study.warm_start_from) is None:
+        return []
+    # A resumed study has them stored, and must not depend on the earlier one being still there.
+    with suppress(NoStudy, Unavailable), read_at(own, settings.study.name, settings.space) as resumed:
+        if resumed.was_warm_started:
+            return []
+    try:
+        with _read_source(settings, own) as earlier:
+            earlier.done()
+            ranked = earlier.history.ranked() + earlier.history.ranked(outdated=True)
+            if not (best := ranked[: source.trials]):
+                raise InputError(f'the study "{earlier.name}" has no complete trial.')
+            spelt = [earlier.space(trial.number).spell_out(trial.params) | trial.params for trial in best]
+    except InputError as error:
+        problem = error.problem if isinstance(error, SettingError) else str(error)
+        raise SettingError(("study", "warm_start_from"), problem) from None
+    # Numbers are moved into range, and unknown choices left open.
+    known = settings.space.dimensions()
+    return [
+        {name: value for name, value in trial.params.items() if defined_by_run and name not in known}
+        | {
+            name: fit
+            for name, each in known.items()
+            if (fit := each.fit(values.get(name, OUTSIDE))) is not OUTSIDE
+        }
+        for trial, values in zip(best, spelt, strict=True)
+    ]
+
+
+def _read_source(settings: Settings, own: StorageUrl) -> StudyView:
+    source = settings.study.warm_start_from
+    assert source is not None
+    if source.storage:
+        in_folder = Path(source.storage, "study.db")
+        is_folder = "://" not in source.storage and in_folder.parent.is_dir()
+        return read_at(
+            parse_url(str(in_folder) if is_folder else source.storage), source.name, settings.space
+        )
+    try:
+        return read_at(own, source.name, settings.space)
+    except NoStudy:
+        # By default each study has a database of its own, in a folder named after it.
+        sibling = settings.output.parent / (source.name or "") / "study.db"
+        if not sibling.is_file():
+            raise
+        return read_at(parse_url(str(sibling)), source.name, settings.space)

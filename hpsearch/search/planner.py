@@ -1,0 +1,294 @@
+"""Which trial comes next.
+
+In order: a queued one, a retry, a leader from before an edit, a paused one, a requested one, the sampler's.
+It keeps the sampler and the pruner told of the study, and writes nothing.
+"""
+
+import math
+import zlib
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from optuna.trial import TrialState
+from sqlalchemy import Connection
+
+from hpsearch.base.objective import COSTS, Objective
+from hpsearch.base.trial import Outcome, Params, Scalar, StopReason
+from hpsearch.config.dimensions import OUTSIDE, Ask, is_same
+from hpsearch.config.settings import Settings
+from hpsearch.config.study import PRUNERS, SAMPLERS
+from hpsearch.search.leaders import Leaders
+from hpsearch.search.patience import Patience
+from hpsearch.search.pruners.base import NoPruning, Pruner, Resume
+from hpsearch.search.samplers.base import Sampler
+from hpsearch.storage.front import is_no_dearer
+from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, VERSION, History, Lease, lease_of
+from hpsearch.storage.observation import Observation
+from hpsearch.storage.spaces import Spaces, digest
+from hpsearch.storage.sql import StoredTrial
+from hpsearch.storage.versions import Versions
+
+_GIVEN = "fixed_params"
+"""Optuna's attribute for the values that a trial was queued with."""
+_KEPT_BY_A_RETRY = ("seed", "resumed_from", "parent", "rerun_of")
+_MOST_RIVALS = 500
+
+
+class DrawFirst(Exception):
+    """The next trial needs a slow draw, which must not be made under the study's lock."""
+
+
+class Planner:
+    def __init__(
+        self,
+        settings: Settings,
+        history: History,
+        spaces: Spaces,
+        versions: Versions,
+        first: Sequence[Params],
+        owner: dict[str, Any],
+    ) -> None:
+        self._settings, self._history, self._spaces, self._owner = settings, history, spaces, owner
+        self._first = {digest(dict(params)): params for params in first}
+        study, objectives = settings.study, len(settings.objectives)
+        self.sampler: Sampler = SAMPLERS.method(study.sampler.name)(
+            study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run
+        )
+        self.pruner = self._new_pruner()
+        self.leaders, self._versions = Leaders(), versions
+        self._patience = Patience(objectives)
+        self._is_exhausted = False
+        self._running: dict[int, Observation] = {}
+        self._owed: dict[int, Observation] = {}
+        """The attempts that await their retry."""
+        self._valued: deque[Observation] = deque(maxlen=_MOST_RIVALS)
+        self._drawn: tuple[Params | None, str | None] | None = None
+        """What `draw_ahead` found, with the request that it meets."""
+
+    def catch_up(self, connection: Connection) -> None:
+        """Take in what the history has gained."""
+        news = self._history.news
+        while news:
+            stored, trial = news[0], self._observe(connection, news[0])
+            news.popleft()
+            self.leaders.tell(trial)
+            if not trial.is_outdated:
+                self.sampler.tell(trial)
+                self.pruner.tell(trial)
+                if stored.ended and self._settings.study.patience:
+                    self._patience.tell(trial, stored.ended)
+            self._owed.pop(stored.user.get("retry_of", -1), None)
+            self._running.pop(trial.number, None)
+            if trial.outcome is None and lease_of(stored):
+                self._running[trial.number] = trial
+            elif stored.system.get(AGAIN) and (trial.is_exact or self._can_begin_anew(trial)):
+                self._owed[trial.number] = trial
+            elif len(trial.costs) > 1 and not trial.is_outdated:
+                self._valued.append(trial)
+            self._is_exhausted = self._is_exhausted and trial.outcome is None
+        for trial in self.leaders.take_guides():
+            self.sampler.tell(trial)
+
+    def stop_reason(self) -> StopReason | None:
+        """Why no trial is left, as of the last contact with the database. A lost one can change that."""
+        running = self._in_progress()
+        if self._retry() or self.leaders.owed():
+            return None
+        if self.pruner.resume(running, False) or (running and self.pruner.paused):
+            return None
+        if not self._has_budget():
+            return StopReason.BUDGET_SPENT
+        if not self._has_patience() and not self.next_queued():
+            return StopReason.NO_GAIN
+        return StopReason.SPACE_EXHAUSTED if self._is_exhausted else None
+
+    def next_queued(self) -> StoredTrial | None:
+        """A trial that was added with Optuna's `enqueue_trial`."""
+        return next(iter(self._history.in_state(TrialState.WAITING)), None) if self._has_budget() else None
+
+    def from_queue(self, waiting: StoredTrial) -> StoredTrial:
+        params = self.sampler.ask(waiting.number, waiting.system.get(_GIVEN, {}), repeat=True)
+        trial = self._new(waiting.number, params or {})
+        return replace(
+            trial, id=waiting.id, user=trial.user | waiting.user, system=waiting.system | trial.system
+        )
+
+    def draw_ahead(self, is_contested: bool) -> None:
+        """Ask a sampler that learns, which is slow, for the trial that will probably be wanted."""
+        self._drawn = None
+        is_wanted = (
+            not self.next_queued() and not (self._retry() or self.leaders.owed()) and self._can_start()
+        )
+        if is_wanted and self._is_slow() and not self.pruner.resume(self._in_progress(), True):
+            # Processes that draw for one number at one time would draw the same.
+            own = zlib.crc32(self._owner["token"].encode()) << 32 if is_contested else 0
+            self._drawn = self._draw(own + len(self._history.trials))
+
+    def next_trial(self) -> StoredTrial | None:
+        """Hold the study's lock. Raises `DrawFirst`."""
+        number, can_start = len(self._history.trials), self._can_start()
+        if earlier := self._retry():
+            return self._retried(number, earlier)
+        for leader in self.leaders.owed():
+            return self._anew(number, leader, {"rerun_of": leader.number})
+        resume = self.pruner.resume(self._in_progress(), can_start)
+        if can_start and not resume:
+            params, request = self._still_good() or self._draw(number)
+            if params is not None:
+                trial = self._new(number, params, requested=request)
+                if request and self._spaces.is_defined_by_run:
+                    trial.system[_GIVEN] = self._first[request]
+                return trial
+            self._is_exhausted, resume = True, self.pruner.resume(self._in_progress(), False)
+        return self._resumed(number, resume) if resume else None
+
+    def suggest(self, trial: StoredTrial, ask: Ask) -> Scalar:
+        given = trial.system.get(_GIVEN, {})
+        if ask.name in given and (lease := lease_of(trial)) and lease.requested:
+            # Only now is it known whether the value fits.
+            given = {ask.name: ask.dimension.fit(given[ask.name])}
+        return self.sampler.suggest(trial.number, trial.params, ask.name, ask.dimension, given)
+
+    def unmet(self, trial: StoredTrial) -> list[str]:
+        """The names in a define-by-run trial's `start_with` entry that it lacked, or had other values for."""
+        given = trial.system.get(_GIVEN, {})
+        is_written = any(
+            entry.keys() <= given.keys() and entry.items() <= given.items()
+            for entry in self._settings.study.start_with
+        )
+        return [
+            name for name in given if is_written and not is_same(given[name], trial.params.get(name, OUTSIDE))
+        ]
+
+    def pruner_for(self, metrics: Mapping[str, float]) -> Pruner:
+        """With several objectives, a trial is hopeless only beside those that are no larger or slower.
+
+        Any other objective is known only at the end, so then no trial is, unless the user named a pruner.
+        """
+        study, others = self._settings.study, self._settings.objectives[1:]
+        if not all(name in COSTS and not isinstance(name, Objective) for name in others):
+            is_named = "pruner" in study.model_fields_set
+            return self.pruner if is_named else NoPruning(study.pruner, self._spaces.current, 0, study.seed)
+        if not others or self.pruner.pauses:
+            return self.pruner
+        costs = [metrics.get(name, math.inf) for name in others]
+        pruner = self._new_pruner()
+        for trial in self._valued:
+            if is_no_dearer(trial.costs[1:], costs):
+                pruner.tell(trial)
+        return pruner
+
+    def unfinished(self) -> int:
+        """How many trials have spent their budget, and are yet to be trained on."""
+        resumed = [*self._running.values(), *self._owed.values()]
+        return self.pruner.unfinished() + sum(trial.resumed_from is not None for trial in resumed)
+
+    def checkpoints(self) -> list[int]:
+        """The trials whose checkpoints may yet be needed."""
+        return [*self._running, *self._owed, *self.pruner.checkpoints()]
+
+    def _observe(self, connection: Connection, stored: StoredTrial) -> Observation:
+        trial = self._spaces.observe(connection, stored, self._settings.objectives)
+        if EXCUSED in stored.system:
+            trial = replace(trial, outcome=Outcome.INTERRUPTED)
+        if trial.is_outdated:
+            return replace(trial, version=self._versions.group_of(connection, stored))
+        return replace(trial, epochs=self._settings.written_epochs)
+
+    def _can_begin_anew(self, trial: Observation) -> bool:
+        """After an edit, an unfinished trial is still owed a try, though not from its old checkpoint."""
+        is_part = trial.resumed_from is not None or (trial.is_outdated and trial.rerun_of is not None)
+        return trial.is_inside and not is_part
+
+    def _new_pruner(self) -> Pruner:
+        study, epochs = self._settings.study, self._settings.training.epochs
+        method: type[Pruner] = PRUNERS.method(study.pruner.name)
+        return method(study.pruner, self._spaces.current, epochs, study.seed)
+
+    def _has_budget(self) -> bool:
+        running = sum(not trial.is_outside_budget for trial in self._running.values())
+        return self._history.spent + running < (self._settings.study.budget or math.inf)
+
+    def _retry(self) -> Observation | None:
+        return next((t for t in self._owed.values() if t.is_outside_budget or self._has_budget()), None)
+
+    def _in_progress(self) -> list[Observation]:
+        return [trial for trial in self._running.values() if not trial.is_outdated]
+
+    def _can_start(self) -> bool:
+        return self._has_budget() and self._has_patience() and self.pruner.admits(self._in_progress())
+
+    def _has_patience(self) -> bool:
+        """It holds back neither a requested trial nor the rest of a population, which has no results yet."""
+        if self._patience.results_without_gain() < (self._settings.study.patience or math.inf):
+            return True
+        is_requested = not self._history.requested.issuperset(self._first)
+        return is_requested or (self._history.best is None and self.pruner.unfinished() > 0)
+
+    def _is_slow(self) -> bool:
+        return self.sampler.learns and self.sampler.is_ready() and bool(self._spaces.distributions)
+
+    def _still_good(self) -> tuple[Params, str | None] | None:
+        """What was drawn ahead, unless another process has taken it since. None to draw here and now."""
+        if self._drawn:
+            params, request = self._drawn
+            if params is None:  # That none is left must be known for sure.
+                return None
+            is_free = self.sampler.is_untried(params) or (request and self._spaces.is_defined_by_run)
+            if is_free and request not in self._history.requested:
+                return params, request
+        if self._is_slow():
+            raise DrawFirst
+        return None
+
+    def _draw(self, number: int) -> tuple[Params | None, str | None]:
+        for key, given in list(self._first.items()):
+            if key not in self._history.requested and (params := self.sampler.ask(number, given)) is not None:
+                return params, key
+            del self._first[key]
+        return self.sampler.ask(number), None
+
+    def _new(self, number: int, params: Params, origin: int | None = None, **lease: Any) -> StoredTrial:
+        seed = (
+            int(np.random.SeedSequence([self._settings.study.seed, number, 1]).generate_state(1)[0]) % 2**31
+        )
+        system = Lease(
+            self._owner, self._spaces.digest, number if origin is None else origin, **lease
+        ).as_attribute()
+        system[VERSION] = self._versions.current
+        return StoredTrial(0, number, TrialState.RUNNING, dict(params), user={"seed": seed}, system=system)
+
+    def _anew(self, number: int, earlier: Observation, attributes: dict[str, Any]) -> StoredTrial:
+        """With the earlier trial's values and seed, as far as today's code and space take them."""
+        given = {**self._history.trials[earlier.number].system.get(_GIVEN, {}), **earlier.params}
+        params = self.sampler.ask(number, given, repeat=True) or {}
+        trial = self._new(number, params, requested=f"as trial {earlier.number}")
+        trial.user |= {"seed": self._history.trials[earlier.number].user["seed"]} | attributes
+        if self._spaces.is_defined_by_run:
+            trial.system[_GIVEN] = given
+        return trial
+
+    def _retried(self, number: int, earlier: Observation) -> StoredTrial:
+        stored = self._history.trials[earlier.number]
+        lease = lease_of(stored)
+        assert lease is not None
+        kept = {key: stored.user[key] for key in _KEPT_BY_A_RETRY if key in stored.user}
+        kept["retry_of"] = earlier.number
+        if not earlier.is_exact:
+            return self._anew(number, earlier, kept)
+        losses = (0 if ADVANCED in stored.system else lease.losses) + (earlier.outcome == Outcome.LOST)
+        trial = self._new(number, earlier.params, earlier.origin, losses=losses, requested=lease.requested)
+        trial.user, trial.dimensions = trial.user | kept, dict(earlier.dimensions)
+        trial.system |= {key: value for key, value in stored.system.items() if key == _GIVEN}
+        return trial
+
+    def _resumed(self, number: int, resume: Resume) -> StoredTrial:
+        source = resume.parent or self.pruner.paused[resume.paused]
+        trial = self._new(number, resume.params or source.params, None if resume.parent else source.origin)
+        seed = self._history.trials[source.number].user["seed"]
+        trial.user |= {"seed": seed, "resumed_from": resume.paused, "parent": source.number}
+        trial.dimensions = dict(source.dimensions)
+        return trial

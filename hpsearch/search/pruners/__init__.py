@@ -1,0 +1,1 @@
+"""The methods that stop or pause poor trials."""

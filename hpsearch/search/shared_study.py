@@ -1,0 +1,374 @@
+"""A study that this process has joined: it asks for trials, and tells what becomes of them.
+
+These invariants hold because every change is one transaction under the study's lock:
+- Results plus running trials never exceed the budget. A lost, interrupted or resumed attempt is neither,
+  nor is the rerun of a leader after an edit.
+- A trial appears together with its parameters, owner and heartbeat, and ends together with its results.
+  Only define-by-run parameters come later: at once where another trial might take the same, and otherwise
+  with the trial's next report, sync or result.
+- Only a RUNNING trial can end, so each result is recorded once, whoever tries and however often.
+
+A sampler's model is fitted outside the lock. Under it, the draw is only checked against those of others.
+"""
+
+import math
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import count
+
+from optuna.trial import TrialState
+from sqlalchemy import Connection
+
+from hpsearch.base.objective import as_cost
+from hpsearch.base.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
+from hpsearch.config.dimensions import Ask
+from hpsearch.config.program import Program
+from hpsearch.config.settings import OwnCodeSettings, Settings
+from hpsearch.search.attempt import Attempt
+from hpsearch.search.planner import DrawFirst, Planner
+from hpsearch.storage import liveness, sql
+from hpsearch.storage.checkpoints import folders_for
+from hpsearch.storage.database import Database, T
+from hpsearch.storage.distributions import distribution_of
+from hpsearch.storage.export_lock import ExportLock
+from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, OWN_ATTRIBUTES, History, lease_of
+from hpsearch.storage.identity import Identity
+from hpsearch.storage.spaces import Spaces
+from hpsearch.storage.sql import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
+from hpsearch.storage.versions import Versions
+from hpsearch.storage.view import StudyView
+
+_LONGEST_REASON = 2000
+# TPE ignores failed trials, so a diverged one is recorded as pruned.
+_AS_PRUNED = (Outcome.PRUNED, Outcome.PAUSED, Outcome.DIVERGED, Outcome.RULED_OUT)
+
+
+class SharedStudy(StudyView):
+    def __init__(
+        self,
+        database: Database,
+        identity: Identity,
+        spaces: Spaces,
+        versions: Versions,
+        settings: Settings,
+        first: Sequence[Params],
+        program: Program,
+    ) -> None:
+        super().__init__(database, identity, spaces, versions)
+        self.program, self._first = program, first
+        self._timeout = settings.study.heartbeat_timeout
+        database.longest_gap = self._timeout / 3
+        self.settings, self.constraints = settings, settings.study.constraints
+        self.is_validated = not isinstance(settings, OwnCodeSettings)
+        self.total = spaces.planned_trials(settings.study.budget)
+        self._owner = liveness.new_owner(self._timeout)
+        self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)
+        self.attempts: dict[int, Attempt] = {}
+        """By number, the trials that this process runs."""
+        self.suspects_a_death = False
+        """Whether, at the last `sync`, another worker had missed heartbeats but was not yet given up."""
+        self.claim_export = ExportLock(database, identity.id, self._timeout, str(settings.output)).claim
+        self.checkpoints = folders_for(settings, identity.uid)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Reads the study so far, and keeps our trials' heartbeats going."""
+
+        def beat(connection: Connection) -> None:
+            ids = [attempt.id for attempt in list(self.attempts.values())]
+            sql.beat(connection, ids, self.database.now(connection))
+
+        # Under the lock, reading a large study would hold up every other worker for seconds.
+        self.database.read(self._refresh)
+        with liveness.beating(self.database, self._timeout, beat):
+            yield
+        self.checkpoints.sweep(self.history, self.planner.checkpoints())
+
+    def adopt(self, program: Program) -> None:
+        """Go on with the program as it has been edited. Trials that are running finish as outdated ones."""
+
+        def store(connection: Connection) -> Versions:
+            sql.lock_study(connection, self.history.study_id)
+            versions = Versions(connection, self.history.study_id, self.spaces, program.version)
+            versions.store(connection, program.as_stored())
+            return versions
+
+        for attempt in self.attempts.values():
+            attempt.pruner = attempt.pruner or self.planner.pruner
+        self.program, self.versions = program, self.database.write(store)
+        self._read_again()
+
+    def excuse(self, numbers: Collection[int]) -> None:
+        """These failures spend no budget, and the next run tries them again."""
+
+        def mark(connection: Connection) -> None:
+            sql.lock_study(connection, self.history.study_id)
+            for trial in sql.read_trials(connection, [self.history.trials[each].id for each in numbers]):
+                marks = _without({AGAIN: True, EXCUSED: True}, trial.system)
+                sql.insert_attributes(connection, TRIAL_SYSTEM, trial.id, marks)
+
+        self.database.write(mark)
+        self._read_again()
+
+    def is_second_chance(self, attempt: Attempt) -> bool:
+        """Whether it repeats a failure that was excused."""
+        earlier = self.history.trials.get(self.history.trials[attempt.trial.number].user.get("retry_of", -1))
+        return earlier is not None and EXCUSED in earlier.system
+
+    def ask(self) -> Attempt | None:
+        """The next trial, if there is one now."""
+        for tries in count():
+            with self.database.clock_stopped():
+                self.planner.draw_ahead(is_contested=tries > 1 or bool(self.run_by_others()))
+            with suppress(DrawFirst):
+                stored = self.database.write(self._start)
+                break
+        if stored is None:
+            return None
+        self._learn(stored)
+        lease, space, trials = lease_of(stored), self.spaces.current, self.history.trials
+        assert lease is not None
+        checkpoint, config = self.checkpoints.prepare(stored, self.history), space.configure(stored.params)
+        trial = Trial(
+            stored.number, stored.params, stored.user["seed"], checkpoint, config, self.settings.objective
+        )
+        if parent := trials.get(stored.user.get("parent", -1)):
+            lineage = () if self.checkpoints.has_progress(checkpoint) else self.lineage(trial.number)
+            trial = replace(trial, lineage=lineage, seconds_before=parent.user.get("seconds", 0))
+        self.attempts[trial.number] = Attempt(
+            trial,
+            stored.id,
+            lease,
+            epochs=self.settings.last_epoch(stored.params),
+            earlier_curve=self.history.curve_before(stored),
+            keeps_best_epoch=self.program.keeps_best_epoch,
+            resumed_at=max(parent.curve, default=0) if parent else 0,
+            started=self.database.clock(),
+        )
+        return self.attempts[trial.number]
+
+    def suggest(self, attempt: Attempt, ask: Ask) -> Scalar:
+        """Draw a parameter that the trial has just defined."""
+        trial = self.history.trials[attempt.trial.number]
+        if ask.name in trial.params:
+            return trial.params[ask.name]
+        if self.was_given_away(attempt):  # It is about to be killed.
+            return ask.dimension.at_quantile(0.5)
+        ask = replace(ask, dimension=self.planner.sampler.as_known(ask.name, ask.dimension))
+        with self.database.clock_stopped():
+            params = trial.params | {ask.name: self.planner.suggest(trial, ask)}
+        grown = replace(trial, params=params, dimensions=trial.dimensions | {ask.name: ask.dimension})
+
+        def store(connection: Connection) -> None:
+            self._lock(connection)
+            stored = sql.param_names(connection, trial.id)
+            # It is stored if an earlier commit took effect, but its answer was lost.
+            if ask.name not in stored and not self.was_given_away(attempt):
+                if not self.planner.sampler.is_untried(params):
+                    params[ask.name] = self.planner.suggest(trial, ask)
+                self._insert_params(connection, grown, stored)
+
+        is_urgent = self.planner.sampler.could_collide(params, self.spaces.dimensions | grown.dimensions)
+        if is_urgent:
+            self.database.write(store)
+        if not self.was_given_away(attempt):
+            self._learn(grown)
+        attempt.trial, attempt.unsaved_params = replace(attempt.trial, params=params), not is_urgent
+        return params[ask.name]
+
+    def report(self, attempt: Attempt, report: EpochReport) -> None:
+        """Note an epoch, to be stored by `sync` or `tell`, and let the pruner decide on it."""
+        # It may save a checkpoint next, which only these parameters can go on from.
+        if attempt.unsaved_params:
+            self._save_all(self._save)
+        attempt.note(report, self.database.clock())
+        if report.prunable and math.isfinite(report.value) and report.epoch > attempt.resumed_at:
+            attempt.decide(report, attempt.pruner or self.planner.pruner_for(report.metrics))
+
+    def tell(self, attempt: Attempt, result: TrialResult) -> bool:
+        """False when the trial had been given away, and so the result does not count."""
+        seconds = round(attempt.trial.seconds_before + self.database.clock() - attempt.started, 3)
+
+        def record(connection: Connection) -> None:
+            sql.lock_study(connection, self.history.study_id)
+            if self._end(
+                connection,
+                attempt.id,
+                result,
+                seconds,
+                advanced=attempt.has_advanced,
+                losses=attempt.lease.losses,
+            ):
+                self._save_one(connection, attempt)
+
+        self.database.write(record)
+        self.database.read(self._refresh)
+        stored = self.history.trials[attempt.trial.number]
+        del self.attempts[stored.number]
+        if result.outcome.is_complete and (names := self.planner.unmet(stored)):
+            self.database.notice(
+                f"Warning: trial {stored.number} could not take {', '.join(names)} from study.start_with. "
+                "It has no such parameter, or the value is outside its range."
+            )
+        # Only the owner stores a duration.
+        return "seconds" in stored.user
+
+    def clean_up(self, attempt: Attempt, outcome: Outcome) -> None:
+        """After `tell`, remove the folders that no trial will go on from."""
+        if self.planner.pruner.pauses:
+            self.checkpoints.sweep(self.history, self.planner.checkpoints())
+        elif outcome not in UNSPENT:
+            trial = self.history.trials[attempt.trial.number]
+            self.checkpoints.release(trial, self.history, self.planner.checkpoints())
+
+    def sync(self) -> list[str]:
+        """Store the epochs noted so far, learn what others did, and release the trials of dead workers.
+
+        Returns a sentence for each trial that was released.
+        """
+        if self.run_by_others():  # Then there is much to learn, and most of it needs no lock.
+            self.database.read(self._refresh)
+        released = self._save_all(self._sync)
+        if released:
+            self.database.read(self._refresh)
+        return released
+
+    def was_given_away(self, attempt: Attempt) -> bool:
+        return self.history.trials[attempt.trial.number].state.is_finished()
+
+    def run_by_others(self) -> dict[int, StoredTrial]:
+        """By id, as of the last contact with the database."""
+        running = self.history.in_state(TrialState.RUNNING)
+        return {trial.id: trial for trial in running if lease_of(trial) and trial.number not in self.attempts}
+
+    def _refresh(self, connection: Connection) -> None:
+        # A define-by-run trial gains parameters while its state stays the same.
+        self.history.refresh(connection, self.run_by_others() if self.is_defined_by_run else ())
+        self.planner.catch_up(connection)
+
+    def _read_again(self) -> None:
+        """For when trials that have ended come to count differently."""
+        self.history = History(self.history.study_id, self.objectives, self.versions.is_outdated)
+        self.planner = Planner(
+            self.settings, self.history, self.spaces, self.versions, self._first, self._owner
+        )
+        self.database.read(self._refresh)
+
+    def _learn(self, own: StoredTrial) -> None:
+        """Of a trial of ours, without reading it back."""
+        self.history.add([own])
+        self.database.read(self.planner.catch_up)
+
+    def _lock(self, connection: Connection) -> None:
+        sql.lock_study(connection, self.history.study_id)
+        self._refresh(connection)
+
+    def _start(self, connection: Connection) -> StoredTrial | None:
+        self._lock(connection)
+        for trial in self.run_by_others().values():
+            if (lease := lease_of(trial)) and lease.owner == self._owner:
+                return trial  # An earlier commit took effect, but its answer was lost.
+        now, waiting = self.database.now(connection), self.planner.next_queued()
+        if waiting and sql.move_trial(connection, waiting.id, TrialState.WAITING, TrialState.RUNNING, now):
+            trial = self.planner.from_queue(waiting)
+        elif chosen := self.planner.next_trial():
+            trial = replace(
+                chosen, id=sql.insert_trial(connection, self.history.study_id, chosen.number, now)
+            )
+        else:
+            return None
+        queued = self.history.trials.get(trial.number, StoredTrial(0, 0, TrialState.WAITING))
+        self._insert_params(connection, trial)
+        sql.insert_attributes(connection, TRIAL_USER, trial.id, _without(trial.user, queued.user))
+        sql.insert_attributes(connection, TRIAL_SYSTEM, trial.id, _without(trial.system, queued.system))
+        sql.start_heartbeat(connection, trial.id, now)
+        return trial
+
+    def _insert_params(self, connection: Connection, trial: StoredTrial, stored: Container[str] = ()) -> None:
+        params, known = _without(trial.params, stored), self.spaces.distributions
+        distributions = {name: known.get(name) or distribution_of(trial.dimensions[name]) for name in params}
+        sql.insert_params(connection, trial.id, params, distributions)
+
+    def _save_all(self, work: Callable[[Connection], T]) -> T:
+        """Run a transaction that calls `_save`."""
+        result = self.database.write(work)
+        for attempt in self.attempts.values():
+            attempt.unsaved, attempt.unsaved_params = {}, False
+        return result
+
+    def _save(self, connection: Connection) -> None:
+        self._lock(connection)
+        for attempt in self.attempts.values():
+            if not self.was_given_away(attempt):
+                self._save_one(connection, attempt)
+
+    def _save_one(self, connection: Connection, attempt: Attempt) -> None:
+        sql.add_to_curve(connection, attempt.id, attempt.unsaved)
+        if attempt.unsaved_params:
+            trial = self.history.trials[attempt.trial.number]
+            self._insert_params(connection, trial, sql.param_names(connection, trial.id))
+
+    def _sync(self, connection: Connection) -> list[str]:
+        self._save(connection)
+        self.suspects_a_death = False
+        if not (others := self.run_by_others()):
+            return []
+        now, released = self.database.now(connection), []
+        for id, last_beat in sql.heartbeats(connection, others).items():
+            lease = lease_of(others[id])
+            if lease and (why := liveness.why_gone(lease.owner, last_beat, now, self.database)):
+                before = max(self.history.curve_before(others[id]), default=0)
+                advanced = (sql.last_step(connection, id) or 0) > before or self.checkpoints.has_saved(
+                    others[id]
+                )
+                lost = TrialResult(Outcome.LOST, reason=f"Its worker was lost: {why}.")
+                self._end(connection, id, lost, advanced=advanced, losses=lease.losses)
+                fate = "will be tried again" if advanced or lease.losses < MAX_RETRIES else "is given up"
+                released.append(f"Trial {others[id].number} {fate}: {why}.")
+            elif lease and liveness.is_overdue(lease.owner, last_beat, now):
+                self.suspects_a_death = True
+        return released
+
+    def _end(
+        self,
+        connection: Connection,
+        id: int,
+        result: TrialResult,
+        seconds: float | None = None,
+        *,
+        advanced: bool,
+        losses: int,
+    ) -> bool:
+        outcome = result.outcome
+        unfinished = TrialState.PRUNED if outcome in _AS_PRUNED else TrialState.FAIL
+        state = TrialState.COMPLETE if outcome.is_complete else unfinished
+        if not sql.move_trial(connection, id, TrialState.RUNNING, state, self.database.now(connection)):
+            return False
+        if result.value is not None and (outcome.is_complete or outcome in (Outcome.PRUNED, Outcome.PAUSED)):
+            others = (result.metrics.get(name, as_cost(name, math.inf)) for name in self.objectives[1:])
+            sql.insert_values(connection, id, [result.value, *others])
+        attributes = {
+            "outcome": outcome,
+            "reason": result.reason and result.reason[:_LONGEST_REASON],
+            "best_epoch": result.best_epoch,
+            "metrics": {name: value for name, value in result.metrics.items() if math.isfinite(value)}
+            or None,
+            "seconds": seconds,
+            "epoch_cap": result.epoch_cap,
+        }
+        ours = next((each.trial.number for each in self.attempts.values() if each.id == id), None)
+        taken = OWN_ATTRIBUTES.union(
+            () if ours is None else self.history.trials[ours].user
+        )  # if it was queued
+        attributes |= {
+            f"user.{key}" if key in taken else key: value for key, value in result.attributes.items()
+        }
+        sql.insert_attributes(connection, TRIAL_USER, id, attributes)
+        if outcome == Outcome.INTERRUPTED or (outcome == Outcome.LOST and (advanced or losses < MAX_RETRIES)):
+            sql.insert_attributes(connection, TRIAL_SYSTEM, id, {AGAIN: True, ADVANCED: advanced or None})
+        return True
+
+
+def _without(attributes: Mapping[str, object], stored: Container[str]) -> dict[str, object]:
+    return {key: value for key, value in attributes.items() if key not in stored}

@@ -1,0 +1,1 @@
+"""The study in Optuna's tables, and the folders beside it."""

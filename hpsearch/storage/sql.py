@@ -1,0 +1,337 @@
+"""Rows of Optuna's own tables, read and written in batches.
+
+Optuna's storage commits every parameter, attribute and epoch alone. That is slow, and a kill between two
+commits leaves half a trial. So this module, and no other, uses Optuna's private table definitions; a test
+compares what it writes with what Optuna reads.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
+from optuna.storages._rdb import models
+from optuna.study import StudyDirection
+from optuna.trial import TrialState
+from sqlalchemy import (
+    BindParameter,
+    Column,
+    Connection,
+    MetaData,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    bindparam,
+    func,
+    inspect,
+    select,
+)
+
+from hpsearch.base.errors import InputError
+from hpsearch.base.trial import Scalar
+from hpsearch.config.dimensions import Dimension
+from hpsearch.storage.distributions import dimension_of
+
+_ALL: Mapping[str, Table] = models.BaseModel.metadata.tables
+STUDIES, DIRECTIONS, TRIALS = _ALL["studies"], _ALL["study_directions"], _ALL["trials"]
+STUDY_USER, STUDY_SYSTEM = _ALL["study_user_attributes"], _ALL["study_system_attributes"]
+TRIAL_USER, TRIAL_SYSTEM = _ALL["trial_user_attributes"], _ALL["trial_system_attributes"]
+PARAMS, VALUES, CURVES = _ALL["trial_params"], _ALL["trial_values"], _ALL["trial_intermediate_values"]
+HEARTBEATS, _VERSION = _ALL["trial_heartbeats"], _ALL["version_info"]
+
+REVISION = "v3.2.0.a"
+"""Optuna's name for these tables' layout, in `alembic_version`. Asking it would load Alembic every time."""
+_ALEMBIC = Table(
+    "alembic_version",
+    MetaData(),
+    Column("version_num", String(32)),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
+_OPTUNA_REVISION = re.compile(r"v\d+\.\d+\.\d+\.[a-z]")
+
+_IDS: BindParameter[Any] = bindparam("ids", expanding=True)
+_BY_TRIAL = {
+    table: select(table).where(table.c.trial_id.in_(_IDS)).order_by(*table.primary_key)
+    for table in (TRIALS, PARAMS, VALUES, CURVES, TRIAL_USER, TRIAL_SYSTEM, HEARTBEATS)
+}
+_STATES_SINCE = select(TRIALS.c.trial_id, TRIALS.c.state).where(
+    TRIALS.c.study_id == bindparam("study"), TRIALS.c.trial_id >= bindparam("first")
+)
+_LOCK = select(STUDIES.c.study_id).where(STUDIES.c.study_id == bindparam("study")).with_for_update()
+_MOVE = TRIALS.update().where(TRIALS.c.trial_id == bindparam("id"), TRIALS.c.state == bindparam("was"))
+_BEAT = HEARTBEATS.update().where(HEARTBEATS.c.trial_id.in_(_IDS))
+_PART = 30_000
+"""MySQL's texts stop at 64 KB, and quoting a part can double it."""
+
+
+@lru_cache(maxsize=1024)
+def _decoded(written: str) -> tuple[BaseDistribution, Dimension]:
+    return (distribution := json_to_distribution(written)), dimension_of(distribution)
+
+
+@dataclass
+class StoredTrial:
+    id: int
+    number: int
+    state: TrialState
+    params: dict[str, Scalar] = field(default_factory=dict)
+    values: list[float] = field(default_factory=list)
+    curve: dict[int, float] = field(default_factory=dict)
+    user: dict[str, Any] = field(default_factory=dict)
+    system: dict[str, Any] = field(default_factory=dict)
+    dimensions: dict[str, Dimension] = field(default_factory=dict)
+    ended: datetime | None = None
+    is_outdated: bool = False
+    """Not stored: `Versions` judges it against today's program."""
+
+
+def has_schema(connection: Connection) -> bool:
+    """False where it may be created or completed. Refuses the tables of another Optuna or application."""
+    inspector = inspect(connection)
+    names = set(inspector.get_table_names())
+
+    def is_foreign(name: str) -> bool:
+        return {column["name"] for column in inspector.get_columns(name)} != set(_ALL[name].c.keys())
+
+    has_alembic = "alembic_version" in names
+    if _VERSION.name not in names and has_alembic:  # Optuna creates them in the other order.
+        raise _taken("alembic_version")
+    if _VERSION.name in names and is_foreign(_VERSION.name):
+        raise _taken(_VERSION.name)
+    version = connection.execute(select(_VERSION)).first() if _VERSION.name in names else None
+    revisions = set(connection.scalars(select(_ALEMBIC)) if has_alembic else ())
+    if not all(map(_OPTUNA_REVISION.fullmatch, revisions)):
+        # Earlier versions of hpsearch took the row over. Its owner may have put it back since.
+        if version and version.library_version.startswith("5.") and study_names(connection):
+            return True
+        raise _taken("alembic_version")
+    if version and (revisions - {REVISION} or version.schema_version != models.SCHEMA_VERSION):
+        raise InputError(
+            f"The database was set up by Optuna {version.library_version}, whose tables differ from those of "
+            f"Optuna {optuna.__version__}. Use another database, or see `optuna storage upgrade`."
+        )
+    if version and revisions:
+        return True
+    if foreign := next(filter(is_foreign, sorted(names & _ALL.keys())), None):
+        raise _taken(foreign)
+    return False
+
+
+def _taken(table: str) -> InputError:
+    return InputError(
+        f'The database belongs to another application, such as MLflow: its table "{table}" is not Optuna\'s. '
+        "Nothing was changed. Give the study a database of its own, in study.storage."
+    )
+
+
+def create_schema(connection: Connection) -> None:
+    """As Optuna does, but in this transaction and without loading Alembic. It completes half a schema too."""
+    models.BaseModel.metadata.create_all(connection)
+    if not connection.execute(select(_VERSION)).first():
+        version = {"schema_version": models.SCHEMA_VERSION, "library_version": optuna.__version__}
+        connection.execute(_VERSION.insert(), version)
+    _ALEMBIC.create(connection, checkfirst=True)
+    if not connection.execute(select(_ALEMBIC)).first():
+        connection.execute(_ALEMBIC.insert(), {"version_num": REVISION})
+
+
+def study_names(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(STUDIES.c.study_name)))
+
+
+def find_study(connection: Connection, name: str) -> int | None:
+    id: int | None = connection.scalar(select(STUDIES.c.study_id).where(STUDIES.c.study_name == name))
+    return id
+
+
+def insert_study(connection: Connection, name: str, directions: Iterable[str]) -> int:
+    """Or takes over the emptied one of that name."""
+    study = find_study(connection, name) or _insert(connection, STUDIES, {"study_name": name})
+    for index, direction in enumerate(directions):
+        row = {"study_id": study, "objective": index, "direction": StudyDirection[direction.upper()]}
+        connection.execute(DIRECTIONS.insert(), row)
+    return study
+
+
+def directions(connection: Connection, study: int) -> list[Any]:
+    query = (
+        select(DIRECTIONS.c.direction).where(DIRECTIONS.c.study_id == study).order_by(DIRECTIONS.c.objective)
+    )
+    return [each.name.lower() for each in connection.scalars(query)]
+
+
+def lock_study(connection: Connection, study: int) -> None:
+    if connection.execute(_LOCK, {"study": study}).first() is None:
+        raise InputError("The study has been deleted from its database.")
+
+
+def study_attribute(connection: Connection, table: Table, study: int, key: str) -> Any:
+    query = select(table.c.value_json).where(table.c.study_id == study, table.c.key == key)
+    value = json.loads(connection.execute(query).scalar() or "null")
+    if isinstance(value, dict) and value.keys() == {"hpsearch:parts"}:
+        keys = (f"hpsearch:part:{index}:{key}" for index in range(value["hpsearch:parts"]))
+        return json.loads("".join(study_attribute(connection, STUDY_SYSTEM, study, part) for part in keys))
+    return value
+
+
+def set_study_attribute(connection: Connection, table: Table, study: int, key: str, value: Any) -> None:
+    """Hold the study's lock."""
+    encoded = json.dumps(value)
+    if len(encoded) > 2 * _PART + 2:
+        parts = [encoded[start : start + _PART] for start in range(0, len(encoded), _PART)]
+        for index, part in enumerate(parts):
+            set_study_attribute(connection, STUDY_SYSTEM, study, f"hpsearch:part:{index}:{key}", part)
+        encoded = json.dumps({"hpsearch:parts": len(parts)})
+    update = table.update().where(table.c.study_id == study, table.c.key == key)
+    if not connection.execute(update, {"value_json": encoded}).rowcount:
+        connection.execute(table.insert(), {"study_id": study, "key": key, "value_json": encoded})
+
+
+def states_since(connection: Connection, study: int, first: int) -> dict[int, TrialState]:
+    rows = connection.execute(_STATES_SINCE, {"study": study, "first": first})
+    return {row.trial_id: row.state for row in rows}
+
+
+def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
+    """States are read first, so a trial that shows as finished comes with all its results."""
+
+    def rows(table: Table) -> Iterable[Any]:
+        for start in range(0, len(ids), 500):
+            yield from connection.execute(_BY_TRIAL[table], {"ids": ids[start : start + 500]}).all()
+
+    trials = {
+        row.trial_id: StoredTrial(row.trial_id, row.number, row.state, ended=row.datetime_complete)
+        for row in rows(TRIALS)
+    }
+    for row in rows(PARAMS):
+        trial, (distribution, dimension) = trials[row.trial_id], _decoded(row.distribution_json)
+        trial.params[row.param_name] = distribution.to_external_repr(row.param_value)
+        trial.dimensions[row.param_name] = dimension
+    for row in rows(TRIAL_USER):
+        trials[row.trial_id].user[row.key] = json.loads(row.value_json)
+    for row in rows(TRIAL_SYSTEM):
+        trials[row.trial_id].system[row.key] = json.loads(row.value_json)
+    ids = [trial.id for trial in trials.values() if trial.state.is_finished()]
+    for row in sorted(rows(VALUES), key=lambda row: row.objective):
+        trials[row.trial_id].values.append(
+            models.TrialValueModel.stored_repr_to_value(row.value, row.value_type)
+        )
+    decode = models.TrialIntermediateValueModel.stored_repr_to_intermediate_value
+    for row in rows(CURVES):
+        trials[row.trial_id].curve[row.step] = decode(row.intermediate_value, row.intermediate_value_type)
+    return sorted(trials.values(), key=lambda trial: trial.id)
+
+
+def last_step(connection: Connection, trial: int) -> int | None:
+    step: int | None = connection.scalar(select(func.max(CURVES.c.step)).where(CURVES.c.trial_id == trial))
+    return step
+
+
+def empty_study(connection: Connection, study: int) -> None:
+    """Leaves only its name, and the trials that are queued."""
+    states = states_since(connection, study, 0)
+    gone = {"ids": [id for id, state in states.items() if state != TrialState.WAITING]}
+    for table in reversed(_BY_TRIAL):
+        connection.execute(table.delete().where(table.c.trial_id.in_(_IDS)), gone)
+    for number, id in enumerate(sorted(states.keys() - gone["ids"])):
+        connection.execute(TRIALS.update().where(TRIALS.c.trial_id == id), {"number": number})
+    for table in (STUDY_USER, STUDY_SYSTEM, DIRECTIONS):
+        connection.execute(table.delete().where(table.c.study_id == study))
+
+
+def insert_trial(connection: Connection, study: int, number: int, now: datetime) -> int:
+    row = {"study_id": study, "number": number, "state": TrialState.RUNNING, "datetime_start": now}
+    return _insert(connection, TRIALS, row)
+
+
+def move_trial(connection: Connection, trial: int, was: TrialState, state: TrialState, now: datetime) -> bool:
+    """False, and nothing changes, when the trial is no longer in the state `was`."""
+    stamp = "datetime_complete" if state.is_finished() else "datetime_start"
+    return bool(connection.execute(_MOVE, {"id": trial, "was": was, "state": state, stamp: now}).rowcount)
+
+
+def insert_params(
+    connection: Connection,
+    trial: int,
+    params: Mapping[str, Any],
+    distributions: Mapping[str, BaseDistribution],
+) -> None:
+    rows = [
+        {
+            "param_name": name,
+            "param_value": distributions[name].to_internal_repr(value),
+            "distribution_json": distribution_to_json(distributions[name]),
+        }
+        for name, value in params.items()
+    ]
+    _insert_all(connection, PARAMS, trial, rows)
+
+
+def param_names(connection: Connection, trial: int) -> set[str]:
+    return {row.param_name for row in connection.execute(_BY_TRIAL[PARAMS], {"ids": [trial]})}
+
+
+def replace_distribution(
+    connection: Connection, study: int, name: str, old: BaseDistribution, new: BaseDistribution
+) -> None:
+    of_study = PARAMS.c.trial_id.in_(select(TRIALS.c.trial_id).where(TRIALS.c.study_id == study))
+    matches = (PARAMS.c.param_name == name, PARAMS.c.distribution_json == distribution_to_json(old))
+    connection.execute(
+        PARAMS.update().where(of_study, *matches), {"distribution_json": distribution_to_json(new)}
+    )
+
+
+def insert_attributes(connection: Connection, table: Table, trial: int, values: Mapping[str, Any]) -> None:
+    rows = [
+        {"key": key, "value_json": json.dumps(value)} for key, value in values.items() if value is not None
+    ]
+    _insert_all(connection, table, trial, rows)
+
+
+def insert_values(connection: Connection, trial: int, values: Iterable[float]) -> None:
+    stored = map(models.TrialValueModel.value_to_stored_repr, values)
+    rows = [{"objective": at, "value": value, "value_type": kind} for at, (value, kind) in enumerate(stored)]
+    _insert_all(connection, VALUES, trial, rows)
+
+
+def add_to_curve(connection: Connection, trial: int, points: Mapping[int, float]) -> None:
+    """Skips the steps that are stored already."""
+    rows = []
+    for step, point in points.items():
+        value, kind = models.TrialIntermediateValueModel.intermediate_value_to_stored_repr(point)
+        rows.append(
+            {"trial_id": trial, "step": step, "intermediate_value": value, "intermediate_value_type": kind}
+        )
+    stored = set(connection.scalars(select(CURVES.c.step).where(CURVES.c.trial_id == trial))) if rows else ()
+    _insert_all(connection, CURVES, trial, [row for row in rows if row["step"] not in stored])
+
+
+def start_heartbeat(connection: Connection, trial: int, now: datetime) -> None:
+    _insert_all(connection, HEARTBEATS, trial, [{"heartbeat": now}])
+
+
+def beat(connection: Connection, trials: Collection[int], now: datetime) -> None:
+    connection.execute(_BEAT, {"ids": list(trials), "heartbeat": now})
+
+
+def heartbeats(connection: Connection, trials: Collection[int]) -> dict[int, datetime]:
+    return {
+        row.trial_id: row.heartbeat
+        for row in connection.execute(_BY_TRIAL[HEARTBEATS], {"ids": list(trials)})
+    }
+
+
+def _insert(connection: Connection, table: Table, row: Mapping[str, Any]) -> int:
+    key = connection.execute(table.insert(), row).inserted_primary_key
+    assert key is not None
+    return int(key[0])
+
+
+def _insert_all(connection: Connection, table: Table, trial: int, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), [row | {"trial_id": trial} for row in rows])

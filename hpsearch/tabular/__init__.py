@@ -1,0 +1,1 @@
+"""Tables: reading them, their columns, labels and metrics."""

@@ -1,1 +1,0 @@
-"""The built-in network: a multilayer perceptron for tables."""

@@ -1,1 +1,0 @@
-"""Keras: the epoch loop, its strategies and its checkpoints. No Optuna."""

@@ -1,0 +1,76 @@
+"""What every source of reports does.
+
+- It gives the needed metrics under their own spelling, in the order in which they were reported.
+- Where it cannot tell which number is meant, it says so, and gives none.
+- One is made for each attempt. What the next must know goes through `memory`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from hpsearch.trials.command.output import Shown
+
+_MOST_NAMES = 50
+
+
+class Written(NamedTuple):
+    """By the program, since the last time."""
+
+    lines: Sequence[Shown]
+    piped: bytes = b""
+    """By `cloudml-hypertune`."""
+    is_last: bool = False
+
+
+class Entry(NamedTuple):
+    """Some or all of a report."""
+
+    metrics: dict[str, float]
+    step: float | None = None
+    """As the program numbers it."""
+    position: tuple[float, ...] = ()
+    """How far training has come, as far as that is known: it only grows, unless the program starts over."""
+    replaces_all: bool = False
+    """Whether what came before has turned out to be another metric."""
+
+
+class Ambiguity(Protocol):
+    @property
+    def is_fully_seen(self) -> bool:
+        """Whether to stop now. Until then, the line that the user wants may still come."""
+
+    def message(self) -> str: ...
+
+
+class Source(ABC):
+    def __init__(self, needed: Sequence[str]) -> None:
+        self.needed = needed
+        self._names: dict[str, None] = {}
+
+    @abstractmethod
+    def entries(self, written: Written) -> Iterator[Entry]: ...
+
+    def ambiguity(self) -> Ambiguity | None:
+        return None
+
+    def warning(self) -> str | None:
+        """The same sentence for every trial, so that it is shown once."""
+        return None
+
+    def what_was_seen(self) -> str:
+        """For the reason of a failure."""
+        return f"The metrics that it printed: {', '.join(self._names) or 'none'}."
+
+    def memory(self) -> Any:
+        """A JSON value."""
+        return None
+
+    def recall(self, memory: Any) -> None:  # noqa: B027
+        """That of the attempt before."""
+
+    def _keeps(self, name: str) -> bool:
+        """Notes a name. Only the first few go into reports, which bounds their size."""
+        if len(self._names) < _MOST_NAMES:
+            self._names[name] = None
+        return name in self._names

@@ -1,0 +1,224 @@
+"""A process between a worker and the user's program, so that the program never outlives either for long.
+
+It has a session of its own, so it survives whatever kills the worker, and sees the worker's end as that of
+their channel. It then reads what the program writes in the worker's place, and holds the trial's folder until
+the last process is gone. On Linux it also adopts what the program leaves behind, such as a daemon.
+"""
+
+import ctypes
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import recv_handle, send_handle
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from hpsearch.trials.command.output import Output
+
+_LEFTOVER_SECONDS = 2.0
+"""The most grace for what a program leaves running when it ends by itself."""
+_MOST_UNREAD_BYTES = 2**22
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Launch(NamedTuple):
+    arguments: list[str]
+    folder: Path
+    variables: dict[str, str]
+    grace: float
+    """The seconds between SIGTERM and SIGKILL."""
+    log: Path
+    unread: tuple[Path, Path]
+    """Where what the worker did not live to read is left: from the terminal, and from the pipe."""
+    scratch: Path
+    """A folder to remove if the worker cannot."""
+
+
+class Descriptors(NamedTuple):
+    lock: int
+    output: int
+    """The program's end of the terminal."""
+    terminal: int
+    pipe: int
+
+
+def waiting_in(descriptor: int) -> bytes:
+    """What can be read at once, up to a megabyte or so."""
+    chunks: list[bytes] = []
+    with suppress(BlockingIOError):
+        while len(chunks) < 256 and (chunk := os.read(descriptor, 4096)):
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
+class Supervisor:
+    """The worker's end. Each `start` is followed by `status` and then `release`."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self, launch: Launch, descriptors: Descriptors) -> None:
+        if self._process is None or self._process.poll() is not None:
+            self.channel, theirs = Pipe()
+            with theirs:
+                line = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+                self._process = subprocess.Popen(line, pass_fds=[theirs.fileno()], start_new_session=True)
+        self.channel.send(tuple(launch))
+        for descriptor in descriptors:
+            send_handle(self.channel, descriptor, self._process.pid)
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self.channel.send("stop")
+
+    def status(self) -> int | str:
+        """The program's exit status once all its processes are gone, or why there is none."""
+        try:
+            status: int | str = self.channel.recv()
+        except (EOFError, OSError):
+            return "The process that watches the command was killed."
+        return status
+
+    def release(self) -> None:
+        """Says that all of the output has been read, and waits until the folder is let go."""
+        with suppress(EOFError, OSError):
+            self.channel.send("release")
+            self.channel.recv()
+
+
+class _Watch:
+    """Over one run of the program."""
+
+    def __init__(self, worker: Connection, child_ended: socket.socket) -> None:
+        self._worker, self._child_ended = worker, child_ended
+        self._launch = Launch(*worker.recv())
+        self._descriptors = Descriptors(*(recv_handle(worker) for _ in Descriptors._fields))
+        self._streams = (self._descriptors.terminal, self._descriptors.pipe)
+        self._orders: set[str] = set()
+        self._log: Output | None = None
+        """Ours to write once the worker is gone."""
+        self._unread = (bytearray(), bytearray())
+
+    def run(self) -> None:
+        with ExitStack() as stack:
+            for descriptor in self._descriptors:
+                stack.callback(os.close, descriptor)
+            status = self._run_program()
+            with suppress(OSError):
+                self._worker.send(status)
+            while not self._orders & {"release", "gone"}:
+                self._listen()
+            if "gone" in self._orders:
+                self._clean_up()
+        self._worker.send("released")
+
+    def _run_program(self) -> int | str:
+        launch, output = self._launch, self._descriptors.output
+        try:
+            program = subprocess.Popen(
+                launch.arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=launch.folder,
+                env=launch.variables,
+                process_group=0,
+                pass_fds=[self._descriptors.lock],
+            )
+        except (OSError, ValueError) as error:
+            return f"{launch.arguments[0]} cannot be run: {error}."
+        while program.poll() is None and not self._orders:
+            self._listen()
+        # A cluster signals every process itself, and a wrapper then ends before the program that it started.
+        is_stopped = program.returncode in (None, -signal.SIGTERM)
+        deadline = time.monotonic() + (launch.grace if is_stopped else min(launch.grace, _LEFTOVER_SECONDS))
+        if _is_any_left(program):
+            _signal_all(program.pid, signal.SIGTERM)  # Only once: what it starts from now on is saving.
+        while _is_any_left(program):
+            self._listen(0.02)
+            if time.monotonic() > deadline:
+                _signal_all(program.pid, signal.SIGKILL)
+        return program.wait()
+
+    def _listen(self, seconds: float | None = None) -> None:
+        is_alone = "gone" in self._orders
+        ready = wait([self._child_ended, *(self._streams if is_alone else [self._worker])], seconds)
+        if self._child_ended in ready:
+            self._child_ended.recv(4096)
+        if is_alone:
+            self._read_output()
+        elif self._worker in ready:
+            try:
+                self._orders.add(self._worker.recv())
+            except (EOFError, OSError):
+                self._orders.add("gone")
+                with suppress(OSError):
+                    self._log = Output(self._launch.log)
+
+    def _read_output(self) -> None:
+        chunks = [waiting_in(stream) for stream in self._streams]
+        if self._log:
+            self._log.add(chunks[0])
+        for unread, chunk in zip(self._unread, chunks, strict=True):
+            unread.extend(chunk)
+            del unread[:-_MOST_UNREAD_BYTES]
+
+    def _clean_up(self) -> None:
+        self._read_output()
+        shutil.rmtree(self._launch.scratch, ignore_errors=True)
+        if self._log:
+            self._log.close()
+        for path, unread in zip(self._launch.unread, self._unread, strict=True):
+            if unread:
+                path.write_bytes(unread)
+
+
+def _is_any_left(program: "subprocess.Popen[bytes]") -> bool:
+    if program.poll() is None:
+        return True
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+        return True
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(program.pid, 0)
+        return True
+    return False
+
+
+def _signal_all(group: int, number: int) -> None:
+    descendants = psutil.Process().children(recursive=True)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+    for process in descendants:
+        with suppress(psutil.Error, OSError):
+            if os.getpgid(process.pid) != group:
+                process.send_signal(number)
+
+
+def _main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    worker = Connection(int(sys.argv[1]))
+    child_ended, wake = socket.socketpair()
+    wake.setblocking(False)
+    signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+    # A handler, unlike the worker's ignoring of Ctrl-C, is not passed on to the program.
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)
+    with suppress(EOFError, OSError):
+        while True:
+            _Watch(worker, child_ended).run()
+
+
+if __name__ == "__main__":
+    _main()

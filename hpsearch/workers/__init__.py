@@ -1,1 +1,0 @@
-"""Where trials run: launchers, the pool of workers, and their messages."""
