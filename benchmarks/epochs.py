@@ -27,7 +27,7 @@ import polars as pl  # noqa: E402
 import tensorflow as tf  # noqa: E402
 from hpsearch.trials.base import JobContext  # noqa: E402
 from hpsearch.trials.context import TrialContext  # noqa: E402
-from hpsearch.models.built_in.trainable import Mlp  # noqa: E402
+from hpsearch.models.built_in.trainable import BuiltIn  # noqa: E402
 from hpsearch.base.trial import Trial  # noqa: E402
 from hpsearch.config.loading import load_settings  # noqa: E402
 from hpsearch.models.built_in.mlp.fitting import MlpFitting  # noqa: E402
@@ -54,7 +54,7 @@ def prepared(folder: Path, widths: list[int], batch_size: int):
         "space": {"hidden_units": widths, "batch_size": batch_size},
         "training": {"epochs": LONG_TRIAL_EPOCHS, "early_stopping_epochs": 0},
     }
-    trainable, job = Mlp(load_settings([written])[0]), JobContext(folder, np.inf, list, list, ())
+    trainable, job = BuiltIn(load_settings([written])[0]), JobContext(folder, np.inf, list, list, ())
     settings = trainable.plan(job).settings
     trainable.set_up(job)
     return settings, settings.space.configure({}), trainable.dataset

@@ -4,26 +4,30 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import optuna
-import polars as pl
 
 from hpsearch.base.errors import InputError
 from hpsearch.base.listener import Listener, TrialRecord
+from hpsearch.config.kinds import require_packages
 from hpsearch.config.loading import load_settings, override
 from hpsearch.config.origins import Origins
 from hpsearch.config.settings import Settings
 from hpsearch.job.steps import export_study, run_search
-from hpsearch.models.export.model import Model
 from hpsearch.reporting.listing import trial_columns
 from hpsearch.reporting.report.plots import plots
 from hpsearch.reporting.terminal import Display
+from hpsearch.storage.export_folder import export_of
 from hpsearch.storage.reading import read_study, study_in
 
-__all__ = ["Model", "Result", "load", "open_study", "run"]
+if TYPE_CHECKING:
+    import polars as pl
+
+    from hpsearch.models.export.model import Model
 
 SpaceLike = str | os.PathLike[str] | Mapping[str, Any]
 _Loader = Callable[[], tuple[Settings, Origins]]
@@ -34,15 +38,23 @@ class Result:
     output: Path
     best: TrialRecord | None
     """The best trial: its `number`, `params`, `value`, `best_epoch` and `metrics`."""
-    trials: pl.DataFrame = field(repr=False)
-    """A row for each trial, with the columns of `hpsearch trials --csv`."""
+    _records: Sequence[TrialRecord] = field(repr=False)
     study: optuna.Study = field(repr=False)
-    model: Model | None = field(repr=False)
+    model: "Model | None" = field(repr=False)
     """None when no Keras model was exported to `output`."""
     _settings: Settings = field(repr=False)
     _load_to_train: _Loader = field(repr=False)
     ended_by: str | None = None
     """The limit that ended `run`: trials, timeout, patience, or space if every configuration was tried."""
+
+    @cached_property
+    def trials(self) -> "pl.DataFrame":
+        """A row for each trial, with the columns of `hpsearch trials --csv`."""
+        if find_spec("polars") is None:
+            raise InputError("Result.trials needs Polars: pip install polars. Result.study.trials does not.")
+        import polars as pl
+
+        return pl.DataFrame(trial_columns(self._records), strict=False)
 
     def plots(self) -> dict[str, Any]:
         """The report's charts as Plotly figures: `history`, `curves`, and `params.<name>` for each."""
@@ -51,7 +63,7 @@ class Result:
 
     def export(
         self, trial: int, to: str | os.PathLike[str] | None = None, *, verbose: bool = True
-    ) -> Model | None:
+    ) -> "Model | None":
         """Retrain that trial and export it, by default to `<output>/trial-<number>`. `best/` stays."""
         settings, origins = self._load_to_train()
         with origins.locating(), _display(settings, verbose) as display:
@@ -114,7 +126,7 @@ def open_study(
     def load_over(first: Mapping[str, Any]) -> tuple[Settings, Origins]:
         return _load((first, place, *layers), options, "hpsearch.open_study")
 
-    settings, _ = load_over({"data": {"train": "unread", "label": "unread"}})
+    settings, _ = _load((place, *layers), options, "hpsearch.open_study", needs_kind=False)
     with read_study(settings) as study:
         stored = study.stored_settings
     # Nothing is sent to a server that only the folder names.
@@ -122,15 +134,21 @@ def open_study(
     return _result(settings, _model_of(settings), partial(load_over, stored))
 
 
-def load(model_dir: str | os.PathLike[str]) -> Model:
+def load(model_dir: str | os.PathLike[str]) -> "Model":
     """Open an exported model: a `best/` folder, or the output folder that holds it."""
+    require_packages("data")
+    from hpsearch.models.export.model import Model
+
     return Model(model_dir)
 
 
-def _load(layers: Sequence[SpaceLike], options: Mapping[str, Any], caller: str) -> tuple[Settings, Origins]:
+def _load(
+    layers: Sequence[SpaceLike], options: Mapping[str, Any], caller: str, *, needs_kind: bool = True
+) -> tuple[Settings, Origins]:
     return load_settings(
         [layer if isinstance(layer, Mapping) else Path(layer) for layer in layers],
         [override(key, value, caller) for key, value in options.items() if value is not None],
+        needs_kind=needs_kind,
     )
 
 
@@ -138,14 +156,17 @@ def _display(settings: Settings, verbose: bool) -> AbstractContextManager[Listen
     return Display(settings.study.timeout) if verbose else nullcontext(Listener())
 
 
-def _model_of(settings: Settings) -> Model | None:
+def _model_of(settings: Settings) -> "Model | None":
     with suppress(InputError):
-        model = load(settings.output / "best")
-        return model if model.info.get("study") == settings.study.name else None
+        return (
+            load(settings.output / "best")
+            if export_of(settings.study.name, settings.output).get("formats")
+            else None
+        )
     return None
 
 
-def _result(settings: Settings, model: Model | None, load_to_train: _Loader) -> Result:
+def _result(settings: Settings, model: "Model | None", load_to_train: _Loader) -> Result:
     with read_study(settings) as study:
-        trials = pl.DataFrame(trial_columns(study.listed_trials()), strict=False)
+        trials = study.listed_trials()
         return Result(settings.output, study.best(), trials, study.optuna, model, settings, load_to_train)

@@ -13,9 +13,10 @@ from typing import Any, Literal, Self
 import numpy as np
 import polars as pl
 
-from hpsearch.api import Model, SpaceLike, run
+from hpsearch.api import SpaceLike, run
 from hpsearch.base.errors import InputError, counted, missing_extra
 from hpsearch.base.objective import Array
+from hpsearch.models.export.model import Model
 from hpsearch.models.export.native_logs import without_native_logs
 from hpsearch.tabular.data.readers.part import is_unnamed, name_key
 from hpsearch.tabular.data.rows import MIN_ROWS

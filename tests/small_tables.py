@@ -7,8 +7,7 @@ import polars as pl
 
 from hpsearch.base.trial import Trial
 from hpsearch.config.loading import load_settings
-from hpsearch.trials.base import JobContext
-from hpsearch.trials.registry import trainable_for
+from hpsearch.trials.base import JobContext, trainable_for
 
 COLOURS = ["red", "grün", "青", "[UNK]"]
 LABELS = {"regression": "price", "binary": "sold", "multiclass": "grade"}

@@ -84,7 +84,11 @@ def test_the_code_in_the_readme_and_the_docs(python):
 def test_the_readmes_space_and_the_fixed_parameters_are_valid(tmp_path):
     shutil.copy(ROOT / "search_spaces/flights.csv", tmp_path)
     (tmp_path / "space.yaml").write_text(blocks("README.md", "yaml")[0])
-    assert "units_2" in check_job(load_settings([tmp_path / "space.yaml"])[0])[0].settings.space.dimensions()
+    settings, _ = load_settings([tmp_path / "space.yaml"])
+    assert (check_job(settings).facts["task"], "units_2" in settings.space.dimensions()) == (
+        "regression",
+        True,
+    )
     params = read_fixed_params(ROOT / "search_spaces/params.json")
     assert load_settings([ROOT / "search_spaces/flights.yaml", params])[0].space.dimensions() == {}
 

@@ -68,9 +68,8 @@ def table_trainer(suite: Path, name: str, folder: Path):
     from hpsearch.config.loading import load_settings
     from hpsearch.models.built_in.trainer import MlpTrainer
     from hpsearch.models.settings.space import Space
-    from hpsearch.trials.base import JobContext
+    from hpsearch.trials.base import JobContext, trainable_for
     from hpsearch.trials.context import TrialContext
-    from hpsearch.trials.registry import trainable_for
 
     about = json.loads((suite / "index.json").read_text())[name]
     rows = pl.read_csv(suite / name / "train.csv.gz", infer_schema=False)

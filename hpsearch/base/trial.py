@@ -1,7 +1,7 @@
 """The plain types that cross between the study and the training.
 
 A trial is parameters and a seed going in, a report per epoch coming out, and a decision in answer to each.
-Everything here is picklable and knows nothing of Optuna or Keras.
+Everything here is picklable and knows nothing of Optuna.
 """
 
 from collections.abc import Mapping
@@ -121,8 +121,8 @@ class TrialResult:
     """Every recorded metric at the best epoch."""
     reason: str | None = None
     """Why the trial did not complete."""
-    snapshot: bytes | None = field(default=None, repr=False)
-    """The best epoch's weights and validation predictions. For listeners; the study does not store it."""
+    snapshot: Any = field(default=None, repr=False)
+    """What its kind of trial may need later, such as weights. The study does not store it."""
     attributes: Mapping[str, Any] = field(default_factory=dict)
     """JSON values for the study to store with the trial."""
     epoch_cap: int | None = None

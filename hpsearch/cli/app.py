@@ -5,18 +5,20 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
+from hpsearch.base.distribution import own_version
 from hpsearch.base.errors import HpsearchError, InputError
 from hpsearch.cli import inspect, reporting, searching
-from hpsearch.cli.tables import init, predicting, serving
+from hpsearch.cli.tables import init, predicting, serving, training
+from hpsearch.config.kinds import require_packages
 
 app = typer.Typer(
-    help="From a table and a search space to a trained, exported Keras model.",
+    help="Finds the best settings of your training script or model, or a good model for your table.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,  # Typer's panels show a flag as if it took a value.
@@ -24,38 +26,36 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-for command in (
+_FOR_ANY_SEARCH: list[Callable[..., None]] = [
+    *(searching.check, searching.run, searching.worker, searching.export),
+    *(inspect.status, inspect.trials, inspect.dashboard, reporting.report, reporting.relay),
+]
+_FOR_TABLES: list[Callable[..., None]] = [
     init.init,
-    init.check,
-    searching.run,
-    searching.worker,
-    inspect.status,
-    inspect.trials,
-    inspect.dashboard,
-    reporting.report,
-    searching.export,
-    searching.train,
+    training.train,
     predicting.predict,
     predicting.evaluate,
     serving.serve,
-    reporting.relay,
-):
+]
+for command in (*_FOR_ANY_SEARCH, *_FOR_TABLES):
     app.command()(command)
 
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"hpsearch {version('hpsearch')}")
+        print(f"hpsearch {own_version()}")
         raise typer.Exit
 
 
 @app.callback()
 def _options(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in [each.__name__ for each in _FOR_TABLES]:
+        require_packages("data")
 
 
 def _worker_for(command: list[str]) -> AbstractContextManager[None]:

@@ -28,6 +28,7 @@ from hpsearch.reporting.listing import (
 )
 
 if TYPE_CHECKING:
+    from hpsearch.config.settings import Settings
     from hpsearch.storage.view import StudyView
 
 
@@ -40,12 +41,15 @@ def status(
 ) -> None:
     """Show a study's progress and its best trial."""
     from hpsearch.base.objective import direction_of
+    from hpsearch.storage.export_folder import export_of
     from hpsearch.storage.front import pareto_front
 
-    with _reading(spaces, sets, storage, output) as study:
+    with _reading(spaces, sets, storage, output) as (study, settings):
         records = without_resumed(study.trials())
         front = [front_row(trial, study.objectives) for trial in pareto_front(records, study.objectives)]
         done, running, best = study.done(), study.workers(), study.best()
+    info = export_of(study.name, settings.output)
+    confirmed = info["trial"] if "confirmation" in info else None
     direction = direction_of(study.objective)
     if as_json:
         summary = {
@@ -72,6 +76,8 @@ def status(
         print("Best       no trial has completed")
         return
     print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)}{at_epoch(best.best_epoch)}")
+    if confirmed not in (None, best.number):
+        print(f"Winner     trial {confirmed}, by its mean over new seeds. Trial {best.number} had:")
     for name, value in best.params.items():
         print(f"             {name}: {value if value is None else _cell(value)}")
     for row in front if len(study.objectives) > 1 else ():
@@ -94,7 +100,7 @@ def trials(
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-    with _reading(spaces, sets, storage, output) as study:
+    with _reading(spaces, sets, storage, output) as (study, _):
         records = study.listed_trials()
     if top:
         complete = [trial for trial in records if trial.can_win]
@@ -102,9 +108,9 @@ def trials(
     if as_json:
         print(json.dumps([trial_row(trial) for trial in records], indent=2))
     elif as_csv:
-        from hpsearch.tabular.data.writing import write_csv
+        from hpsearch.base.spreadsheet import write_rows
 
-        write_csv(trial_columns(records), None)
+        write_rows([trial_columns(records)], sys.stdout)
     else:
         _print_table(records, study.objective)
 
@@ -123,7 +129,7 @@ def dashboard(
     """Serve Optuna Dashboard on a study, also while it is being searched."""
     from hpsearch.storage.dashboard import Dashboard
 
-    with _reading(spaces, sets, storage, output) as study, Dashboard(study, host, port) as server:
+    with _reading(spaces, sets, storage, output) as (study, _), Dashboard(study, host, port) as server:
         if not server.is_private:
             print("Warning: whoever can reach this port can read and delete the studies.", file=sys.stderr)
         print(server.url, flush=True)
@@ -139,12 +145,12 @@ def dashboard(
 @contextmanager
 def _reading(
     spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
-) -> "Iterator[StudyView]":
+) -> "Iterator[tuple[StudyView, Settings]]":
     settings, origins = study_settings_from(spaces, sets, storage, output)
     from hpsearch.storage.reading import read_study
 
     with origins.locating(), read_study(settings) as study:
-        yield study
+        yield study, settings
 
 
 def _print_table(records: Sequence[TrialRecord], objective: str) -> None:

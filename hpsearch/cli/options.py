@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -50,7 +50,8 @@ def settings_from(
     storage: str | None = None,
     output: Path | None = None,
     ray: str | None = None,
-) -> "tuple[Settings, Origins]":
+    needs_kind: bool = True,
+) -> "tuple[Any, Origins]":
     """Work with the result inside `origins.locating()`, so that errors name their file and line."""
     from hpsearch.config.loading import load_settings, override
 
@@ -69,7 +70,7 @@ def settings_from(
         override(key, value, f"--{key.split('.')[-1]}") for key, value in flags.items() if value is not None
     ]
     given += [] if ray is None else [override("ray.address", ray, "--ray")]
-    return load_settings(spaces, [*(sets or []), *given])
+    return load_settings(spaces, [*(sets or []), *given], needs_kind=needs_kind)
 
 
 def study_settings_from(
@@ -80,9 +81,5 @@ def study_settings_from(
         return settings_from(spaces, sets, storage=storage, output=output)
     from hpsearch.storage.reading import study_in
 
-    layer = {
-        "data": {"train": "unread", "label": "unread"},
-        "study": study_in(spaces[0]),
-        "output": spaces[0],
-    }
-    return settings_from([layer, *spaces[1:]], sets, storage=storage, output=output)
+    layer = {"study": study_in(spaces[0]), "output": spaces[0]}
+    return settings_from([layer, *spaces[1:]], sets, storage=storage, output=output, needs_kind=False)

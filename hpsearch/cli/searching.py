@@ -1,5 +1,6 @@
-"""The commands that train: run, worker, export and train."""
+"""The commands that take a space file as a job: check, run, worker and export."""
 
+import json
 import signal
 import sys
 from collections.abc import Callable
@@ -31,6 +32,28 @@ if TYPE_CHECKING:
 _RESUME = "Finished trials are saved. Run the same command again to resume."
 
 
+def check(
+    spaces: SpaceFiles,
+    sets: Set = None,
+    trials: Trials = None,
+    timeout: Timeout = None,
+    workers: WorkerCount = None,
+    storage: Storage = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Find the mistakes that a run would, and show how the space file and its data are read."""
+    loaded = settings_from(
+        spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output
+    )
+    from hpsearch.job.planning import check_job
+
+    settings, origins = loaded
+    with origins.locating():
+        facts, text = check_job(settings)
+    print(json.dumps(facts, indent=2) if as_json else text)
+
+
 def run(
     spaces: SpaceFiles,
     sets: Set = None,
@@ -44,13 +67,13 @@ def run(
     no_export: Annotated[bool, typer.Option("--no-export", help="Stop after the search.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Search or resume, then retrain the best trial and export it."""
+    """Search or resume, then export the best trial."""
     loaded = settings_from(
         spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
     from hpsearch.job.steps import run_search
 
-    _perform(
+    perform(
         loaded,
         lambda settings, listeners: run_search(
             settings, listeners, export=not no_export, keep_results=keep_results
@@ -102,35 +125,16 @@ def export(
     ray: Ray = None,
     as_json: Json = False,
 ) -> None:
-    """Retrain and export from an existing study, without searching."""
+    """Export from an existing study, without searching."""
     loaded = settings_from(
         spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
     )
     from hpsearch.job.steps import export_study
 
-    _perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial, to), as_json)
+    perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial, to), as_json)
 
 
-def train(
-    spaces: SpaceFiles,
-    params: Annotated[Path, typer.Option(metavar="FILE", help="The configuration, as JSON or YAML.")],
-    sets: Set = None,
-    timeout: Timeout = None,
-    output: Output = None,
-    as_json: Json = False,
-) -> None:
-    """Train and export one fixed configuration, with no search."""
-    from hpsearch.config.loading import names_a_model
-    from hpsearch.models.settings.fixed_params import read_fixed_params, read_model_params
-    from hpsearch.models.train import train_fixed
-
-    has_model = names_a_model(spaces, sets or ())
-    layer, given = read_model_params(params) if has_model else (read_fixed_params(params), {})
-    loaded = settings_from([*spaces, layer], sets, timeout=timeout, workers="1", output=output)
-    _perform(loaded, lambda settings, listeners: train_fixed(settings, listeners, given), as_json)
-
-
-def _perform(
+def perform(
     loaded: "tuple[Settings, Origins]",
     work: "Callable[[Settings, list[Listener]], Summary]",
     as_json: bool,

@@ -10,15 +10,21 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from hpsearch.base.errors import counted, printable
+from hpsearch.base.errors import counted
 from hpsearch.base.listener import TrialRecord
 from hpsearch.base.trial import Outcome, StopReason
-from hpsearch.config.settings import OwnCodeSettings
 from hpsearch.config.study import StudySettings
 from hpsearch.job.steps import Summary
-from hpsearch.reporting.listing import count_outcomes, front_row, ran_out_of_time, without_resumed
-from hpsearch.reporting.terminal import number, pairs
+from hpsearch.reporting.listing import (
+    count_outcomes,
+    front_row,
+    number,
+    pairs,
+    ran_out_of_time,
+    without_resumed,
+)
 from hpsearch.storage.front import pareto_front
+from hpsearch.trials.base import presentation_of
 
 
 def print_summary(finished: Summary, as_json: bool) -> None:
@@ -116,24 +122,12 @@ def _doubts(info: dict[str, Any], best: TrialRecord | None) -> list[tuple[str, s
     return rows
 
 
-def _decisions(found: dict[str, Any], whose: str) -> list[tuple[str, str]]:
-    rows = [("Test", f"{whose}{pairs(found['test'])}")] if whose and found.get("test") else []
-    if threshold := found.get("threshold"):
-        held_out = f" (held-out rows: {pairs(threshold['held_out'])})" if "held_out" in threshold else ""
-        cut = f"{printable(threshold['class'])} from a probability of {number(threshold['value'])}"
-        rows.append(("Threshold", f"{whose}{cut}{held_out}"))
-    if intervals := found.get("intervals"):
-        test = f" (test rows: {pairs(intervals['test'])})" if "test" in intervals else ""
-        rows.append(("Intervals", f"{whose}{100 * intervals['level']:g}%{test}"))
-    return rows
-
-
 def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     rows, info = [], finished.info or {}
-    is_validated = not isinstance(finished.settings, OwnCodeSettings)
+    is_validated = finished.settings.is_validated
     if facts["study"]:
         counts = count_outcomes(_results(finished))
-        rows.append(("Study", f"{facts['study']}: {facts['trials']} trials ({counts})"))
+        rows.append(("Study", f"{facts['study']}: {counted(facts['trials'], 'trial')} ({counts})"))
     if finished.ended_by:
         rows.append(("Ended by", _limit(finished.ended_by, finished.settings.study)))
     if best := facts["best"]:
@@ -144,10 +138,7 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
         rows.append(("", f"{finished.best.reason} Give it a longer --timeout."))
     for index, row in enumerate(facts["front"] if len(facts["front"]) > 1 else ()):
         rows.append(("" if index else "Pareto front", pairs(row)))
-    if ensemble := info.get("ensemble"):
-        members = ", ".join(f"{each['trial']} ({each['share']:.0%})" for each in ensemble["members"])
-        rows.append(("Exported", f"an average of trials {members}"))
-    elif "value_in_search" in info:
+    if "value_in_search" in info:
         scores = map(number, (info["objective"]["value"], info["value_in_search"]))
         rows.append(
             (
@@ -156,7 +147,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
             )
         )
     elif best and info and info["trial"] != best["trial"]:
-        rows.append(("Exported", f"trial {info['trial']}"))
+        why = ", which has the best mean over new seeds" * ("confirmation" in info)
+        rows.append(("Winner" if why else "Exported", f"trial {info['trial']}{why}"))
     if params := (info or best or {}).get("params"):
         rows.append(("Settings", pairs(params)))
     if cap := info.get("epoch_cap") if info else finished.best and finished.best.epoch_cap:
@@ -168,21 +160,9 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
                 ", ".join(f"{name} {number(v)}" for name, v in info["validation"].items()),
             )
         )
-    for index, (name, value) in enumerate(info.get("test", {}).items()):
-        context = ""
-        if "test_interval" in info:  # A model that scores itself has none.
-            low, high = map(number, info["test_interval"][name])
-            context = f" (95%: {low} to {high}; a constant gets {number(info['test_constant'][name])})"
-        rows.append(("" if index else "Test", f"{name} {number(value)}{context}"))
-    for name, found in info.get("by_label", {"": info}).items():
-        rows += _decisions(found, name and f"{printable(name)}: ")
-    rows.append(
-        ("Model" if info.get("formats") else "Files", facts["model"]) if info else ("Output", facts["output"])
+    rows += (
+        presentation_of(info).summary_rows(info, facts["model"]) if info else [("Output", facts["output"])]
     )
-    if info.get("holds_training_rows"):
-        rows.append(
-            ("", "It holds the training rows, in its kernel network. Share it only as you would those.")
-        )
     could_shrink = facts["disk_bytes"] > 1e8 and not (is_validated or finished.settings.study.keep)
     hint = ". With study.keep, only the best trials' folders stay." * could_shrink
     rows.append(("Disk", decimal(facts["disk_bytes"]) + hint))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ from pydantic_core import ErrorDetails
 from hpsearch.base.errors import InputError, KeyPath, SettingError, did_you_mean
 from hpsearch.config.documents import Document, parse_document, read_document
 from hpsearch.config.free_space import is_group
+from hpsearch.config.kinds import KINDS, kind_named_in
 from hpsearch.config.objectives import OWN_METRICS
 from hpsearch.config.origins import Origins
-from hpsearch.config.rules import RANGE_KEYS, shown
-from hpsearch.config.settings import OwnCodeSettings, Settings, has_own_code
-from hpsearch.models.settings.hidden_units import SHAPE_RULES
+from hpsearch.config.rules import shown
+from hpsearch.config.settings import Settings
 
 Layer = str | Path | Mapping[str, Any] | Document
 Override = str | Document
@@ -30,34 +31,52 @@ def override(dotted: str, value: Any, place: str) -> Document:
     return Document(value, {key: place})
 
 
-def load_settings(sources: Sequence[Layer], overrides: Iterable[Override] = ()) -> tuple[Settings, Origins]:
-    """Later sources override earlier ones. The first file's stem is the default name of the study."""
-    origins = Origins()
+def load_settings(
+    sources: Sequence[Layer], overrides: Iterable[Override] = (), *, needs_kind: bool = True
+) -> tuple[Any, Origins]:
+    """The `Settings` of the kind of trial that they name. Later sources override earlier ones.
+
+    The first file's stem is the default name of the study.
+    """
+    origins, files = Origins(), list(map(_open, sources))
+    layers = [_parse_override(given) if isinstance(given, str) else given for given in overrides]
+    named = {key: value for each in files for key, value in each.value.items() if value is not None}
+    kind = kind_named_in(named | {key: value for each in layers for key, value in each.value.items()})
+    if kind is None and needs_kind:
+        raise _nothing_to_run(files, named)
+    form: type[Settings] = kind.Settings if kind else Settings
     stem = next((Path(source).stem for source in sources if isinstance(source, str | Path)), "study")
     tree: dict[str, Any] = {"study": {"name": stem}}
-    for source in sources:
-        layer = _open(source)
-        tree = _merge(tree, layer.value, (), origins)
+    for layer in files:
+        tree = _merge(tree, layer.value, (), origins, form)
         origins.places |= layer.places
-    # So that `--set space.dropout=0.1` changes the built-in space, and does not replace it.
-    layers = [_parse_override(given) if isinstance(given, str) else given for given in overrides]
-    if tree.get("space") is None and not any(map(has_own_code, [tree, *(each.value for each in layers)])):
-        tree["space"] = _spelt_out("auto")
+    # So that `--set space.dropout=0.1` changes the default space, and does not replace it.
+    if tree.get("space") is None and form.default_space:
+        tree["space"] = _spelt_out(form.default_space)
     for layer in layers:
-        tree = _merge(tree, layer.value, (), origins, path=next(iter(layer.places)))
+        tree = _merge(tree, layer.value, (), origins, form, path=next(iter(layer.places)))
         origins.places |= layer.places
     try:
-        if has_own_code(tree):
-            return OwnCodeSettings.model_validate(tree, context=OWN_METRICS), origins
-        return Settings.model_validate(tree), origins
+        return form.model_validate(tree, context=form.runs_own_code and OWN_METRICS), origins
     except ValidationError as error:
         details = [each for each in error.errors() if each["type"] != "default_factory_not_called"]
         problems = {problem.key: problem for problem in (_explain(each, tree) for each in reversed(details))}
         raise InputError("\n".join(map(origins.describe, reversed(problems.values())))) from None
 
 
-def names_a_model(sources: Sequence[Layer], overrides: Iterable[str]) -> bool:
-    return any(layer.value.get("model") for layer in (*map(_open, sources), *map(_parse_override, overrides)))
+def _nothing_to_run(files: Sequence[Document], keys: Iterable[str]) -> InputError:
+    place = f"{files[0].places[()]}: " if files and () in files[0].places else ""
+    typos = [(key, near[0]) for key in keys if (near := get_close_matches(str(key).lower(), KINDS, 1, 0.7))]
+    hint = "".join(f' For "{key}", did you mean "{meant}"?' for key, meant in typos)
+    return InputError(
+        f"{place}there is nothing to search. Name a script under `command`, "
+        f"an Optuna objective under `function`, or a table under `data`.{hint}"
+    )
+
+
+def keys_given(sources: Sequence[Layer], overrides: Iterable[str]) -> set[str]:
+    layers = (*map(_open, sources), *map(_parse_override, overrides))
+    return {key for layer in layers for key, value in layer.value.items() if value}
 
 
 def _open(source: Layer) -> Document:
@@ -77,7 +96,9 @@ def _parse_override(given: str) -> Document:
     return override(dotted.strip(), value, "--set")
 
 
-def _merge(old: Any, new: Any, key: KeyPath, origins: Origins, path: KeyPath = ()) -> Any:
+def _merge(
+    old: Any, new: Any, key: KeyPath, origins: Origins, form: type[Settings], path: KeyPath = ()
+) -> Any:
     """`path` leads to the one key that an override sets; the mappings on the way there always merge."""
     on_the_way = len(key) < len(path)
     if key == ("space",) and isinstance(new, str):
@@ -88,8 +109,10 @@ def _merge(old: Any, new: Any, key: KeyPath, origins: Origins, path: KeyPath = (
         new, path = _with_dotted_name(old, new, key, path)
     if key in _NAMED and isinstance(old, str) and isinstance(new, dict):
         old = {"name": old}
-    if isinstance(old, dict) and isinstance(new, dict) and (on_the_way or _same_form(old, new, key)):
-        return old | {name: _merge(old.get(name), new[name], (*key, name), origins, path) for name in new}
+    if isinstance(old, dict) and isinstance(new, dict) and (on_the_way or _same_form(old, new, key, form)):
+        return old | {
+            name: _merge(old.get(name), new[name], (*key, name), origins, form, path) for name in new
+        }
     if new is None and len(key) == 1 and not path:
         return old
     if old is not None:
@@ -124,14 +147,14 @@ def _with_dotted_name(old: dict[str, Any], new: Any, key: KeyPath, path: KeyPath
     return new, path
 
 
-def _same_form(old: dict[str, Any], new: dict[str, Any], key: KeyPath) -> bool:
+def _same_form(old: dict[str, Any], new: dict[str, Any], key: KeyPath, form: type[Settings]) -> bool:
     """Sections and groups merge key by key. A set of choices, or a setting in another form, is replaced."""
     if key[:1] == ("space",) and len(key) > 1:
         are_groups = is_group(old) and is_group(new)
-        return are_groups or any({*old, *new} <= set(form) for form in (RANGE_KEYS, SHAPE_RULES))
+        return are_groups or any({*old, *new} <= set(keys) for keys in form.space_forms)
     if key in _NAMED:
         return bool(new.get("name", old.get("name")) == old.get("name"))
-    return key not in (("data", "split"), ("export", "threshold"))
+    return key not in form.replaced_whole
 
 
 def _explain(details: ErrorDetails, tree: Any) -> SettingError:

@@ -7,9 +7,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from pydantic import create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
+from hpsearch.config.kinds import KINDS, kind_named_in
 from hpsearch.config.section import OneOrMany, Section
 from hpsearch.config.settings import Settings
 
@@ -40,7 +42,7 @@ def _docstrings(section: type[Section]) -> dict[str, str]:
     """By field. Pydantic's `use_attribute_docstrings` would parse the source in every process that starts."""
     found = {}
     for each in reversed(section.__mro__[: section.__mro__.index(Section)]):
-        if each.__name__ == "_ListOfEachKind":
+        if each.__name__ in ("_ListOfEachKind", "Settings") and each is not Settings:
             continue  # made by `create_model`, so it has no source
         [definition] = ast.parse(inspect.getsource(each)).body
         assert isinstance(definition, ast.ClassDef)
@@ -52,7 +54,9 @@ def _docstrings(section: type[Section]) -> dict[str, str]:
 
 
 def build_schema() -> dict[str, Any]:
-    schema = _with_standard_bounds(Settings.model_json_schema(schema_generator=_AsWritten))
+    forms = dict.fromkeys(kind_named_in({key: True}).Settings for key in reversed(KINDS))
+    everything = create_model("Settings", __base__=tuple(forms))
+    schema = _with_standard_bounds(everything.model_json_schema(schema_generator=_AsWritten))
     # A file that is layered over another may leave out anything, and a section may be empty.
     for section in (schema, schema["$defs"]["DataSettings"]):
         del section["required"]
@@ -65,7 +69,10 @@ def build_schema() -> dict[str, Any]:
     schema["if"] = {"anyOf": [{"required": ["function"]}, {"required": ["command"]}]}
     schema["else"] = {"properties": {"space": {"anyOf": list(schema["properties"]["space"]["anyOf"])}}}
     schema["properties"]["space"]["anyOf"].append({"type": "object"})
-    about = {"title": "hpsearch space file", "description": "A table, a search space, and how to search it."}
+    about = {
+        "title": "hpsearch space file",
+        "description": "What to train, what may vary, and how to search it.",
+    }
     return {"$schema": _AsWritten.schema_dialect, **schema, **about}
 
 

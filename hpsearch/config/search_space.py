@@ -48,10 +48,6 @@ class SearchSpace(Section):
         """Configurations that are known to be good, to try after those that the user asks for."""
         return ()
 
-    def family_of(self, params: Params) -> str:
-        """Empty for the usual kind of model. Each family has its own candidates for an ensemble."""
-        return ""
-
     def ungrouped(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """A `start_with` entry, with the values of its groups under their dotted names."""
         return dict(written)

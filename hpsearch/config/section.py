@@ -1,8 +1,10 @@
 """What every section of the space file shares."""
 
+import hashlib
+import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -41,6 +43,10 @@ class Section(BaseModel):
                 hint = did_you_mean(key, known, otherwise="The keys here are")
                 raise SettingError((str(key),), f"unknown key. {hint}")
         return given
+
+    def with_defaults(self, **values: Any) -> Self:
+        """These values, for the keys that the file leaves out."""
+        return self.model_copy(update={k: v for k, v in values.items() if k not in self.model_fields_set})
 
 
 class Text(str):
@@ -90,3 +96,7 @@ Duration = Annotated[
 ]
 OneOrMany = BeforeValidator(_listed)
 """Lets a list of one be written without its brackets."""
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

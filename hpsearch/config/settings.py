@@ -1,65 +1,46 @@
-"""A whole space file."""
+"""What any space file has. Each kind of trial adds its own keys, in a subclass."""
 
-import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from hpsearch.base.errors import SettingError
-from hpsearch.base.objective import COSTS
-from hpsearch.base.redaction import SHORTEST_KNOWN, secrets_in
+from hpsearch.base.errors import KeyPath, SettingError
+from hpsearch.base.objective import COSTS, Objective
+from hpsearch.base.redaction import secrets_in
 from hpsearch.base.trial import Params
-from hpsearch.config.code import CodeName
 from hpsearch.config.free_space import FreeSpace
 from hpsearch.config.objectives import AUTOMATIC, Objectives
 from hpsearch.config.ray import RaySettings
+from hpsearch.config.rules import RANGE_KEYS
+from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.section import LocalPath, Section
-from hpsearch.config.study import StudySettings
+from hpsearch.config.study import PRUNERS, SAMPLERS, StudySettings
 from hpsearch.config.tracking import TrackingSettings
-from hpsearch.models.settings.space import Space
-from hpsearch.models.settings.training import ExportSettings, TrainingSettings
-from hpsearch.tabular.settings.data import DataSettings
-from hpsearch.trials.command.line import Command
-from hpsearch.trials.command.reports.settings import ReportSettings
-
-VariableName = Annotated[str, Field(pattern=r"^[^=\x00]+$")]
-
-
-def _as_text(given: Any) -> Any:
-    if isinstance(given, str) and "\0" in given:
-        raise ValueError("a variable cannot hold a null character.")
-    return json.dumps(given) if isinstance(given, int | float) else given
 
 
 class Settings(Section):
-    """What depends on the data, such as the default objective, is filled in by the trainable."""
+    """By itself, it is enough to find a study and read it."""
 
-    data: DataSettings
-    model: CodeName | None = None
-    """file.py:name of a KerasTuner HyperModel or build(hp), in place of the built-in network. It is run."""
-    function: CodeName | None = None
-    """file.py:name of an Optuna objective(trial), in place of a network and its data. It is run."""
-    command: Command | None = None
-    """A program for each trial, with {name} for a parameter, {args} for all, {trial_dir} and {seed}."""
-    reports: ReportSettings = Field(default_factory=ReportSettings)
-    """How a command's reports are read."""
-    env: dict[VariableName, Annotated[str, BeforeValidator(_as_text)]] = Field(
-        default_factory=dict, repr=False
-    )
-    """Environment variables for a function or a command. Their values are never stored."""
+    is_validated: ClassVar[bool] = False
+    """Whether hpsearch measures the objective itself, on rows that it holds out."""
+    runs_own_code: ClassVar[bool] = True
+    """Whether the user's code names the metrics, prints a log and fills the trial's folder."""
+    default_space: ClassVar[str | None] = None
+    """The preset that is searched where the file has no `space`."""
+    space_forms: ClassVar[tuple[Collection[str], ...]] = (RANGE_KEYS,)
+    """The keys of each way to write one setting. A later file may change one key, and keep the others."""
+    replaced_whole: ClassVar[Collection[KeyPath]] = ()
+    """The mappings that a later file replaces, and does not merge with."""
+
     objectives: Objectives = Field(default=(AUTOMATIC,), alias="objective")
-    """The validation metric that ranks, prunes and stops trials. Default: rmse, or log_loss for classes.
-    {name, direction} names a metric of your own. A list, also of parameters or latency, searches
-    the trade-off."""
-    space: Space = Field(default_factory=lambda: Space(preset="auto"))
-    """What to search. Left out: the built-in space for the task."""
-    training: TrainingSettings = Field(default_factory=TrainingSettings)
+    """The metric that ranks, prunes and stops trials. Default for a table: rmse, or log_loss for classes.
+    {name, direction} names a metric of your own. A list searches the trade-off between several."""
+    space: SearchSpace = Field(default_factory=FreeSpace)
     study: StudySettings = Field(default_factory=StudySettings)
     ray: RaySettings = Field(default_factory=RaySettings)
-    export: ExportSettings = Field(default_factory=ExportSettings)
     tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     output: LocalPath = Field(default_factory=lambda done: Path("runs", done["study"].name).resolve())
     """The folder for the results. Default: runs/<study name>, in the working directory."""
@@ -70,23 +51,7 @@ class Settings(Section):
         given = {key: value for key, value in given.items() if value is not None}
         if len(named := [key for key in ("model", "function", "command") if key in given]) > 1:
             raise SettingError((named[1],), f"a trial runs one thing, and {named[0]} is given too.")
-        if "reports" in given and "command" not in given:
-            raise SettingError(("reports",), "this says how to read a command, and none is given.")
-        if "env" in given and not has_own_code(given):
-            raise SettingError(("env",), "this is for a function or a command, and none is given.")
         return given
-
-    def secrets(self) -> set[str]:
-        """The texts to hide wherever a trial repeats them."""
-        written = [
-            self.command and self.command.words,
-            self.space.model_extra,
-            self.study.start_with,
-            self.env,
-        ]
-        values = {value for value in self.env.values() if len(value) >= SHORTEST_KNOWN}
-        # PWD is the working directory.
-        return values | secrets_in([*written, {k: v for k, v in os.environ.items() if not k.endswith("PWD")}])
 
     @property
     def storage_url(self) -> str:
@@ -97,41 +62,48 @@ class Settings(Section):
         """The first, which names the best trial."""
         return self.objectives[0]
 
-    def last_epoch(self, params: Params) -> int | None:
-        """Of a trial with these parameters, where that is known."""
-        return self.space.epochs_of(params, self.training.epochs) or self.written_epochs
-
-    @property
-    def written_epochs(self) -> int | None:
-        return self.training.epochs if "epochs" in self.training.model_fields_set else None
-
     @property
     def recorded_metrics(self) -> list[str]:
-        names = [*self.objectives, *self.training.metrics, *self.study.constraints]
-        return [name for name in dict.fromkeys(names) if name not in COSTS]
+        return [
+            name for name in dict.fromkeys([*self.objectives, *self.study.constraints]) if name not in COSTS
+        ]
 
     @property
-    def recorded_costs(self) -> list[str]:
-        return [name for name in COSTS if name in self.objectives or name in self.study.constraints]
+    def is_defined_by_run(self) -> bool:
+        """Whether a trial may ask for parameters that `space` does not declare."""
+        return False
 
+    @property
+    def epochs(self) -> int | None:
+        """The most that a trial runs, where that is known and the space does not say."""
+        return None
 
-def _refuse_data(_: object) -> None:
-    raise ValueError("a function or a command reads its own data, so this would be ignored.")
+    @property
+    def checkpoint_name(self) -> str:
+        """Differs for settings under which a retry could not go on from it."""
+        return "trial.checkpoint"
 
+    def last_epoch(self, params: Params) -> int | None:
+        return self.space.epochs_of(params, self.epochs or 0) or self.epochs
 
-class OwnCodeSettings(Settings):
-    """With a `function` or a `command`, which reads its own data and names its own parameters and metrics."""
+    def default_methods(self) -> dict[str, Any]:
+        """The sampler and pruner of a new study, where the file names none."""
+        # A pruner sees one objective. Of the others, only a model's size and speed are known before the end.
+        is_blind = any(name not in COSTS or isinstance(name, Objective) for name in self.objectives[1:])
+        return {"sampler": "auto", "pruner": "none" if is_blind else "auto"}
 
-    data: Annotated[None, BeforeValidator(_refuse_data)] = None  # type: ignore[assignment]
-    space: FreeSpace = Field(default_factory=FreeSpace)  # type: ignore[assignment]
+    def with_methods(self, defaults: Mapping[str, Any]) -> Self:
+        methods = {
+            "sampler": SAMPLERS.parse(defaults["sampler"]),
+            "pruner": PRUNERS.parse(defaults["pruner"]),
+        }
+        return self.model_copy(update={"study": self.study.with_defaults(**methods)})
 
+    def secrets(self) -> set[str]:
+        """The texts to hide wherever a trial repeats them. PWD is the working directory."""
+        return secrets_in({name: value for name, value in os.environ.items() if not name.endswith("PWD")})
 
-def has_own_code(written: Mapping[str, Any]) -> bool:
-    return written.get("function") is not None or written.get("command") is not None
-
-
-EDITION = 2
-"""Of the defaults. A study keeps those it began with. The first had TPE, the median pruner and only MLPs."""
-
-Sized = Callable[[float | None, int], Settings]
-"""Gives completed settings with the built-in space for a timeout, in an edition."""
+    def for_far_worker(self) -> Self:
+        """It reaches no database or tracker, and the address of each may hold a login."""
+        study = self.study.model_copy(update={"storage": None, "warm_start_from": None})
+        return self.model_copy(update={"study": study, "tracking": TrackingSettings()})

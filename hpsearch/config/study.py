@@ -32,8 +32,6 @@ class Methods:
     """
 
     kind: str
-    default: str
-    """Whose options they are, where a space file gives options and no name."""
     paths: dict[str, str]
 
     def method(self, name: str) -> Any:
@@ -42,8 +40,13 @@ class Methods:
     def parse(self, given: Any) -> Method:
         if isinstance(given, Method):
             return given
-        is_name = not isinstance(given, dict | None)
-        written = {"name": given} if is_name else {"name": self.default} | (given or {})
+        is_name = not isinstance(given, dict)
+        written = {"name": given or "auto"} if is_name else given
+        if "name" not in written:
+            raise SettingError(
+                (),
+                f"say which {self.kind} these options are for, as in {{name: {list(self.paths)[1]}, ...}}.",
+            )
         if (name := str(written["name"]).lower()) not in self.paths:
             problem = f'"{written["name"]}" is not a {self.kind}. {did_you_mean(written["name"], self.paths)}'
             raise SettingError(() if is_name else ("name",), problem)
@@ -77,11 +80,10 @@ class Methods:
 
 SAMPLERS = Methods(
     "sampler",
-    "tpe",
     {
         "auto": "hpsearch.search.samplers.auto:Auto",
-        "gp": "hpsearch.search.samplers.gp:Gp",
         "tpe": "hpsearch.search.samplers.tpe:Tpe",
+        "gp": "hpsearch.search.samplers.gp:Gp",
         "random": "hpsearch.search.samplers.base:Sampler",
         "grid": "hpsearch.search.samplers.grid:Grid",
         "qmc": "hpsearch.search.samplers.qmc:Qmc",
@@ -91,7 +93,6 @@ SAMPLERS = Methods(
 )
 PRUNERS = Methods(
     "pruner",
-    "median",
     {
         "auto": "hpsearch.search.pruners.auto:Auto",
         "median": "hpsearch.search.pruners.median:Median",
@@ -188,19 +189,6 @@ class StudySettings(Section):
         if given != "auto" and not (type(given) is int and given >= 1):
             raise ValueError(f'expected a whole number of at least 1, or "auto", got {given!r}.')
         return given
-
-    def with_tpe_and_median(self, **median: Any) -> Self:
-        """In place of `auto`, where no method was named. They still count as not named."""
-        defaults = {"sampler": SAMPLERS.parse("tpe"), "pruner": PRUNERS.parse({"name": "median", **median})}
-        unnamed = {key: method for key, method in defaults.items() if key not in self.model_fields_set}
-        study = self.model_copy(update=unnamed)
-        study.model_fields_set.difference_update(unnamed)
-        return study
-
-    @property
-    def waits_for_schedule(self) -> bool:
-        """Whether no trial is pruned until its learning rate has fallen."""
-        return self.pruner.name == "median" and "pruner" not in self.model_fields_set
 
     @property
     def budget(self) -> int | None:

@@ -1,4 +1,4 @@
-"""What every command that trains needs first: a plan, a trainable that is set up, and warm workers."""
+"""What every job needs first: a plan, a trainable that is set up, and warm workers."""
 
 import math
 import shutil
@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,9 +17,9 @@ from hpsearch.base.errors import RunError, SettingError
 from hpsearch.base.listener import Listener
 from hpsearch.config.settings import Settings
 from hpsearch.launchers.local import local_pool
-from hpsearch.launchers.registry import Pools, with_implied_strategy
-from hpsearch.trials.base import JobContext, Plan, Trainable
-from hpsearch.trials.registry import trainable_for
+from hpsearch.launchers.workers import Workers, workers_for
+from hpsearch.search.checking import check_study
+from hpsearch.trials.base import Description, JobContext, Plan, Trainable, trainable_for
 
 if TYPE_CHECKING:
     from hpsearch.search.shared_study import SharedStudy
@@ -32,7 +32,7 @@ _SECONDS_TO_START_AND_EXIT = 2.0
 class Job(JobContext):
     plan: Plan
     trainable: Trainable
-    workers: Pools
+    workers: Workers
 
     @property
     def settings(self) -> Settings:
@@ -47,7 +47,8 @@ class Job(JobContext):
             plan.fingerprint,
             notice=self.notice,
             code=plan.code,
-            sized=plan.sized,
+            defaults=plan.defaults,
+            resolve=plan.resolve,
             program=self.trainable.program(),
             searches=searches,
             keep_results=keep_results,
@@ -55,61 +56,57 @@ class Job(JobContext):
         self.trainable.settings = self.trainable.settings.model_copy(update={"study": study.settings.study})
         if searches and study.settings.space != plan.settings.space:
             self.notice(
-                "The built-in space stays sized as when the study began, so that its trials compare. "
-                "For this timeout's, start a new study with `--set study.name=NEW`."
+                "The default space stays as it was when the study began, so that its trials compare. "
+                "For today's, start a new study with `--set study.name=NEW`."
             )
         return study
 
 
 @contextmanager
-def open_job(settings: Settings, listeners: Sequence[Listener]) -> Iterator[Job]:
-    """Under `multi`, only the chief enters the block. The other ranks serve it, and then end as it did."""
+def open_job(settings: Settings, listeners: Sequence[Listener], *, exports: bool = True) -> Iterator[Job]:
+    """Only a process that leads its workers enters the block. Any other serves it, and ends as it did."""
     deadline = time.time() + (settings.study.timeout or math.inf) - _SECONDS_TO_START_AND_EXIT
-    settings = with_implied_strategy(settings)
     trainable = trainable_for(settings)
+    kind = workers_for(settings, trainable.needs)
     with ExitStack() as stack:
-        folder = stack.enter_context(_scratch_folder())
         context = JobContext(
-            folder,
+            stack.enter_context(_scratch_folder()),
             deadline,
             lambda jobs: workers.pool.map(jobs),
-            lambda jobs: workers.exporter.map(jobs),
+            lambda jobs: workers.here.map(jobs),
             listeners,
+            is_remote=kind.is_remote,
+            exports=exports,
         )
-        # First, so that the workers import TensorFlow while we import Polars and read the data.
-        workers: Pools = Pools(
-            settings,
-            trainable.preload,
-            folder,
-            stack,
-            context.notice,
-            trains_with_keras=trainable.trains_with_keras,
-        )
+        workers: Workers = kind(settings, trainable.needs, context.folder, stack, cache(context.notice))
+        workers.start()
         plan = trainable.plan(context)
-        workers.serve_unless_chief(plan.fingerprint)
-        _make_output_folder(settings.output)
-        for note in plan.notes:
-            context.notice(note)
-        workers.gather(plan.fingerprint, deadline - time.time())
+        if workers.leads():
+            _make_output_folder(settings.output)
+            for note in plan.notes:
+                context.notice(note)
+        workers.meet(plan.fingerprint, deadline - time.time())
         trainable.set_up(context)
-        workers.drop_unusable_gpus()
-        plan = trainable.after_set_up(plan)
+        workers.settle()
+        plan = replace(plan, settings=trainable.settings)
         yield Job(**vars(context), plan=plan, trainable=trainable, workers=workers)
 
 
-def check_job(settings: Settings) -> tuple[Plan, Any]:
-    """The checks of a run, and what `Trainable.check` returns. A worker starts only if they need one."""
+def check_job(settings: Settings) -> Description:
+    """The checks of a run. A worker starts only if they need one, and on this machine."""
     settings = settings.model_copy(update={"ray": settings.ray.model_copy(update={"address": None})})
     trainable = trainable_for(settings)
     with ExitStack() as stack:
-        pool = cache(lambda: stack.enter_context(local_pool(1, trainable.preload)))
+        pool = cache(lambda: stack.enter_context(local_pool(1, trainable.needs.preload)))
 
         def run_jobs(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
             return pool().map(jobs)
 
         context = JobContext(stack.enter_context(_scratch_folder()), math.inf, run_jobs, run_jobs, ())
-        plan, checked = trainable.plan(context), trainable.check(context)
-        return trainable.after_set_up(plan), checked
+        trainable.plan(context)
+        description = trainable.check(context)
+    check_study(trainable.settings, trainable.settings.is_defined_by_run)
+    return description
 
 
 def _make_output_folder(folder: Path) -> None:
@@ -131,7 +128,7 @@ def _scratch_folder() -> Iterator[Path]:
                 shutil.rmtree(marker.parent)
         folder = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX)
     except OSError as error:
-        raise RunError(f"The encoded data cannot be written: {error}. TMPDIR sets where it goes.") from error
+        raise RunError(f"The job's files cannot be written: {error}. TMPDIR sets where it goes.") from error
     with folder as name, FileLock(Path(name, "lock")):
         Path(name, "locked").touch()
         Path(name, "job").mkdir()  # Apart from the lock, since all that is in it goes to far workers.

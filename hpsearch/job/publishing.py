@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.base.errors import InputError
 from hpsearch.base.listener import TrialRecord
 from hpsearch.base.trial_folder import set_aside
+from hpsearch.config.section import digest
 from hpsearch.job.planning import Job
 from hpsearch.job.selection import is_export_of, require_result, withheld
 from hpsearch.reporting.session import prepare_report
@@ -69,7 +70,7 @@ def publish_from(
 
 def publish(job: Job, selection: Selection, folder: Path, superseded: Sequence[TrialRecord] = ()) -> Info:
     """What the folder holds goes to `earlier/`, unless it is only the export of a `superseded` trial."""
-    prepare_report()
+    prepare_report(job.trainable.presentation.templates)
     with replacing(folder) as draft:
         info = job.trainable.publish(job, selection, draft)
         list_sizes(draft)
@@ -105,9 +106,13 @@ def free_for_a_model(folder: Path, output: Path) -> Path:
 def _source(job: Job, study: "SharedStudy") -> str:
     """A digest of all that an export depends on."""
     settings, best = job.settings, require_result(study)
-    options: tuple[object, ...] = (settings.export, settings.study.confirm, settings.recorded_metrics)
-    # Only where they are set, so that a folder which a release exported without them stays up to date.
-    stopping = {"early_stopping_epochs"} if settings.study.confirm else set()
-    training = settings.training.model_dump(include={"precision", "freeze", *stopping}, exclude_defaults=True)
-    options += tuple(filter(None, (settings.study.constraints, training, list(withheld(job, study)))))
-    return job.trainable.export_digest(best.number, best.value, study.done(), options)
+    choice = settings.study.confirm, settings.study.constraints, list(withheld(job, study))
+    facts = (
+        best.number,
+        best.value,
+        study.done(),
+        settings.recorded_metrics,
+        choice,
+        job.trainable.export_facts(),
+    )
+    return digest(repr(facts))

@@ -1,26 +1,22 @@
-"""Which trials go into the export, judged on validation rows alone."""
+"""Which trial wins, and what must run again before it can be published."""
 
 import math
 import statistics
-import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.base.errors import InputError, RunError
 from hpsearch.base.listener import TrialRecord
-from hpsearch.base.objective import Array, as_cost
+from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import Outcome, TrialResult
 from hpsearch.config.objectives import violation
 from hpsearch.config.settings import Settings
 from hpsearch.job.planning import Job
-from hpsearch.models.export.ensemble import choose_ensemble
-from hpsearch.models.kept_snapshots import BestSnapshots
-from hpsearch.networks.snapshot import Snapshot
 from hpsearch.storage.export_folder import read_info
 from hpsearch.trials.base import Candidate, Selection
 from hpsearch.trials.context import run_alone
@@ -29,27 +25,63 @@ if TYPE_CHECKING:
     from hpsearch.search.shared_study import SharedStudy
 
 
-def select(job: Job, study: "SharedStudy") -> Selection:
-    settings, confirm = job.settings, job.settings.study.confirm
-    require_result(study)
-    if left_out := withheld(job, study):
-        number, reason = next(iter(left_out.items()))
-        which = (
-            f"Trial {number} is" if len(left_out) == 1 else f"Trial {number} and {len(left_out) - 1} more are"
+@dataclass
+class _Rivals:
+    """As `trials.base.Rivals`."""
+
+    job: Job
+    study: "SharedStudy"
+    records: Sequence[TrialRecord]
+
+    def candidate(self, record: TrialRecord) -> Candidate | None:
+        """A trial from before a constraint may lack the measurement, which running it again supplies."""
+        constraints, candidate = self.job.settings.study.constraints, _candidate(self.job, self.study, record)
+        if not (missing := constraints.keys() - record.metrics.keys()):
+            return candidate
+        self.job.notice(
+            f"Running trial {record.number} again, to measure its {' and '.join(sorted(missing))}."
         )
-        if len(left_out) == len(study.ranked()):
+        [result] = self.run_again([(candidate, 0)], in_time=False)
+        metrics = {**result.metrics, **record.metrics}
+        is_allowed = result.value is not None and not violation(constraints, metrics)
+        return replace(candidate, record=replace(record, metrics=metrics)) if is_allowed else None
+
+    def run_again(self, runs: Sequence[tuple[Candidate, int]], *, in_time: bool = True) -> list[TrialResult]:
+        job, study, jobs = self.job, self.study, []
+        trainer = job.trainable.trainer(each.config for each, _ in runs)
+        deadline = job.deadline - job.trainable.publishing_seconds([], 1) if in_time else math.inf
+        for each, nth in runs:
+            trial, last_step = (
+                each.trial(job.settings.objective, nth),
+                None if nth else each.record.best_epoch,
+            )
+            if not (job.is_remote or job.settings.study.keep):
+                trial = replace(
+                    trial, checkpoint=study.checkpoints.for_rerun(study.history.trials[trial.number])
+                )
+            jobs.append(partial(run_alone, trainer, trial, deadline=deadline, last_step=last_step))
+        return job.map(jobs)
+
+
+def select(job: Job, study: "SharedStudy") -> Selection:
+    require_result(study)
+    left_out, confirm = withheld(job, study), job.settings.study.confirm
+    rivals = _Rivals(job, study, [record for record in study.ranked() if record.number not in left_out])
+    for number, reason in islice(left_out.items(), 1):
+        which = (
+            f"Trial {number} and {len(left_out) - 1} more are" if len(left_out) > 1 else f"Trial {number} is"
+        )
+        if not rivals.records:
             raise RunError(f"There is nothing to export. {which} left out: {reason}")
         job.notice(f"{which} left out: {reason}")
-    ranked = [record for record in study.ranked() if record.number not in left_out]
-    count = max(settings.export.candidates, confirm.trials if confirm else 1)
-    top = _best_of_each_family(job, study, ranked, count)
-    if not top:
-        raise _none_within_constraints(settings)
-    winner, facts = (
-        _confirm(job, study, top[: confirm.trials], confirm.seeds) if confirm and top[1:] else (top[0], {})
-    )
-    selection = replace(_alone(job, study, winner), facts=facts)
-    return _with_ensemble(job, selection, top) if settings.export.ensemble > 1 and top[1:] else selection
+    if not (
+        top := list(
+            islice(filter(None, map(rivals.candidate, rivals.records)), confirm.trials if confirm else 1)
+        )
+    ):
+        raise _none_within_constraints(job.settings)
+    winner, facts = _confirm(job, rivals, top, confirm.seeds) if confirm and top[1:] else (top[0], {})
+    return job.trainable.combine(job, replace(_alone(job, study, winner), facts=facts), rivals)
 
 
 def select_after_edit(job: Job, study: "SharedStudy") -> Selection | None:
@@ -59,7 +91,7 @@ def select_after_edit(job: Job, study: "SharedStudy") -> Selection | None:
     if study.history.best or not earlier:
         return None
     latest = max(earlier, key=lambda record: record.number).version
-    leader = _candidate(study, next(record for record in earlier if record.version == latest))
+    leader = _candidate(job, study, next(record for record in earlier if record.version == latest))
     return Selection.of_one(_after_edit(job, study, leader), job.settings.recorded_metrics)
 
 
@@ -74,7 +106,7 @@ def select_trial(job: Job, study: "SharedStudy", number: int) -> Selection:
     ):
         state = record.outcome if record and record.outcome else "unfinished"
         raise InputError(f"Trial {number} has no result to export: it is recorded as {state}.")
-    return _alone(job, study, _candidate(study, record))
+    return _alone(job, study, _candidate(job, study, record))
 
 
 def require_result(study: "SharedStudy") -> TrialRecord:
@@ -106,22 +138,9 @@ def withheld(job: Job, study: "SharedStudy", *, outdated: bool = False) -> dict[
     return {number: reason for number, reason in reasons.items() if reason}
 
 
-def _best_of_each_family(
-    job: Job, study: "SharedStudy", ranked: Sequence[TrialRecord], count: int
-) -> list[Candidate]:
-    """From the best. A family whose trials are all worse alone often adds the most to an average."""
-    top, taken = [], Counter[str]()
-    for record in ranked:
-        family = job.settings.space.family_of(record.params) if job.settings.export.ensemble > 1 else ""
-        if taken[family] < count and (candidate := _if_allowed(job, _candidate(study, record))):
-            top.append(candidate)
-            taken[family] += 1
-    return top
-
-
-def _candidate(study: "SharedStudy", record: TrialRecord) -> Candidate:
+def _candidate(job: Job, study: "SharedStudy", record: TrialRecord) -> Candidate:
     config, lineage = study.config(record.number), study.lineage(record.number)
-    snapshot, folder = BestSnapshots(study.settings).load(record), _folder_of(study, record)
+    snapshot, folder = job.trainable.snapshot_of(record), _folder_of(study, record)
     return Candidate(record, config, snapshot, folder, lineage=lineage)
 
 
@@ -139,7 +158,7 @@ def _alone(job: Job, study: "SharedStudy", candidate: Candidate) -> Selection:
     if study.ran_other_code(candidate.record.number):
         candidate = _after_edit(job, study, candidate)
     elif job.trainable.lacks_files(candidate):
-        candidate = _with_new_score(job, study, candidate, "its files are not on this machine")
+        candidate = _with_new_score(job, study, candidate, "its files are not in the output folder")
     return Selection.of_one(candidate, job.settings.recorded_metrics)
 
 
@@ -163,9 +182,12 @@ def _with_new_score(job: Job, study: "SharedStudy", candidate: Candidate, why: s
         raise RunError(f"Trial {old.number} is ruled out when run again: {reason}")
     scores = {key: getattr(result, key) for key in ("value", "best_epoch", "metrics", "attributes")}
     record = replace(old, version=study.versions.current, **scores)
-    snapshot = Snapshot.from_bytes(result.snapshot) if result.snapshot else None
     return replace(
-        candidate, record=record, snapshot=snapshot, folder=checkpoint and checkpoint.parent, searched=old
+        candidate,
+        record=record,
+        snapshot=result.snapshot,
+        folder=checkpoint and checkpoint.parent,
+        searched=old,
     )
 
 
@@ -174,53 +196,11 @@ def _none_within_constraints(settings: Settings) -> RunError:
     return RunError(f"No complete trial is within study.constraints. Run more trials, or loosen them.{stale}")
 
 
-def _run_again(
-    job: Job,
-    runs: Sequence[tuple[Candidate, int]],
-    *,
-    in_time: bool = True,
-    checkpoint: Callable[[Candidate], Path | None] = lambda _: None,
-) -> list[TrialResult]:
-    """Each trial with its nth other seed. With its own seed it is left at its best epoch."""
-    trainer, objective = job.trainable.trainer(each.config for each, _ in runs), job.settings.objective
-    deadline = job.deadline - job.trainable.export_seconds(job.settings.export.ensemble)
-    run = partial(run_alone, trainer, deadline=deadline if in_time else math.inf)
-    return job.map(
-        [
-            partial(
-                run,
-                replace(each.trial(objective, nth), checkpoint=checkpoint(each)),
-                last_step=None if nth else each.record.best_epoch,
-            )
-            for each, nth in runs
-        ]
-    )
-
-
-def _if_allowed(job: Job, candidate: Candidate) -> Candidate | None:
-    """A trial from before a constraint may lack the measurement, which running it again supplies."""
-    constraints, record = job.settings.study.constraints, candidate.record
-    if not (missing := constraints.keys() - record.metrics.keys()):
-        return candidate
-    job.notice(f"Running trial {record.number} again, to measure its {' and '.join(sorted(missing))}.")
-    [result] = _run_again(job, [(candidate, 0)], in_time=False)
-    metrics = {**result.metrics, **record.metrics}
-    is_allowed = result.value is not None and not violation(constraints, metrics)
-    return replace(candidate, record=replace(record, metrics=metrics)) if is_allowed else None
-
-
-def _confirm(
-    job: Job, study: "SharedStudy", top: list[Candidate], seeds: int
-) -> tuple[Candidate, dict[str, Any]]:
+def _confirm(job: Job, rivals: _Rivals, top: list[Candidate], seeds: int) -> tuple[Candidate, dict[str, Any]]:
     """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
-
-    def checkpoint(each: Candidate) -> Path | None:
-        is_here = not job.settings.ray.address
-        return study.checkpoints.for_rerun(study.history.trials[each.record.number]) if is_here else None
-
     runs = [(each, nth) for nth in range(1, seeds + 1) for each in top]
     with job.step(f"Confirming the best {len(top)} trials over {seeds} more seeds each."):
-        results = _run_again(job, runs, checkpoint=checkpoint)
+        results = rivals.run_again(runs)
     for (each, _), result in zip(runs, results, strict=True):
         if result.outcome == Outcome.FAILED:
             raise RunError(
@@ -255,44 +235,3 @@ def _spread(values: list[float | None]) -> dict[str, Any]:
         "mean": mean,
         "std": statistics.stdev(known) if mean is not None and known[1:] else None,
     }
-
-
-def _with_ensemble(job: Job, single: Selection, top: list[Candidate]) -> Selection:
-    settings, objective = job.settings, job.settings.objective
-
-    def cost(predictions: Array) -> float:
-        return as_cost(objective, job.trainable.score(predictions, [objective])[objective])
-
-    candidates = {each.record.number: each for each in _with_snapshots(job, top)}
-    predictions = {number: each.snapshot.predictions for number, each in candidates.items() if each.snapshot}
-    if not predictions:
-        return single
-    # Fine-tuning starts from a member of the usual family, so there must be one.
-    usual = [n for n in predictions if not settings.space.family_of(candidates[n].record.params)]
-    shares = choose_ensemble(predictions, cost, settings.export.ensemble, one_of=usual)
-    average: Any = sum(share * predictions[number] for number, share in shares.items())
-    is_no_better = len(shares) == 1 or cost(average) >= as_cost(objective, single.winner.record.value or 0)
-    if is_no_better and not (usual and settings.space.family_of(single.winner.record.params)):
-        job.notice("No average of trials beats the best one on the validation rows, so it is exported alone.")
-        return single
-    validation = job.trainable.score(average, settings.recorded_metrics)
-    if reason := violation(settings.study.constraints, validation):
-        job.notice(f"The best trial is exported alone, since for the average of trials {reason}")
-        return single
-    members = [replace(candidates[number], share=share) for number, share in shares.items()]
-    return replace(single, members=members, validation=validation)
-
-
-def _with_snapshots(job: Job, top: list[Candidate]) -> list[Candidate]:
-    """Trains again those of the very best that ran elsewhere, since their predictions are not stored."""
-    # Under a timeout, most of what is left is meant for retraining.
-    affordable, best = (job.deadline - time.time()) / 3, top[: job.settings.export.ensemble]
-    missing = [each for each in best if each.snapshot is None and (each.record.seconds or 0) < affordable]
-    if missing:
-        job.notice(f"Reproducing {len(missing)} trials whose checkpoints are not on this machine.")
-    reproduced = [
-        replace(each, snapshot=Snapshot.from_bytes(result.snapshot))
-        for each, result in zip(missing, _run_again(job, [(each, 0) for each in missing]), strict=True)
-        if result.snapshot and result.outcome != Outcome.INTERRUPTED
-    ]
-    return [each for each in top if each.snapshot] + reproduced

@@ -1,4 +1,4 @@
-"""The whole job: plan, search, select, export.
+"""The whole job: plan, search, select, publish.
 
 The study is imported inside the functions, so that workers are starting while Optuna loads.
 """
@@ -14,11 +14,10 @@ from hpsearch.job.deadline import SearchDeadline
 from hpsearch.job.planning import open_job
 from hpsearch.job.publishing import Info, free_for_a_model, publish_from, publish_once
 from hpsearch.job.selection import select, select_after_edit, select_trial
-from hpsearch.launchers.registry import is_chief
-from hpsearch.models.export.conversion import refuse_failed_formats
-from hpsearch.models.kept_snapshots import BestSnapshots
+from hpsearch.launchers.workers import workers_for
 from hpsearch.reporting.logs import TrialLogs
 from hpsearch.reporting.session import reporting
+from hpsearch.trials.base import trainable_for
 
 
 @dataclass(frozen=True)
@@ -40,25 +39,27 @@ def run_search(
 ) -> Summary:
     """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
     with (
-        open_job(settings, listeners) as job,
+        open_job(settings, listeners, exports=export) as job,
         job.open_study(searches=True, keep_results=keep_results) as study,
-        reporting(study.settings, study, job.notice, exports=export) as report,
+        reporting(study.settings, study, job.notice) as report,
     ):
         from hpsearch.search.loop import search
 
-        snapshots, deadline = BestSnapshots(job.settings), SearchDeadline(job, exports=export)
-        snapshots.drop_strays(study.trials)
+        trainable, deadline = job.trainable, SearchDeadline(job)
+        own = [*trainable.listeners(study.trials), TrialLogs(job.settings), deadline, report.tracking]
         searched = search(
             study,
             job.workers.pool,
-            job.trainable.trainer(),
-            listeners=[snapshots, TrialLogs(job.settings), deadline, report.tracking, *listeners],
+            trainable.trainer(),
+            listeners=[*own, *listeners],
             seconds_left=deadline.seconds_left,
-            program=job.trainable.program if job.trainable.reads_code_afresh else None,
+            program=trainable.program if trainable.reads_code_afresh and not job.is_remote else None,
             wait_for_others=export,
         )
         report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
-        return Summary(study.settings, study.trials(), study.best(), info, ended_by=searched.reason)
+        summary = Summary(study.settings, study.trials(), study.best(), info, ended_by=searched.reason)
+    trainable.refuse_incomplete(info or {}, settings.output / "best")
+    return summary
 
 
 def export_study(
@@ -68,7 +69,7 @@ def export_study(
     from hpsearch.storage.reading import read_study
 
     to = to and free_for_a_model(to.resolve(), settings.output)
-    if is_chief(settings):
+    if workers_for(settings, trainable_for(settings).needs).leads():
         with read_study(settings):  # So that a missing study is reported, and not created.
             pass
     with (
@@ -81,8 +82,7 @@ def export_study(
         else:
             selection = select_after_edit(job, study) or select(job, study)
         info = publish_from(job, study, selection, is_winner=trial is None, to=to)
-        if to:
-            refuse_failed_formats(info, to)
-        else:
-            report.info = info
-        return Summary(study.settings, study.trials(), study.best(), info, to)
+        report.info = None if to else info
+        summary = Summary(study.settings, study.trials(), study.best(), info, to)
+    job.trainable.refuse_incomplete(info, to or settings.output / "best")
+    return summary

@@ -1,8 +1,11 @@
 """The main program of a worker process. It replies to its parent's requests."""
 
 import ctypes
+import gc
+import importlib
 import os
 import pickle
+import pkgutil
 import signal
 import sys
 import threading
@@ -19,12 +22,12 @@ from hpsearch.base.errors import HpsearchError, RunError
 from hpsearch.base.trial import EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.dimensions import Ask
 from hpsearch.launchers.base import Reply
-from hpsearch.networks.devices import describe_devices
-from hpsearch.networks.preloading import preload
 from hpsearch.trials.context import Trainer, TrialContext, run_with_lineage
 from hpsearch.trials.own_code.main_program import own_this_process
 
 _PR_SET_PDEATHSIG = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""Python's default of 700 has it scan a graph's objects again and again while they are being made."""
 _PROCESS = psutil.Process()
 
 
@@ -58,8 +61,18 @@ def start_again(modules: Sequence[str], environment: Mapping[str, str]) -> list[
 
 
 def _start(modules: Sequence[str]) -> list[str]:
-    preload(modules)
-    return describe_devices()
+    """What imports create lives as long as the process, so the garbage collector is told never to scan it."""
+    gc.disable()
+    try:
+        if modules and ":" in modules[0]:
+            return list(pkgutil.resolve_name(modules[0])(modules[1:]))
+        for name in modules:
+            importlib.import_module(name)
+        return []
+    finally:
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        gc.enable()
 
 
 def _serve(parent: Connection, modules: list[str]) -> None:

@@ -1,19 +1,16 @@
 """Ranks that may be anywhere, made to look like one local worker process.
 
 They live and die as one: after any failure they may be at different collective operations, and only new ones
-are sure to be in step. Each has a copy of the job's folder, with only its shard of a streamed table, and
-nothing else of ours.
+are sure to be in step. Each has a copy of the job's folder, or its own part of that, and nothing else of
+ours.
 """
 
-import json
 import math
-import os
 import pickle
-import re
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager
 from functools import partial
@@ -26,11 +23,10 @@ from hpsearch.base.trial import Decision, EpochReport
 from hpsearch.launchers import shipping
 from hpsearch.launchers.base import Launcher, Reply, Request, Worker
 from hpsearch.launchers.child import explain
+from hpsearch.trials.needs import Needs
 
 _SECONDS_TO_FIND_THE_CAUSE = 35
 """A rank that fails may only have noticed another's death, of which word can take this long."""
-_OUT_OF_TOUCH = re.compile(r"\b(Unavailable|DeadlineExceeded|Cancelled|Aborted)Error\b")
-"""What TensorFlow raises when ranks cannot reach each other. Which one depends on who notices first."""
 _DISMISSED = Reply("lost", "The worker was dismissed.")
 
 Caller = Callable[..., Future[Reply]]
@@ -38,8 +34,8 @@ Caller = Callable[..., Future[Reply]]
 
 
 class DistributedLauncher(Launcher):
-    def __init__(self, ranks: int, preload: Sequence[str], folder: Path) -> None:
-        self.ranks, self.preload, self.folder = ranks, preload, folder
+    def __init__(self, ranks: int, needs: Needs, folder: Path) -> None:
+        self.ranks, self.needs, self.folder = ranks, needs, folder
         self._workers: list[_Ranks] = []
 
     @abstractmethod
@@ -55,7 +51,7 @@ class DistributedLauncher(Launcher):
         return self._workers[-1]
 
     def pack(self, work: object) -> bytes:
-        return shipping.pack(work, self.folder, self.ranks)
+        return shipping.pack(work, self.folder, self.needs if self.ranks > 1 else Needs())
 
     def join(self) -> None:
         for worker in self._workers:
@@ -98,7 +94,7 @@ class _Ranks(Worker):
     def _start(self) -> Reply:
         started = self._gather([self._call(rank, "address") for rank in self._ranks])
         addresses = [reply.payload[0] for reply in started]
-        jobs = [pickle.dumps(partial(_set_tf_config, addresses, rank)) for rank in self._ranks]
+        jobs = [pickle.dumps(partial(self._launcher.needs.join, addresses, rank)) for rank in self._ranks]
         self._gather([self._call(rank, "run", ("job", job)) for rank, job in enumerate(jobs)])
         return Reply("done", [sentence for reply in started for sentence in reply.payload[1]])
 
@@ -138,8 +134,12 @@ class _Ranks(Worker):
                     give_up_at = min(give_up_at, time.monotonic() + _SECONDS_TO_FIND_THE_CAUSE)
         replies = [] if waiting else [ended[rank] for rank in sorted(ended)]
         failed = [(rank, reply) for rank, reply in ended.items() if reply.problem is not None]
-        if failed and len(calls) > 1 and all(_OUT_OF_TOUCH.search(str(each.problem)) for _, each in failed):
-            if waiting:  # TensorFlow has missed a rank that we miss too, before the launcher has given it up.
+        if (
+            failed
+            and len(calls) > 1
+            and all(self._launcher.needs.is_out_of_touch(str(each.problem)) for _, each in failed)
+        ):
+            if waiting:  # They have missed a rank that we miss too, before the launcher has given it up.
                 raise self._death_of(min(waiting.values()), Reply("lost", "It has stopped answering."))
             raise self._death_of(failed[0][0], Reply("lost", failed[0][1].problem))
         if failed and not (may_fail and _still_in_step(replies)):
@@ -158,11 +158,6 @@ class _Ranks(Worker):
     def _death_of(self, rank: int, reply: Reply) -> _Death:
         whose = f"Rank {rank}: " if len(self._ranks) > 1 else ""
         return _Death(Reply("lost" if reply.kind == "lost" else "crashed", f"{whose}{reply.problem}"))
-
-
-def _set_tf_config(addresses: list[str], rank: int) -> None:
-    config = {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": rank}}
-    os.environ["TF_CONFIG"] = json.dumps(config)
 
 
 def _still_in_step(replies: list[Reply]) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpsearch.base.trial import Decision, EpochReport, Scalar
+from hpsearch.base.trial_folder import OURS
 from hpsearch.launchers import shipping
 from hpsearch.launchers.base import Reply, Request
 from hpsearch.launchers.local import WorkerProcess
@@ -27,7 +28,7 @@ class Rank:
         self, folder: Path, preload: Sequence[str], environment: Mapping[str, str], host: str, port: int = 0
     ) -> None:
         self._folder, self._host, self._port, self._busy = folder, host, port, threading.Lock()
-        self._trial_folder = folder / f"{shipping.PRIVATE}{uuid.uuid4().hex}"
+        self._trial_folder = folder / f"{OURS}{uuid.uuid4().hex}"
         self._at_home: dict[str, shipping.File] = {}
         self._changes_due, self._answers_an_epoch = 0.0, False
         own = {**worker_environment(1), **environment, shipping.FOLDER_VARIABLE: str(folder)}

@@ -12,7 +12,6 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +20,16 @@ from filelock import FileLock
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from hpsearch.base.distribution import own_version
 from hpsearch.base.errors import RunError
+from hpsearch.base.trial_folder import OURS
 from hpsearch.config.ray import RaySettings
 from hpsearch.launchers import shipping
 from hpsearch.launchers.base import Reply
 from hpsearch.launchers.distributed import Caller, DistributedLauncher
 from hpsearch.launchers.rank import Rank
 from hpsearch.launchers.resources import worker_environment
-from hpsearch.networks.shards import Shard
+from hpsearch.trials.needs import Needs
 
 _RECOUNT_SECONDS = 2.0
 _SECONDS_TO_LEAVE = 5.0
@@ -43,7 +44,7 @@ class HpsearchRank(Rank):
     def __init__(
         self, run: str, drivers_version: str, preload: Sequence[str], cpus: float, gpus: float
     ) -> None:
-        if (own := version("hpsearch")) != drivers_version:
+        if (own := own_version()) != drivers_version:
             raise RunError(f"This node has hpsearch {own}, and the driver has {drivers_version}.")
         self._node = ExitStack()
         folder = self._node.enter_context(shipping.node_folder(run))
@@ -52,11 +53,11 @@ class HpsearchRank(Rank):
 
     def provide(self, stored: Stored) -> Reply:
         try:
-            with FileLock(self._folder / f"{shipping.PRIVATE}lock"):  # A node's workers share one copy.
+            with FileLock(self._folder / f"{OURS}lock"):  # A node's workers share one copy.
                 for file in stored.keys() - shipping.files_in(self._folder):
                     shipping.store(self._folder, file, map(ray.get, stored[file]))
         except OSError as error:
-            return Reply("error", f"The encoded data cannot be written on {self._host}: {error}.")
+            return Reply("error", f"The job's files cannot be written on {self._host}: {error}.")
         return Reply("done")
 
     def close(self) -> None:
@@ -70,10 +71,8 @@ _ACTOR = ray.remote(HpsearchRank)
 class RayLauncher(DistributedLauncher):
     """Needs a connection to Ray. It has as many workers as the cluster has room for, up to `limit`."""
 
-    def __init__(
-        self, settings: RaySettings, limit: int | None, preload: Sequence[str], folder: Path
-    ) -> None:
-        super().__init__(settings.ranks, preload, folder)
+    def __init__(self, settings: RaySettings, limit: int | None, needs: Needs, folder: Path) -> None:
+        super().__init__(settings.ranks, needs, folder)
         self._bundle = {"CPU": settings.cpus} | ({"GPU": settings.gpus} if settings.gpus else {})
         self._limit, self._run = limit, uuid.uuid4().hex[:12]
         self._stored: Stored = {}
@@ -112,15 +111,15 @@ class RayLauncher(DistributedLauncher):
 
     def provide(self, call: Caller) -> list[Future[Reply]]:
         """Each file goes into the object store once, whatever the number of workers."""
-        needs = [shipping.files_for(Shard(rank, self.ranks), self.folder) for rank in range(self.ranks)]
+        wanted = [shipping.files_for(rank, self.ranks, self.folder, self.needs) for rank in range(self.ranks)]
         with self._storing:
             self._stored = {
                 file: self._stored.get(file) or list(map(ray.put, chunks))
-                for file, chunks in ChainMap(*needs).items()
+                for file, chunks in ChainMap(*wanted).items()
             }
             return [
                 call(rank, "provide", {file: self._stored[file] for file in files})
-                for rank, files in enumerate(needs)
+                for rank, files in enumerate(wanted)
             ]
 
     def _actor(self, group: Any, bundle: int) -> Any:
@@ -131,7 +130,7 @@ class RayLauncher(DistributedLauncher):
             num_cpus=cpus,
             num_gpus=gpus,
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, bundle),
-        ).remote(self._run, version("hpsearch"), self.preload, cpus, gpus)
+        ).remote(self._run, own_version(), self.needs.preload, cpus, gpus)
 
 
 def _reply_to(task: Any) -> Future[Reply]:

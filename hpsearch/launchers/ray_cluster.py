@@ -17,8 +17,28 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hpsearch.base.errors import RunError, SettingError, missing_extra
+from hpsearch.launchers.workers import Workers
 
 _KEY = ("ray", "address")
+
+
+class OnRay(Workers):
+    is_remote = True
+
+    def start(self) -> None:
+        ray, study = self.settings.ray, self.settings.study
+        self.stack.enter_context(connected(str(ray.address)))
+        from hpsearch.launchers.ray import RayLauncher  # Ray reads its settings as it is imported.
+
+        limits = [limit for limit in (study.workers, study.budget) if isinstance(limit, int)]
+        launcher = RayLauncher(ray, min(limits, default=None), self.needs, self.folder)
+        if not (room := launcher.room()):
+            need = f"a trial needs {ray.ranks} x ({ray.cpus:g} CPUs, {ray.gpus:g} GPUs)"
+            if ray.address == "local":
+                raise SettingError(("ray",), f"{need}, which is more than this machine has.")
+            self.notice(f"Waiting for the Ray cluster to grow: {need}.")
+        self.count = max(1, min([room, *limits]))
+        self.start_far(launcher)
 
 
 @contextmanager

@@ -12,12 +12,10 @@ from pathlib import Path
 
 import psutil
 
-WORKER_BYTES = 1_200 * 2**20
-"""TensorFlow itself, and what a worker may gain before it is replaced."""
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def auto_workers(bytes_per_worker: int = WORKER_BYTES) -> int:
+def auto_workers(bytes_per_worker: int) -> int:
     return max(1, min(usable_cores(), usable_memory() // bytes_per_worker))
 
 
@@ -41,7 +39,7 @@ def usable_memory() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """Cards, or their MIG slices, as CUDA_VISIBLE_DEVICES names them. Found without loading TensorFlow."""
+    """Cards, or their MIG slices, as CUDA_VISIBLE_DEVICES names them."""
     if not (program := shutil.which("nvidia-smi")):
         return []
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
@@ -69,8 +67,9 @@ def worker_environment(workers: int, cores: int | None = None) -> dict[str, str]
     """For one of `workers` that share `cores`, or else this machine. What the user has set is left alone."""
     threads = max(1, (cores or usable_cores()) // workers)  # Libraries count the machine's cores, not ours.
     names = ("TF_NUM_INTRAOP_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
+    # A user's script may use TensorFlow too, which would take every core and all of a card's memory.
     ours = dict.fromkeys(names, threads) | {"TF_NUM_INTEROP_THREADS": 1, "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-    return {name: os.environ.get(name, str(ours[name])) for name in ours} | {"KERAS_BACKEND": "tensorflow"}
+    return {name: os.environ.get(name, str(ours[name])) for name in ours}
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

@@ -8,21 +8,16 @@ import stat
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from hpsearch.base.trial_folder import OURS
 from hpsearch.config.settings import Settings
-from hpsearch.config.tracking import TrackingSettings
-from hpsearch.networks.shards import Shard, ShardedDataset
-from hpsearch.tabular.data.dataset import Dataset, is_streamed
-from hpsearch.tabular.settings.sources import Frame
+from hpsearch.trials.needs import Needs
 
 FOLDER_VARIABLE = "HPSEARCH_ARRAYS"
-PRIVATE = ".hpsearch-"
-"""How the names start of our own files and folders, which do not travel."""
 _CHUNK_BYTES = 16 * 2**20
 _NODE_PREFIX = "hpsearch-node-"
 
@@ -42,19 +37,20 @@ Changes = Mapping[File, bytes | None]
 
 def files_in(folder: Path) -> Iterator[File]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(PRIVATE)]
-        for path in (Path(parent, name) for name in names if not name.startswith(PRIVATE)):
+        folders[:] = [name for name in folders if not name.startswith(OURS)]
+        for path in (Path(parent, name) for name in names if not name.startswith(OURS)):
             with suppress(OSError):  # A running script may have removed it.
                 if stat.S_ISREG((found := path.stat()).st_mode):
                     yield File(str(path.relative_to(folder)), found.st_size, found.st_mtime_ns, found.st_mode)
 
 
-def files_for(shard: Shard, folder: Path) -> dict[File, Iterator[bytes]]:
+def files_for(rank: int, ranks: int, folder: Path, needs: Needs) -> dict[File, Iterator[bytes]]:
     """What a rank needs of the job's folder, each with its content, which is read only if it is asked for."""
     files = {}
     for file in files_in(folder):
-        if shard.ranks > 1 and is_streamed(path := folder / file.name):
-            files[file._replace(name=shard.name(file.name), size=shard.size(path))] = shard.cut_from(path)
+        if ranks > 1 and (part := needs.part_of(folder / file.name, rank, ranks)):
+            name, size, content = part
+            files[file._replace(name=str(Path(file.name).with_name(name)), size=size)] = content
         else:
             files[file] = _read_chunks(folder / file.name)
     return files
@@ -68,7 +64,7 @@ def _read_chunks(path: Path) -> Iterator[bytes]:
 
 def store(folder: Path, file: File, chunks: Iterable[bytes]) -> None:
     """Whole or not at all."""
-    path, draft = folder / file.name, folder / f"{PRIVATE}draft"
+    path, draft = folder / file.name, folder / f"{OURS}draft"
     with draft.open("wb") as target:
         target.writelines(chunks)
     os.utime(draft, ns=(file.written, file.written))
@@ -94,17 +90,17 @@ def apply_changes(folder: Path, changes: Changes) -> None:
                 store(folder, file, [content])
 
 
-def pack(work: object, folder: Path, ranks: int = 1) -> bytes:
+def pack(work: object, folder: Path, needs: Needs) -> bytes:
     """Pickles it for a network: with no logins, and a path inside `folder` as that in the worker's copy."""
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             if isinstance(value, Path) and value.is_relative_to(folder):
                 return _in_own_copy, (str(value.relative_to(folder)),)
-            if ranks > 1 and isinstance(value, Dataset) and value.chunk_rows:
-                return ShardedDataset, tuple(getattr(value, each.name) for each in fields(value))
+            if (reduced := needs.for_ranks(value)) is not NotImplemented:
+                return reduced
             if isinstance(value, Settings):
-                return _without_addresses(value).__reduce_ex__(self.proto)
+                return value.for_far_worker().__reduce_ex__(self.proto)
             return super().reducer_override(value)
 
     buffer = io.BytesIO()
@@ -140,14 +136,6 @@ def _remove_unless_held(folder: Path) -> None:
             shutil.rmtree(folder)
         finally:
             os.close(probe)
-
-
-def _without_addresses(settings: Settings) -> Settings:
-    """A worker reaches no database, tracker or source of rows, and the address of each may hold a login."""
-    data = settings.data
-    data = data and data.model_copy(update={str(key[-1]): Frame(None) for key in data.sources})
-    study = settings.study.model_copy(update={"storage": None, "warm_start_from": None})
-    return settings.model_copy(update={"data": data, "study": study, "tracking": TrackingSettings()})
 
 
 def _in_own_copy(name: str) -> Path:

@@ -4,19 +4,19 @@ from hpsearch.base.errors import SettingError
 from hpsearch.base.objective import LOSS, Objective
 from hpsearch.config.dimensions import fixed
 from hpsearch.config.objectives import AUTOMATIC
-from hpsearch.config.settings import Settings
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.space import Space
 from hpsearch.tabular.metrics import METRICS, is_own
 from hpsearch.tabular.tasks.registry import TASKS
 
 
-def with_objective(settings: Settings, task: str) -> Settings:
+def with_objective(settings: ModelSettings, task: str) -> ModelSettings:
     if settings.objective != AUTOMATIC:
         return settings
     return settings.model_copy(update={"objectives": (TASKS[task].objective,)})
 
 
-def with_epochs_and_checked(settings: Settings, space: Space, task: str) -> Settings:
+def with_epochs_and_checked(settings: ModelSettings, space: Space, task: str) -> ModelSettings:
     """The settings with this space. Metrics that do not fit the task are refused."""
     if space.epochs == fixed(0):
         space = space.model_copy(update={"epochs": fixed(settings.training.epochs)})
@@ -25,7 +25,7 @@ def with_epochs_and_checked(settings: Settings, space: Space, task: str) -> Sett
     return settings
 
 
-def _check_metrics(settings: Settings, task: str) -> None:
+def _check_metrics(settings: ModelSettings, task: str) -> None:
     fitting = TASKS[task].metrics
     for name in settings.recorded_metrics:
         if isinstance(name, Objective) and name.function is None and name not in METRICS and name != LOSS:

@@ -8,14 +8,14 @@ from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import Trial, TrialResult
 from hpsearch.base.trial_folder import as_folder_name
-from hpsearch.config.settings import Settings
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.networks.snapshot import Snapshot, write_if_possible
 
 
 class BestSnapshots(Listener):
     """A file's name holds its trial's number and value, so processes that share the folder need no index."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         self._folder = settings.output / "kept" / as_folder_name(settings.study.name)
         self._objective, self._family_of = settings.objective, settings.space.family_of
         self._size = settings.export.candidates
@@ -32,7 +32,7 @@ class BestSnapshots(Listener):
         ranked = sorted({*rivals, path}, key=self._rank)
         if path in ranked[: self._size]:
             with suppress(OSError):  # It can be made again, so a full disk must not stop the search.
-                write_if_possible(path, result.snapshot)
+                write_if_possible(path, result.snapshot.to_bytes())
                 for worse in ranked[self._size :]:
                     worse.unlink(missing_ok=True)
 

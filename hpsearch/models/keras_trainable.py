@@ -3,31 +3,44 @@
 import hashlib
 import math
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from hpsearch.base.errors import RunError
+from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.objective import LOSS, Array, as_cost, direction_of
+from hpsearch.base.trial import Params, Trial
 from hpsearch.config.program import Program
-from hpsearch.config.settings import Settings
-from hpsearch.models.export.conversion import add_converted, converted
+from hpsearch.models.ensembling import with_ensemble
+from hpsearch.models.export.conversion import (
+    add_converted,
+    converted,
+    refuse_failed_formats,
+    require_converters,
+)
 from hpsearch.models.export.plan import ExportPlan, TrainedNetwork, Unseen
 from hpsearch.models.export.scoring import error_of_difference
 from hpsearch.models.export.settling import settled
+from hpsearch.models.kept_snapshots import BestSnapshots
 from hpsearch.models.own_metric import probe
+from hpsearch.models.presentation import ModelPresentation, described
 from hpsearch.models.settings.config import Config
+from hpsearch.models.settings.model import ModelSettings
+from hpsearch.networks.needs import TensorFlowNeeds
 from hpsearch.networks.snapshot import Retrained, Snapshot
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.metrics import is_own, score
 from hpsearch.tabular.settings.sources import RayRows
 from hpsearch.tabular.tasks.base import HeldOut
-from hpsearch.trials.base import Candidate, JobContext, Selection, Trainable
+from hpsearch.trials.base import Candidate, Description, JobContext, Rivals, Selection, Timed, Trainable
 
 if TYPE_CHECKING:
     from hpsearch.models.keras_trainer import KerasTrainer
@@ -40,6 +53,8 @@ _WEIGHED_ROWS = 2048
 _EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.6, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
 _CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
+_MARGIN, _SECONDS_TO_CHOOSE = 1.15, 2.0
+"""For an ensemble, the last trials must end, and the candidates be loaded and compared."""
 _CLEARLY_WORSE = 0.05
 """Of the trial's error. For a score, the error is its distance from 1."""
 
@@ -59,21 +74,33 @@ class Final(NamedTuple):
 class KerasTrainable(Trainable):
     """`plan` sets `table`, and replaces `settings` by the completed ones."""
 
+    Settings, presentation = ModelSettings, ModelPresentation()
+    settings: ModelSettings
     table: "Table"
     dataset: Dataset
     earlier: Encoding | None = None
     takes_text = False
-    trains_with_keras = True
+    preload: Sequence[str] = ()
+    retraining_ratio = 0.0
+    """How long retraining a trial takes, against the time that the trial took."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
+        if settings.ray.address and settings.ray.ranks > 1:
+            training = settings.training.model_copy(update={"distribute_strategy": "multi"})
+            settings = settings.model_copy(update={"training": training})
         super().__init__(settings)
         for rows in settings.data.sources.values():
             if isinstance(rows, RayRows):
                 _ = rows.materialized  # Now, because its tasks need the CPUs that workers will reserve.
 
+    @property
+    def needs(self) -> TensorFlowNeeds:
+        strategy, is_on_ray = self.settings.training.distribute_strategy, bool(self.settings.ray.address)
+        return TensorFlowNeeds.of(self.preload, strategy, is_on_ray=is_on_ray)
+
     @staticmethod
     @abstractmethod
-    def build_trainer(settings: Settings, dataset: Dataset) -> "KerasTrainer":
+    def build_trainer(settings: ModelSettings, dataset: Dataset) -> "KerasTrainer":
         """Runs in a worker, so this is where TensorFlow is imported."""
 
     def read_table(self, task: str | None = None) -> "Table":
@@ -102,7 +129,13 @@ class KerasTrainable(Trainable):
         }
         return table.fingerprint | own
 
+    def check(self, job: JobContext) -> Description:
+        if self.table.features:
+            self.table.read_every_cell()
+        return described(self.table, self.settings)
+
     def set_up(self, job: JobContext) -> None:
+        require_converters(self.settings.export.formats if job.exports else ())
         self._encode(job.folder, [str(name) for name in self.settings.space.scaling.values])
         folds, counts = self.dataset.fold_count, self.table.row_counts
         self.retraining_ratio = 1 / (folds - 1) if folds > 1 else 1 + counts["validation"] / counts["train"]
@@ -121,20 +154,51 @@ class KerasTrainable(Trainable):
         labels, weights = self._validation_labels(len(predictions))
         return score([name for name in metrics if name != LOSS], labels, predictions, weights)
 
+    def fixed_trial(self, job: JobContext, given: Params) -> Trial:
+        """The one trial of `hpsearch train`. `given` has values for what the user's model draws."""
+        settings = self.settings
+        return Trial(0, {}, settings.study.seed, None, settings.space.configure({}), settings.objective)
+
+    def listeners(self, trials: Callable[[], Sequence[TrialRecord]]) -> list[Listener]:
+        (snapshots := BestSnapshots(self.settings)).drop_strays(trials)
+        return [snapshots]
+
+    def snapshot_of(self, record: TrialRecord) -> Snapshot | None:
+        return BestSnapshots(self.settings).load(record)
+
+    def combine(self, job: JobContext, single: Selection, rivals: Rivals) -> Selection:
+        is_wanted = self.settings.export.ensemble > 1
+        return with_ensemble(self.settings, self.score, job, single, rivals) if is_wanted else single
+
+    def refuse_incomplete(self, info: Mapping[str, Any], folder: Path) -> None:
+        refuse_failed_formats(info, folder)
+
+    def publishing_seconds(self, best: Sequence[Timed], workers: int) -> float:
+        by_family = defaultdict(list)  # An average draws on the best of every family.
+        for each in best:
+            by_family[self.settings.space.family_of(each.params)].append(each)
+        in_turn = list(filter(None, chain.from_iterable(zip_longest(*by_family.values()))))
+        members = [
+            each.seconds_to_best * self.retraining_ratio for each in in_turn[: self.settings.export.ensemble]
+        ]
+        training, choosing = max([*members, sum(members) / workers]), _SECONDS_TO_CHOOSE * (len(members) > 1)
+        return _MARGIN * training + self.export_seconds(len(members) or 1) + choosing
+
     def export_seconds(self, members: int) -> float:
+        """An estimate of what publishing takes besides training."""
         conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
         conversions = len(converted(self.settings.export.formats))
         lookups = sum(each.is_text for each in self.dataset.encoding.features)
         writing = _EXPORT_SECONDS_PER_NETWORK * members + _EXPORT_SECONDS_PER_LOOKUP * lookups
         return _EXPORT_SECONDS + writing + conversions * conversion
 
-    def export_digest(self, *facts: object) -> str:
-        digest, test = hashlib.sha256(repr((*facts, self.table.fingerprint)).encode()), self.table.test
+    def export_facts(self) -> object:
+        digest, test = hashlib.sha256(), self.table.test
         digest.update("".join(each.class_type or "" for each in self.table.label.parts).encode())
         for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
             if array is not None:
                 digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
-        return digest.hexdigest()[:16]
+        return self.settings.export, self.table.fingerprint, digest.hexdigest()
 
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         settings, table, members = self.settings, self.table, selection.members

@@ -9,8 +9,8 @@ from typing import Any
 
 from hpsearch.base.trial import Decision, Outcome, Trial, TrialResult
 from hpsearch.config.objectives import violation
-from hpsearch.config.settings import Settings
 from hpsearch.models.export.plan import ExportPlan
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.networks.driver import EpochDriver, Fitting
 from hpsearch.networks.replicas import replicas_for
 from hpsearch.networks.snapshot import Retrained
@@ -21,7 +21,7 @@ from hpsearch.trials.context import TrialContext, run_with_lineage
 class KerasTrainer(ABC):
     """Under `multi` every rank makes the same calls, and the chief's answers and checkpoint count."""
 
-    def __init__(self, settings: Settings, dataset: Dataset) -> None:
+    def __init__(self, settings: ModelSettings, dataset: Dataset) -> None:
         self.settings, self.dataset = settings, dataset
 
     @abstractmethod
@@ -43,7 +43,9 @@ class KerasTrainer(ABC):
             context.report,
             costs=costs,
             patience=settings.training.early_stopping_epochs,
-            prunable_from=fitting.settled_epoch if settings.study.waits_for_schedule else 1,
+            prunable_from=fitting.settled_epoch
+            if getattr(settings.study.pruner, "wait_for_schedule", False)
+            else 1,
             checkpoint=context.checkpoint,
         ).run()
 

@@ -12,7 +12,7 @@ import numpy as np
 from hpsearch.base.errors import KeyPath, SettingError
 from hpsearch.base.objective import Array, Objective
 from hpsearch.config.code import Code
-from hpsearch.config.settings import Settings
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.tabular.tasks.base import Task
 from hpsearch.trials.base import JobContext
 from hpsearch.trials.own_code.importing import blamed_on, look_up, travelling_code
@@ -47,7 +47,7 @@ class OwnMetric:
         return float(value)
 
 
-def with_own_metrics(settings: Settings, job: JobContext) -> Settings:
+def with_own_metrics(settings: ModelSettings, job: JobContext) -> ModelSettings:
     """Each objective that names a function becomes able to compute itself, in a worker too."""
 
     def bound(name: str) -> str:

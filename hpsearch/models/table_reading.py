@@ -7,7 +7,7 @@ from functools import cache
 
 from hpsearch.base.errors import HpsearchError, SettingError, listed
 from hpsearch.base.objective import Objective
-from hpsearch.config.settings import Settings
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.tabular.data.inference import Inference
 from hpsearch.tabular.data.table import Table, load_table
 
@@ -17,7 +17,7 @@ _Stored = Callable[[], Mapping[str, str]]
 """The study's fingerprint, which is empty if there is no study. It is fetched only where it matters."""
 
 
-def read_table(settings: Settings, model_takes_text: bool) -> Table:
+def read_table(settings: ModelSettings, model_takes_text: bool) -> Table:
     # A metric of the user's own says nothing about the label, whatever it is called.
     inference = Inference(None if isinstance(settings.objective, Objective) else settings.objective)
     stored = cache(lambda: _stored_fingerprint(settings))
@@ -34,7 +34,7 @@ def read_table(settings: Settings, model_takes_text: bool) -> Table:
 
 
 def _with_usable_text(
-    settings: Settings, inference: Inference, stored: _Stored, model_takes_text: bool
+    settings: ModelSettings, inference: Inference, stored: _Stored, model_takes_text: bool
 ) -> Table:
     """Free text is inferred only where that takes nothing away: no format, no model and no stored study."""
     data, on_ray = settings.data, bool(settings.ray.address)
@@ -56,7 +56,7 @@ def _with_usable_text(
     return table
 
 
-def _stored_fingerprint(settings: Settings) -> Mapping[str, str]:
+def _stored_fingerprint(settings: ModelSettings) -> Mapping[str, str]:
     from hpsearch.storage.reading import read_study
 
     # Whatever is wrong with the storage is reported when the study is opened.

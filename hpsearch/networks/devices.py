@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 from collections import Counter
 
 from hpsearch.launchers.resources import visible_gpus
@@ -16,9 +15,8 @@ def gpu_if_usable() -> str | None:
 
 
 def describe_devices() -> list[str]:
-    """Only TensorFlow knows what it can use. A worker that has not loaded it says nothing."""
-    if (tf := sys.modules.get("tensorflow")) is None:
-        return []
+    import tensorflow as tf
+
     details = map(tf.config.experimental.get_device_details, tf.config.list_physical_devices("GPU"))
     if gpus := Counter(each.get("device_name", "GPU") for each in details):
         return [f"Training on {' and '.join(f'{count} x {name}' for name, count in gpus.items())}."]

@@ -88,9 +88,7 @@ class EpochDriver:
         if self._outcome == Outcome.DIVERGED or (best := self.best) is None:
             return TrialResult(Outcome.DIVERGED, reason=f"the loss was not finite in epoch {self.epoch}")
         metrics = {**best.metrics, **self.fitting.final_metrics()}
-        return TrialResult(
-            self._outcome, metrics[self.objective], best.epoch, metrics, snapshot=best.to_bytes()
-        )
+        return TrialResult(self._outcome, metrics[self.objective], best.epoch, metrics, snapshot=best)
 
     def _watch(self, epoch: int, result: Epoch) -> bool:
         fitting, self.epoch = self.fitting, epoch

@@ -1,6 +1,5 @@
 """A worker's first imports, less the work that TensorFlow and Keras do there and no trial needs."""
 
-import gc
 import importlib
 import os
 import sys
@@ -11,6 +10,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+from hpsearch.networks.devices import describe_devices
+
 _INCIDENTAL = ("boto3", "matplotlib", "sklearn")
 """They import these wherever they are installed, for features that no trial uses."""
 _SELDOM_USED = (
@@ -18,17 +19,19 @@ _SELDOM_USED = (
     *("rich", "rich.console", "rich.markup", "rich.table"),  # for `Model.summary`
     *("scipy.io", "scipy.io.wavfile", "scipy.signal"),  # for sound
 )
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""Python's default of 700 has it scan a graph's objects again and again while they are being made."""
+
+
+def start(names: Sequence[str]) -> list[str]:
+    """Returns what there is to say of the worker's devices."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    preload(names)
+    return describe_devices()
 
 
 def preload(names: Sequence[str]) -> None:
-    """What they create lives as long as the process, so the garbage collector is told never to scan it."""
     hidden: dict[str, Any] = dict.fromkeys(_INCIDENTAL)  # None makes an import fail.
     hidden |= {name: _imported_when_used(name) for name in _SELDOM_USED}
-    gc.disable()
     with ExitStack() as undo:
-        undo.callback(gc.enable)
         for name in hidden.keys() - sys.modules.keys():
             sys.modules[name] = hidden[name]
             undo.callback(sys.modules.pop, name)
@@ -40,8 +43,6 @@ def preload(names: Sequence[str]) -> None:
         undo.callback(vars(typing).pop, "compile")
         for name in names:
             importlib.import_module(name)
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def _imported_when_used(name: str) -> ModuleType:

@@ -1,7 +1,7 @@
 """Trials as the rows of a table."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -68,3 +68,13 @@ def _in_order(lists: list[list[str]]) -> list[str]:
             if name not in merged:
                 merged.insert(merged.index(names[index - 1]) + 1 if index else 0, name)
     return merged
+
+
+def number(value: object) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def pairs(values: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={number(value)}" for name, value in values.items())

@@ -8,7 +8,7 @@ from pathlib import Path
 from hpsearch.base.listener import Listener
 from hpsearch.base.trial import LOG_FILE, UNSPENT, Trial, TrialResult
 from hpsearch.base.trial_folder import as_folder_name
-from hpsearch.config.settings import OwnCodeSettings, Settings
+from hpsearch.config.settings import Settings
 
 
 class TrialLogs(Listener):
@@ -16,7 +16,7 @@ class TrialLogs(Listener):
 
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.output / "logs" / as_folder_name(settings.study.name)
-        self._has_logs = isinstance(settings, OwnCodeSettings)
+        self._has_logs = settings.runs_own_code
 
     def trial_started(self, trial: Trial) -> None:
         if self._has_logs and trial.checkpoint:

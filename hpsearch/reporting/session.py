@@ -1,16 +1,15 @@
 """Wires the trackers and the report to a command."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpsearch.base.errors import HpsearchError, RunError
+from hpsearch.base.errors import RunError
 from hpsearch.config.settings import Settings
-from hpsearch.models.export.conversion import refuse_failed_formats, require_converters
-from hpsearch.storage.export_folder import read_info
+from hpsearch.storage.export_folder import export_of
 
 if TYPE_CHECKING:
     from hpsearch.reporting.tracking.session import Tracking
@@ -28,13 +27,12 @@ class Reporting:
 
 @contextmanager
 def reporting(
-    settings: Settings, study: "StudyView | None", notice: Callable[[str], None], *, exports: bool = True
+    settings: Settings, study: "StudyView | None", notice: Callable[[str], None]
 ) -> Iterator[Reporting]:
     """Refuses a missing extra at once. However the block ends, the report is written and trackers flushed."""
     from hpsearch.reporting.tracking.session import Tracking, trackers_for
 
     best = settings.output / "best"
-    require_converters(settings.export.formats if exports else ())
     late = study is not None and study.is_defined_by_run
     state = Reporting(Tracking(trackers_for(settings), settings, study, notice, has_late_params=late))
     status: Status = "failed"
@@ -52,16 +50,15 @@ def reporting(
                 _leave_report(settings, study, notice)
         finally:
             state.tracking.close(status)
-    refuse_failed_formats(state.info or {}, best)
 
 
-def prepare_report() -> None:
+def prepare_report(templates: Sequence[Path]) -> None:
     """In the background, for a command that is about to wait for its workers."""
 
     def prepare() -> None:
         from hpsearch.reporting.report.page import compiled_templates, plotly_script
 
-        compiled_templates()
+        compiled_templates(*templates)
         plotly_script()
 
     threading.Thread(target=prepare, name="report").start()
@@ -86,9 +83,8 @@ def report_study(settings: Settings) -> Path:
         try:
             study = read_study(settings)
         except NoStudy as error:
-            with suppress(HpsearchError):
-                if "study" not in read_info(settings.output / "best")[1]:  # from `hpsearch train`
-                    return write_report(settings.output, settings.study.name, None, settings.space)
+            if export_of(None, settings.output):
+                return write_report(settings.output, settings.study.name, None, settings.space)
             raise error from None
         with study:
             return write_report(settings.output, study.name, study, study.spaces.current)

@@ -1,7 +1,6 @@
 """Progress on stderr: a live line on a terminal, plain lines anywhere else."""
 
 import time
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import Self
 
@@ -13,17 +12,7 @@ from rich.text import Text
 
 from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.trial import EpochReport, Trial, TrialResult
-from hpsearch.reporting.listing import at_epoch, outcome_words
-
-
-def number(value: object) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
-
-
-def pairs(values: Mapping[str, object]) -> str:
-    return " ".join(f"{name}={number(value)}" for name, value in values.items())
+from hpsearch.reporting.listing import at_epoch, number, outcome_words
 
 
 class Display(Listener):

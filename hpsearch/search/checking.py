@@ -1,6 +1,7 @@
 """Refuses the `study` settings that do not fit the space. It needs no database, and no Optuna."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from hpsearch.base.errors import SettingError, did_you_mean
@@ -37,7 +38,12 @@ def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
 
 
 def starts_of(space: SearchSpace) -> list[Params]:
-    return [_as_params(start, space) for start in space.starts()]
+    """Those that it can hold: a study may have kept other ranges than they were written for."""
+    starts: list[Params] = []
+    for start in space.starts():
+        with suppress(SettingError):
+            starts.append(_as_params(start, space))
+    return starts
 
 
 def _as_params(written: Mapping[str, Any], space: SearchSpace) -> dict[str, Scalar]:

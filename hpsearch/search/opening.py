@@ -1,8 +1,9 @@
 """Creates a study, or resumes it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from optuna.trial import TrialState
 from sqlalchemy import Connection
@@ -11,7 +12,7 @@ from hpsearch.base.errors import InputError, SettingError, counted
 from hpsearch.base.trial import Params
 from hpsearch.config.dimensions import OUTSIDE
 from hpsearch.config.program import Program
-from hpsearch.config.settings import Settings, Sized
+from hpsearch.config.settings import Settings
 from hpsearch.search.checking import check_study, start_with, starts_of
 from hpsearch.search.shared_study import SharedStudy
 from hpsearch.storage import identity, migrations, sql
@@ -33,7 +34,8 @@ def open_study(
     *,
     notice: Notice | None = None,
     code: str | None = None,
-    sized: Sized | None = None,
+    defaults: Mapping[str, Any] | None = None,
+    resolve: Callable[[Mapping[str, Any]], Settings] | None = None,
     program: Program | None = None,
     searches: bool = True,
     keep_results: bool = False,
@@ -42,7 +44,7 @@ def open_study(
 
     Any number of processes may call this at once. `notice` is told of waits for the database.
     `code` is a digest of the user's code, if that defines parameters as it runs.
-    `sized` gives the settings with a built-in space, here for the study's first timeout and its edition.
+    A study keeps the `defaults` that it began with, and `resolve` gives the settings under those.
     With `keep_results`, the latest edit outdates no trial.
     Only a command that `searches` changes the study's stored settings.
     """
@@ -60,12 +62,10 @@ def open_study(
             if found is None or _is_emptied(connection, found, settings, fingerprint, program, searches):
                 found = identity.create(connection, settings, fingerprint, warm_start)
             sql.lock_study(connection, found.id)
-            own = settings
-            if sized:
-                own = sized(identity.first_timeout(connection, found.id, settings), found.edition)
-            # An average needs trials that finish and differ, which `auto` would prune or never draw.
-            if found.edition == 1 or own.export.ensemble > 1:
-                own = own.model_copy(update={"study": own.study.with_tpe_and_median()})
+            settled = identity.settle_defaults(
+                connection, found, {**settings.default_methods(), **(defaults or {})}
+            )
+            own = (resolve(settled) if resolve else settings).with_methods(settled)
             spaces = Spaces(found.id, own.space, code)
             versions, kept = Versions(connection, found.id, spaces, program.version), 0
             trials = _all_trials(connection, found.id) if keep_results or not versions.program else []
@@ -133,18 +133,23 @@ def _warm_start(settings: Settings, own: StorageUrl, defined_by_run: bool) -> li
     with suppress(NoStudy, Unavailable), read_at(own, settings.study.name, settings.space) as resumed:
         if resumed.was_warm_started:
             return []
+    known = settings.space.dimensions()
+
+    def has_lost_choice(trial: StoredTrial) -> bool:
+        """With that choice drawn anew, it would be another configuration, so it comes last."""
+        return any(known[name].fit(value) is OUTSIDE for name, value in trial.params.items() if name in known)
+
     try:
         with _read_source(settings, own) as earlier:
             earlier.done()
             ranked = earlier.history.ranked() + earlier.history.ranked(outdated=True)
-            if not (best := ranked[: source.trials]):
+            if not (best := sorted(ranked, key=has_lost_choice)[: source.trials]):
                 raise InputError(f'the study "{earlier.name}" has no complete trial.')
             spelt = [earlier.space(trial.number).spell_out(trial.params) | trial.params for trial in best]
     except InputError as error:
         problem = error.problem if isinstance(error, SettingError) else str(error)
         raise SettingError(("study", "warm_start_from"), problem) from None
     # Numbers are moved into range, and unknown choices left open.
-    known = settings.space.dimensions()
     return [
         {name: value for name, value in trial.params.items() if defined_by_run and name not in known}
         | {

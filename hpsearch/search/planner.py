@@ -15,19 +15,20 @@ import numpy as np
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
-from hpsearch.base.objective import COSTS, Objective
+from hpsearch.base.objective import COSTS
 from hpsearch.base.trial import Outcome, Params, Scalar, StopReason
 from hpsearch.config.dimensions import OUTSIDE, Ask, is_same
+from hpsearch.config.section import digest
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import PRUNERS, SAMPLERS
 from hpsearch.search.leaders import Leaders
 from hpsearch.search.patience import Patience
-from hpsearch.search.pruners.base import NoPruning, Pruner, Resume
+from hpsearch.search.pruners.base import Pruner, Resume
 from hpsearch.search.samplers.base import Sampler
 from hpsearch.storage.front import is_no_dearer
 from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, VERSION, History, Lease, lease_of
 from hpsearch.storage.observation import Observation
-from hpsearch.storage.spaces import Spaces, digest
+from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import StoredTrial
 from hpsearch.storage.versions import Versions
 
@@ -35,6 +36,8 @@ _GIVEN = "fixed_params"
 """Optuna's attribute for the values that a trial was queued with."""
 _KEPT_BY_A_RETRY = ("seed", "resumed_from", "parent", "rerun_of")
 _MOST_RIVALS = 500
+_USUAL_EPOCHS = 40
+"""What a pruner assumes where nothing says how long a trial is."""
 
 
 class DrawFirst(Exception):
@@ -164,15 +167,13 @@ class Planner:
         ]
 
     def pruner_for(self, metrics: Mapping[str, float]) -> Pruner:
-        """With several objectives, a trial is hopeless only beside those that are no larger or slower.
-
-        Any other objective is known only at the end, so then no trial is, unless the user named a pruner.
-        """
-        study, others = self._settings.study, self._settings.objectives[1:]
-        if not all(name in COSTS and not isinstance(name, Objective) for name in others):
-            is_named = "pruner" in study.model_fields_set
-            return self.pruner if is_named else NoPruning(study.pruner, self._spaces.current, 0, study.seed)
-        if not others or self.pruner.pauses:
+        """Where size or speed is an objective, a trial is hopeless only beside those no larger or slower."""
+        others = self._settings.objectives[1:]
+        if (
+            not others
+            or self.pruner.pauses
+            or not all(each in COSTS and type(each) is str for each in others)
+        ):
             return self.pruner
         costs = [metrics.get(name, math.inf) for name in others]
         pruner = self._new_pruner()
@@ -196,7 +197,7 @@ class Planner:
             trial = replace(trial, outcome=Outcome.INTERRUPTED)
         if trial.is_outdated:
             return replace(trial, version=self._versions.group_of(connection, stored))
-        return replace(trial, epochs=self._settings.written_epochs)
+        return replace(trial, epochs=self._settings.epochs)
 
     def _can_begin_anew(self, trial: Observation) -> bool:
         """After an edit, an unfinished trial is still owed a try, though not from its old checkpoint."""
@@ -204,7 +205,7 @@ class Planner:
         return trial.is_inside and not is_part
 
     def _new_pruner(self) -> Pruner:
-        study, epochs = self._settings.study, self._settings.training.epochs
+        study, epochs = self._settings.study, self._settings.epochs or _USUAL_EPOCHS
         method: type[Pruner] = PRUNERS.method(study.pruner.name)
         return method(study.pruner, self._spaces.current, epochs, study.seed)
 

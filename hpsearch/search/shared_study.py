@@ -24,7 +24,7 @@ from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
 from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
-from hpsearch.config.settings import OwnCodeSettings, Settings
+from hpsearch.config.settings import Settings
 from hpsearch.search.attempt import Attempt
 from hpsearch.search.planner import DrawFirst, Planner
 from hpsearch.storage import liveness, sql
@@ -55,12 +55,11 @@ class SharedStudy(StudyView):
         first: Sequence[Params],
         program: Program,
     ) -> None:
-        super().__init__(database, identity, spaces, versions)
+        super().__init__(database, identity, spaces, versions, settings.is_validated)
         self.program, self._first = program, first
         self._timeout = settings.study.heartbeat_timeout
         database.longest_gap = self._timeout / 3
         self.settings, self.constraints = settings, settings.study.constraints
-        self.is_validated = not isinstance(settings, OwnCodeSettings)
         self.total = spaces.planned_trials(settings.study.budget)
         self._owner = liveness.new_owner(self._timeout)
         self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)

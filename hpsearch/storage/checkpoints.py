@@ -11,9 +11,8 @@ from itertools import count
 from pathlib import Path
 
 from hpsearch.base.trial_folder import OURS, as_folder_name, copy_files, has_files, is_held, set_aside
-from hpsearch.config.settings import OwnCodeSettings, Settings
+from hpsearch.config.settings import Settings
 from hpsearch.storage.history import History, origin_of
-from hpsearch.storage.spaces import digest
 from hpsearch.storage.sql import StoredTrial
 
 _STUDY_FILE = f"{OURS}study"
@@ -23,8 +22,7 @@ _STARTED_FILE = f"{OURS}started"
 class Checkpoints:
     def __init__(self, settings: Settings, study_uid: str) -> None:
         self._root, self._prefix = settings.output / "unfinished", f"{study_uid}-"
-        # Progress made under other training settings is no use to a retry.
-        self._name = f"{digest(settings.training.model_dump(mode='json'))}.checkpoint"
+        self._name = settings.checkpoint_name
 
     def folder(self, trial: StoredTrial) -> Path:
         return self._root / f"{self._prefix}{origin_of(trial)}"
@@ -124,4 +122,4 @@ class OwnFolders(Checkpoints):
 
 
 def folders_for(settings: Settings, study_uid: str) -> Checkpoints:
-    return (OwnFolders if isinstance(settings, OwnCodeSettings) else Checkpoints)(settings, study_uid)
+    return (OwnFolders if settings.runs_own_code else Checkpoints)(settings, study_uid)

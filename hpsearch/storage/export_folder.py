@@ -63,6 +63,14 @@ def read_info(folder: Path) -> tuple[Path, dict[str, Any]]:
     return found, info
 
 
+def export_of(study: str | None, output: Path) -> dict[str, Any]:
+    """The info.json in `best/`, or nothing unless that is of this study. A model from `train` is of None."""
+    with suppress(InputError):
+        if (info := read_info(output / "best")[1]).get("study") == study:
+            return info
+    return {}
+
+
 @contextmanager
 def damage_in(folder: Path) -> Iterator[None]:
     try:

@@ -13,14 +13,14 @@ from hpsearch.base.objective import Objective, direction_of
 from hpsearch.base.redaction import redacted
 from hpsearch.base.trial import Params
 from hpsearch.config.objectives import Limit
-from hpsearch.config.settings import EDITION, Settings
+from hpsearch.config.settings import Settings
 from hpsearch.storage import sql
-from hpsearch.storage.migrations import migrated_settings
+from hpsearch.storage.migrations import defaults_of, migrated_settings
 from hpsearch.storage.sql import STUDY_SYSTEM, STUDY_USER
 
 FORMAT_VERSION = 2
 _OWN = "hpsearch:study"
-_SIZED = "hpsearch:sized_for"
+_DEFAULTS = "hpsearch:defaults"
 _WAY_FORWARD = "start a new study with `--set study.name=NEW`"
 
 
@@ -39,7 +39,6 @@ class Identity:
     """Those of the last command to search."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """That command's, as JSON."""
-    edition: int = 1
 
 
 def find(connection: Connection, name: str) -> Identity | None:
@@ -74,7 +73,6 @@ def find(connection: Connection, name: str) -> Identity | None:
         own["warm_start"],
         constraints,
         settings,
-        own.get("edition", 1),
     )
 
 
@@ -91,11 +89,11 @@ def create(
         (
             STUDY_SYSTEM,
             _OWN,
-            {"uid": uid, "costs": objectives[1:], "warm_start": warm_start, "edition": EDITION},
+            {"uid": uid, "costs": objectives[1:], "warm_start": warm_start},
         ),
     ):
         sql.set_study_attribute(connection, table, id, key, value)
-    return Identity(id, name, uid, objectives, fingerprint, None, warm_start, edition=EDITION)
+    return Identity(id, name, uid, objectives, fingerprint, None, warm_start)
 
 
 def changes(identity: Identity, objectives: Sequence[str], fingerprint: Mapping[str, str]) -> list[str]:
@@ -125,15 +123,13 @@ def change(key: str, then: str | None, now: str | None) -> str:
     return f"{key} changed from {then or 'nothing'} to {now or 'nothing'}"
 
 
-def first_timeout(connection: Connection, id: int, settings: Settings) -> float | None:
-    """The `study.timeout` that the study's built-in space was first sized for. Hold the study's lock."""
-    if (stored := sql.study_attribute(connection, STUDY_SYSTEM, id, _SIZED)) is None:
-        # A study that has searched without this attribute was sized by its latest command.
-        latest = sql.study_attribute(connection, STUDY_USER, id, "settings")
-        stored = {"timeout": latest["study"]["timeout"] if latest else settings.study.timeout}
-        sql.set_study_attribute(connection, STUDY_SYSTEM, id, _SIZED, stored)
-    timeout: float | None = stored["timeout"]
-    return timeout
+def settle_defaults(connection: Connection, identity: Identity, today: Mapping[str, Any]) -> dict[str, Any]:
+    """A study keeps each default as it was when first needed, so that its trials compare. Hold its lock."""
+    stored = sql.study_attribute(connection, STUDY_SYSTEM, identity.id, _DEFAULTS)
+    defaults = {**today, **(defaults_of(identity.settings) if stored is None else stored)}
+    if defaults != stored:
+        sql.set_study_attribute(connection, STUDY_SYSTEM, identity.id, _DEFAULTS, defaults)
+    return defaults
 
 
 def store_settings(connection: Connection, id: int, settings: Settings, total: int | None) -> None:

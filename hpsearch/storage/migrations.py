@@ -26,6 +26,8 @@ _BUILT_IN_KERNEL_START = {
 
 def migrated_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """A built-in space once had kernel networks, which must not pass for ones that the user named."""
+    if stored.get("function") or stored.get("command"):  # Format 1 gave them the sections of a table too.
+        return stored | {"export": None, "training": {"epochs": stored["training"]["epochs"]}}
     starts = stored.get("study", {}).get("start_with", ())
     if _BUILT_IN_KERNEL_START not in starts:
         return stored
@@ -35,6 +37,20 @@ def migrated_settings(stored: dict[str, Any]) -> dict[str, Any]:
         "study": stored["study"]
         | {"start_with": [each for each in starts if each.get("family") != "kernel"]},
     }
+
+
+def defaults_of(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 stored the settings of its latest run, and not which of them were defaults."""
+    if not stored:
+        return {}
+    sampler, pruner, defaults = stored["study"]["sampler"], stored["study"]["pruner"], {}
+    if sampler["name"] in ("auto", "tpe"):
+        defaults["sampler"] = sampler
+    if pruner["name"] == "median" and len(stored["objective"]) == 1:
+        defaults["pruner"] = pruner | {"wait_for_schedule": True}
+    if stored.get("data") and stored["space"]["max_teraflops"]:  # As every built-in space had.
+        defaults |= {f"space.{preset}": stored["space"] for preset in ("auto", "light", "full")}
+    return defaults
 
 
 def results_of(

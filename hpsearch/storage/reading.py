@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from hpsearch.base.errors import InputError, did_you_mean
 from hpsearch.config.free_space import FreeSpace
+from hpsearch.config.kinds import kind_named_in
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.config.settings import Settings, has_own_code
-from hpsearch.models.settings.space import Space
+from hpsearch.config.settings import Settings
 from hpsearch.storage import identity, sql
 from hpsearch.storage.database import Database
 from hpsearch.storage.spaces import Spaces
@@ -36,7 +37,7 @@ def study_in(folder: Path) -> dict[str, str]:
         found["name"] = json.loads((folder / "best" / "info.json").read_bytes())["study"]
     if (file := folder / "study.db").is_file():
         found["storage"] = str(file)
-        with suppress(NoStudy), read_at(parse_url(str(file)), None, Space()) as only:
+        with suppress(NoStudy), read_at(parse_url(str(file)), None, FreeSpace()) as only:
             found["name"] = only.name
     return found
 
@@ -56,15 +57,14 @@ def read_at(address: StorageUrl, name: str | None, space: SearchSpace) -> StudyV
                 did_you_mean(wanted, names, otherwise="It holds") if names else "`hpsearch run` starts one."
             )
             raise NoStudy(f'There is no study "{wanted}" in {address}. {hint}')
-        if stored := found.settings:  # A built-in space depends on the data, and a folder names no space.
-            with suppress(
-                ValueError
-            ):  # Format 1 could store two choices alike, having cut off their secrets.
-                space = (FreeSpace if has_own_code(stored) else Space).from_stored(stored["space"])
+        form: Any = kind.Settings if (kind := kind_named_in(found.settings)) else Settings
+        # Format 1 could store two choices alike, having cut off their secrets.
+        with suppress(ValueError):
+            if kind:  # A default space depends on the data, and a folder names no space.
+                space = form.model_fields["space"].annotation.from_stored(found.settings["space"])
         spaces = Spaces(found.id, space)
-        return StudyView(
-            database, found, spaces, database.read(lambda each: Versions(each, found.id, spaces))
-        )
+        versions = database.read(lambda connection: Versions(connection, found.id, spaces))
+        return StudyView(database, found, spaces, versions, form.is_validated)
 
 
 @contextmanager

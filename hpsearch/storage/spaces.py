@@ -1,7 +1,5 @@
 """The spaces that a study has been searched with. Each trial means what it meant in its own."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,6 +14,7 @@ from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import Params, Scalar
 from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension
 from hpsearch.config.search_space import SearchSpace
+from hpsearch.config.section import digest
 from hpsearch.storage import sql
 from hpsearch.storage.distributions import distribution_of
 from hpsearch.storage.history import LEASE, origin_of, outcome_of
@@ -24,10 +23,6 @@ from hpsearch.storage.sql import STUDY_SYSTEM, StoredTrial
 
 _CHOICES = "hpsearch:choices"
 _MOST_COUNTED = 10_000
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
 def digest_with_code(space: SearchSpace, code: str | None) -> str:

@@ -15,7 +15,6 @@ from hpsearch.base.listener import TrialRecord
 from hpsearch.base.trial import Stage
 from hpsearch.config.objectives import violation
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.config.settings import has_own_code
 from hpsearch.storage import liveness, sql
 from hpsearch.storage.artifacts import StudyArtifacts
 from hpsearch.storage.database import Database
@@ -29,15 +28,16 @@ from hpsearch.storage.versions import Versions
 class StudyView:
     """A context manager. Its methods read the database afresh."""
 
-    def __init__(self, database: Database, identity: Identity, spaces: Spaces, versions: Versions) -> None:
+    def __init__(
+        self, database: Database, identity: Identity, spaces: Spaces, versions: Versions, is_validated: bool
+    ) -> None:
         self.database = database
         self.name, self.objective = identity.name, identity.objectives[0]
         self.objectives, self.fingerprint = identity.objectives, identity.fingerprint
         self.total = identity.total
         """The number of trials planned by the last command to join, or None if only time limits them."""
         self.constraints, self.stored_settings = identity.constraints, identity.settings
-        self.is_validated = not has_own_code(identity.settings)
-        """Whether hpsearch measured the objective itself, on rows that it held out."""
+        self.is_validated = is_validated
         self.was_warm_started = bool(identity.warm_start)
         self.history = History(identity.id, identity.objectives, versions.is_outdated)
         self.versions = versions

@@ -1,13 +1,12 @@
 """What a kind of trial must provide, and what it is lent.
 
-- A `Trainable` lives in the command's process, so its module imports nothing heavy. Only what `trainer`
-  returns, and the jobs that it maps, reach a worker.
+- A `Trainable` lives in the process that the user started, so its module imports nothing heavy.
+  Only what `trainer` returns, and the jobs that it maps, reach a worker.
 - It is called in this order: `plan`, `set_up`, then `trainer` and `publish` any number of times.
 - Whatever cannot work raises `SettingError` by the end of `set_up`, before a study exists.
 - A trial can be run again with the same parameters and seed. It is then published with its new score.
 """
 
-import hashlib
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -15,15 +14,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from hpsearch.base.listener import Listener, TrialRecord
-from hpsearch.base.objective import Array, direction_of
-from hpsearch.base.trial import Params, Stage, Trial
+from hpsearch.base.objective import direction_of
+from hpsearch.base.trial import Params, Stage, Trial, TrialResult
+from hpsearch.config.kinds import kind_named_in
 from hpsearch.config.program import Program
-from hpsearch.config.settings import Settings, Sized
-from hpsearch.networks.snapshot import Snapshot
+from hpsearch.config.settings import Settings as AnySettings
 from hpsearch.trials.context import TrainerFactory
+from hpsearch.trials.needs import Needs
 
 T = TypeVar("T")
 
@@ -37,17 +37,20 @@ class Map(Protocol):
 
 @dataclass(frozen=True)
 class JobContext:
-    """All that a trainable sees of the command."""
+    """All that a trainable sees of the job."""
 
     folder: Path
     """Temporary. A worker on another machine gets a copy."""
     deadline: float
-    """The `time.time()` by which the command must be done."""
+    """The `time.time()` by which the job must be done."""
     map: Map
     """Where trials run."""
     map_here: Map
     """On this machine, for what writes into the output folder."""
     listeners: Sequence[Listener]
+    is_remote: bool = field(default=False, kw_only=True)
+    """Whether workers see only copies of `folder`, and of their trials' folders."""
+    exports: bool = field(default=True, kw_only=True)
 
     def notice(self, text: str) -> None:
         for listener in self.listeners:
@@ -74,14 +77,16 @@ class JobContext:
 class Plan:
     """The settings as written, resolved once against the data."""
 
-    settings: Settings
+    settings: AnySettings
     fingerprint: Mapping[str, str] = field(default_factory=dict)
     """What must stay the same for trials to be comparable."""
     notes: Sequence[str] = ()
     code: str | None = None
     """A digest of the user's code, if that defines parameters as it runs."""
-    sized: Sized | None = None
-    """For a space that depends on the time allowed."""
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Those that a study must keep once it has begun, as JSON."""
+    resolve: Callable[[Mapping[str, Any]], AnySettings] | None = None
+    """Gives the settings under the defaults that a study has kept."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +95,8 @@ class Candidate:
 
     record: TrialRecord
     config: Any
-    snapshot: Snapshot | None
-    """Its weights and validation predictions, where this machine has them."""
+    snapshot: Any
+    """As `Trainable.snapshot_of` gives it."""
     folder: Path | None = None
     """The files that it left, where this machine has them."""
     share: float = 1.0
@@ -147,24 +152,69 @@ class Selection:
         }
 
 
-class Trainable(ABC):
-    preload: Sequence[str] = ()
-    """What a worker imports as it starts, while the command is still planning."""
-    trains_with_keras = False
-    """If so, its trials have no use for a GPU that TensorFlow cannot use."""
-    retraining_ratio = 0.0
-    """How long publishing trains a trial, against the time that the trial took."""
+class Description(NamedTuple):
+    """What `hpsearch check` shows."""
 
+    facts: dict[str, Any]
+    text: str
+
+
+class Timed(NamedTuple):
+    """A complete trial, and how long it took."""
+
+    params: Params
+    seconds: float
+    seconds_to_best: float
+
+
+class Rivals(Protocol):
+    """The trials that could have won."""
+
+    records: Sequence[TrialRecord]
+    """From the best."""
+
+    def candidate(self, record: TrialRecord) -> Candidate | None:
+        """None if it turns out to break a constraint."""
+
+    def run_again(self, runs: Sequence[tuple[Candidate, int]]) -> list[TrialResult]:
+        """Each with its nth other seed. With its own, the 0th, it is left at its best epoch."""
+
+
+class Presentation:
+    """How a published folder is shown. It needs no settings and no data."""
+
+    templates: Sequence[Path] = ()
+    """Folders of templates that take the place of the report's own."""
+
+    def summary_rows(self, info: Mapping[str, Any], folder: str) -> list[tuple[str, str]]:
+        return [("Files", folder)]
+
+    def report_facts(self, folder: Path, info: Mapping[str, Any]) -> dict[str, Any]:
+        names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
+        return {"files": {"folder": folder.as_posix(), "info": info, "names": names}}
+
+    def log_to_mlflow(
+        self, client: Any, experiment: str, run: str, folder: Path, info: Mapping[str, Any]
+    ) -> str:
+        """Returns the URI to find it by."""
+        client.log_artifacts(run, str(folder), "best")
+        return f"runs:/{run}/best"
+
+
+class Trainable(ABC):
+    """A kind of trial gives `Settings`, `plan`, `trainer` and `publish`. The rest is optional."""
+
+    Settings: ClassVar[type[AnySettings]] = AnySettings
+    presentation: ClassVar[Presentation] = Presentation()
     reads_code_afresh = False
     """Whether each trial does, so that an edit takes effect in the middle of a search."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AnySettings) -> None:
         self.settings = settings
 
-    @staticmethod
-    @abstractmethod
-    def is_named_in(settings: Settings) -> bool:
-        """Whether the space file asks for this kind of trial."""
+    @property
+    def needs(self) -> Needs:
+        return Needs()
 
     @abstractmethod
     def plan(self, job: JobContext) -> Plan: ...
@@ -176,22 +226,26 @@ class Trainable(ABC):
     def set_up(self, job: JobContext) -> None:  # noqa: B027
         """Write what the workers need into `job.folder`, and find what would fail every trial."""
 
-    def after_set_up(self, plan: Plan) -> Plan:
-        """With what only `set_up` could find out. The fingerprint stays."""
-        return plan
-
-    def check(self, job: JobContext) -> Any:
-        """In place of `set_up`, for `hpsearch check`. Returns the table, or a dict that describes a trial."""
+    def check(self, job: JobContext) -> Description:
+        """In place of `set_up`, for `hpsearch check`."""
         self.set_up(job)
+        return Description({}, "The space file is in order.")
 
     @abstractmethod
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         """It can also run these configurations, which may come from the study's earlier spaces."""
 
-    def fixed_trial(self, job: JobContext, given: Params) -> Trial:
-        """The one trial of `hpsearch train`. `given` has values for what the user's code draws."""
-        settings = self.settings
-        return Trial(0, {}, settings.study.seed, None, settings.space.configure({}), settings.objective)
+    def listeners(self, trials: Callable[[], Sequence[TrialRecord]]) -> list[Listener]:
+        """Those that follow the search on its behalf. `trials` reads the study so far."""
+        return []
+
+    def snapshot_of(self, record: TrialRecord) -> Any:
+        """The `TrialResult.snapshot` that its listeners kept of a trial, if any."""
+        return None
+
+    def publishing_seconds(self, best: Sequence[Timed], workers: int) -> float:
+        """An estimate, given the best trials so far. With none, of the part that is not training."""
+        return 0.5
 
     def why_withheld(self, config: Any) -> str | None:
         """Says so if a trial of this configuration may not be published, however good it is."""
@@ -201,18 +255,28 @@ class Trainable(ABC):
         """Whether it must run again before it can be published."""
         return False
 
-    def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
-        """Those metrics that follow from validation predictions. Asked only if trials give snapshots."""
-        raise NotImplementedError
+    def combine(self, job: JobContext, single: Selection, rivals: Rivals) -> Selection:
+        """Something better than the winner alone, if it can be made of several trials."""
+        return single
 
-    def export_seconds(self, members: int) -> float:
-        """An estimate of what publishing takes besides training."""
-        return 0.5
-
-    def export_digest(self, *facts: object) -> str:
-        """Of the facts, and of whatever else `publish` depends on."""
-        return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    def export_facts(self) -> object:
+        """Whatever `publish` depends on besides the trials. If its repr changes, `best/` is out of date."""
+        return None
 
     @abstractmethod
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         """Fill the empty folder. Returns its info.json, which holds at least `selection.info`."""
+
+    def refuse_incomplete(self, info: Mapping[str, Any], folder: Path) -> None:  # noqa: B027
+        """Raises if what was published lacks something that was asked for."""
+
+
+def trainable_for(settings: AnySettings) -> Trainable:
+    trainable: Trainable = kind_named_in(dict(settings))(settings)
+    return trainable
+
+
+def presentation_of(info: Mapping[str, Any]) -> Presentation:
+    """An info.json has the key that asked for its kind of trial, unless that is a table's."""
+    presentation: Presentation = (kind_named_in(info) or kind_named_in({"data": True})).presentation
+    return presentation

@@ -44,4 +44,4 @@ def test_workers_start_before_the_data_and_the_study_are_loaded(tmp_path):
 
 
 def test_the_study_and_its_report_load_no_cloud_client():
-    assert not imported_by("import hpsearch.search, hpsearch.reporting.report.page") & UNUSED
+    assert not imported_by("import hpsearch.search.loop, hpsearch.reporting.report.page") & UNUSED

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from hpsearch.tabular.data import writing
 from hpsearch.tabular.data.table import load_table
 from hpsearch.tabular.settings.data import DataSettings
 
@@ -66,3 +67,7 @@ def arrays(table, folder):
     dataset = table.encode(folder, ["robust"])
     parts = [dataset.numbers("robust"), dataset.categories(), dataset.labels(), dataset.folds()]
     return [part.tolist() for part in parts]
+
+
+def write_csv(columns, path):
+    writing._write_csv([columns], path)

@@ -6,9 +6,8 @@ import pytest
 from hpsearch.base.errors import InputError
 from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.transform import encode_inputs
-from hpsearch.tabular.data.writing import write_csv
 from hpsearch.tabular.settings.data import ReadOptions
-from tests.data.tables import csv_text, load, with_label, write
+from tests.data.tables import csv_text, load, with_label, write, write_csv
 
 
 def trained(folder, content, **settings):

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from hpsearch.tabular.data.writing import write_csv
+from tests.data.tables import write_csv
 
 
 def written(tmp_path, cell):

@@ -4,7 +4,7 @@ from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 from hpsearch.config.loading import load_settings
-from hpsearch.launchers import registry as starting
+from hpsearch.launchers import workers as starting
 from hpsearch.models.train import train_fixed
 from tests.small_tables import space_file
 from tests.study.searching import ThreadExecutor

@@ -12,7 +12,7 @@ import hpsearch
 from hpsearch.config.loading import load_settings
 from hpsearch.models.train import train_fixed
 from hpsearch.tabular.data.table import load_table
-from hpsearch.tabular.data.writing import write_csv
+from tests.data.tables import write_csv
 from tests.export.exports import jobs_in_process
 
 SIGNS = np.tile([-1.0, 1.0], 30)

@@ -5,6 +5,7 @@ import pytest
 from hpsearch.base.errors import InputError
 from hpsearch.config.dimensions import Range, fixed
 from hpsearch.config.loading import load_settings
+from hpsearch.models.built_in.default_spaces import default_space
 from hpsearch.models.built_in.trainable import complete
 from hpsearch.models.settings.fixed_params import read_fixed_params
 
@@ -22,7 +23,7 @@ def load(*texts, sets=(), task="regression"):
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
     settings, origins = load_settings(paths, sets)
     with origins.locating():
-        return complete(settings, task, 10_000)
+        return complete(settings, task, 10_000, default_space(settings, task, 10_000))
 
 
 def test_defaults():

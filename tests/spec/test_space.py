@@ -2,6 +2,7 @@ import pytest
 
 from hpsearch.config.dimensions import Range, fixed
 from hpsearch.config.loading import load_settings
+from hpsearch.models.built_in.default_spaces import default_space
 from hpsearch.models.built_in.trainable import complete
 from hpsearch.models.settings.space import Space
 from hpsearch.search.checking import check_study
@@ -15,7 +16,7 @@ SPACE = {
 
 def builtin(*layers, sets=(), task="regression", rows=10_000):
     written, _ = load_settings([DATA, *layers], sets)
-    settings = complete(written, task, rows, written.study.timeout)
+    settings = complete(written, task, rows, default_space(written, task, rows))
     check_study(settings)
     return settings
 
@@ -92,12 +93,6 @@ def test_families_that_are_named_get_the_builtin_ranges_and_starts():
     assert [each["family"] for each in space.starts()[:3]] == ["mlp", "kernel", "trees"]
     own = builtin({"space": {"preset": "auto", "family": {"mlp": {}, "kernel": {"prior": [1, 2]}}}}).space
     assert [name for name in own.dimensions() if "kernel" in name] == ["family.kernel.prior"]
-
-
-def test_a_study_of_the_first_edition_keeps_its_space():
-    settings = complete(load_settings([DATA])[0], "regression", 10_000, None, edition=1)
-    assert "family" not in settings.space.model_dump(mode="json")
-    assert len(settings.space.starts()) == 6
 
 
 def test_a_family_draws_only_its_own_parameters():

@@ -128,30 +128,15 @@ def test_auto_spares_a_trial_that_starts_no_slower_than_the_best_did():
     assert epochs_under_auto([falling(10, 1), *quick_starters, falling(9.9, 0.5)])[-1] == 16
 
 
-@pytest.mark.parametrize(
-    ("edition", "named", "expected"),
-    [
-        (2, {}, ("auto", "auto", False)),
-        (1, {}, ("tpe", "median", True)),
-        (1, {"sampler": "auto", "pruner": "median"}, ("auto", "median", False)),
-        (2, {"sampler": {"multivariate": False}, "pruner": {"percentile": 25}}, ("tpe", "median", False)),
-    ],
-)
-def test_a_study_keeps_the_default_methods_that_it_began_with(
-    tmp_path, monkeypatch, edition, named, expected
-):
-    with monkeypatch.context() as patch:
-        patch.setattr("hpsearch.storage.identity.EDITION", edition)
-        run(settings_for(tmp_path, trials=1))
-    with open_study(
-        settings_for(tmp_path, **{"sampler": None, "pruner": None} | named), FINGERPRINT
-    ) as study:
-        own = study.settings.study
-    assert (own.sampler.name, own.pruner.name, own.waits_for_schedule) == expected
+def test_a_study_keeps_the_default_methods_that_it_began_with(tmp_path):
+    def methods(folder, ensemble, **named):
+        settings = settings_for(tmp_path / folder, **{"sampler": None, "pruner": None} | named)
+        export = settings.export.model_copy(update={"ensemble": ensemble})
+        with open_study(settings.model_copy(update={"export": export}), FINGERPRINT) as study:
+            own = study.settings.study
+        return own.sampler.name, own.pruner.name, getattr(own.pruner, "wait_for_schedule", None)
 
-
-def test_an_ensemble_is_searched_with_tpe_and_median(tmp_path):
-    settings = settings_for(tmp_path, sampler=None, pruner=None)
-    averaging = settings.model_copy(update={"export": settings.export.model_copy(update={"ensemble": 3})})
-    with open_study(averaging, FINGERPRINT) as study:
-        assert (study.settings.study.sampler.name, study.settings.study.waits_for_schedule) == ("tpe", True)
+    assert methods("a", 1) == methods("a", 3) == ("auto", "auto", None)
+    assert methods("b", 3) == methods("b", 1) == ("tpe", "median", True)
+    assert methods("b", 3, sampler="auto", pruner="median") == ("auto", "median", False)
+    assert methods("b", 3) == ("tpe", "median", True)

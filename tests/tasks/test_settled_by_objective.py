@@ -5,8 +5,7 @@ import math
 import pytest
 
 from hpsearch.config.loading import load_settings
-from hpsearch.trials.base import JobContext
-from hpsearch.trials.registry import trainable_for
+from hpsearch.trials.base import JobContext, trainable_for
 from tests.cli.in_process import hpsearch, succeeding
 from tests.data.tables import with_label, write
 

@@ -10,12 +10,13 @@ import pytest
 from hpsearch.base.listener import Listener
 from hpsearch.base.trial import OUT_OF_TIME, Decision, Outcome
 from hpsearch.config.dimensions import fixed
+from hpsearch.config.kinds import KINDS, Kind
 from hpsearch.config.loading import load_settings
 from hpsearch.job.deadline import SearchDeadline
 from hpsearch.job.steps import run_search
-from hpsearch.models.built_in.trainable import Mlp
+from hpsearch.models.built_in.trainable import BuiltIn
 from hpsearch.models.keras_tuner.trainable import KerasTunerModel
-from hpsearch.trials import registry
+from hpsearch.trials.base import trainable_for
 from hpsearch.trials.command.trainable import Command
 from hpsearch.trials.context import TrialContext
 from hpsearch.trials.function.trainable import Function
@@ -48,8 +49,8 @@ def with_code(folder, name, text):
 
 
 EXAMPLES = {
-    Toy: lambda folder: space_file(folder) | {"model": "toy.py:toy", "objective": "rmse"},
-    Mlp: space_file,
+    Toy: lambda folder: {"toy": 0.01, "objective": "rmse"},
+    BuiltIn: space_file,
     Function: lambda folder: {"function": f"{with_code(folder, 'tune.py', FUNCTION)}:objective"},
     Command: lambda folder: {"command": ["sh", with_code(folder, "train.sh", SCRIPT)], "objective": "mae"},
     KerasTunerModel: lambda folder: (
@@ -60,15 +61,17 @@ EXAMPLES = {
 
 @pytest.fixture(params=EXAMPLES, ids=lambda kind: kind.__name__)
 def settings(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "TRAINABLES", [Toy, *registry.TRAINABLES])
+    monkeypatch.setitem(KINDS, "toy", Kind("tests.trainables.toy:Toy"))
     written = EXAMPLES[request.param](tmp_path) | {"study": {"trials": 2}, "output": tmp_path / "out"}
     settings, _ = load_settings([written, {"export": {"formats": "keras"}} if "data" in written else {}])
-    assert type(registry.trainable_for(settings)) is request.param
+    assert type(trainable_for(settings)) is request.param
     return settings
 
 
 def test_every_trainable_has_an_example():
-    assert set(registry.TRAINABLES) < set(EXAMPLES)
+    assert {kind.trainable.rpartition(":")[2] for kind in KINDS.values()} < {
+        each.__name__ for each in EXAMPLES
+    }
 
 
 def test_a_trial_travels_repeats_itself_and_stops_when_told(settings, tmp_path):
@@ -133,7 +136,7 @@ def test_a_trial_that_time_cuts_wins_only_if_it_has_a_model_by_then(settings, mo
         patch.setattr(SearchDeadline, "seconds_left", lambda _: 0 if time_up.has_acted else math.inf)
         [cut] = (done := searched(settings, time_up)).trials
     assert (done.ended_by, cut.reason.startswith(OUT_OF_TIME)) == ("timeout", True)
-    if settings.data:
+    if trainable_for(settings).__class__ not in (Function, Command):
         assert (done.best, cut.outcome) == (cut, Outcome.EARLY_STOPPED)
     else:
         assert (done.best, cut.outcome) == (None, Outcome.INTERRUPTED)
@@ -145,6 +148,8 @@ def test_after_an_edit_only_what_ran_since_can_win(settings, tmp_path):
     before = searched(settings).best
     if files := [*tmp_path.glob("*.py"), *tmp_path.glob("*.sh")]:
         files[0].write_text(files[0].read_text() + "# edited\n")
+    elif hasattr(settings, "toy"):
+        settings = settings.model_copy(update={"toy": 0.05})
     else:
         space = settings.space.model_copy(update={"learning_rate": fixed(0.05)})
         settings = settings.model_copy(update={"space": space})

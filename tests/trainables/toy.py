@@ -1,32 +1,39 @@
-"""A whole trainable in one file: it walks towards a learning rate of 0.01, and needs no data."""
+"""A whole kind of trial in one file: `toy: 0.01` walks towards that number, and needs no data."""
 
-import math
+from functools import partial
 
 from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.config.program import Program
+from hpsearch.config.settings import Settings
 from hpsearch.storage.export_folder import FORMAT_VERSION, INFO_FILE, write_json
 from hpsearch.trials.base import Plan, Trainable
 
 
+class ToySettings(Settings):
+    toy: float
+
+
 class Toy(Trainable):
-    @staticmethod
-    def is_named_in(settings):
-        return settings.model is not None and settings.model.name == "toy"
+    Settings = ToySettings
 
     def plan(self, job):
         return Plan(self.settings)
 
+    def program(self):
+        return Program(settings={"toy": self.settings.toy})
+
     def trainer(self, configs=()):
-        return lambda: train
+        return lambda: partial(train, self.settings.toy)
 
     def publish(self, job, selection, folder):
-        info = {"format_version": FORMAT_VERSION, "formats": [], **selection.info(self.settings.objective)}
-        write_json(folder / INFO_FILE, info)
+        info = {"format_version": FORMAT_VERSION, "toy": self.settings.toy, "formats": []}
+        write_json(folder / INFO_FILE, info := info | selection.info(self.settings.objective))
         return info
 
 
-def train(trial):
+def train(goal, trial):
     for step in (1, 2, 3):
-        metrics = {"rmse": abs(math.log10(trial.config.learning_rate) + 2) + 1 / step}
+        metrics = {"rmse": goal + 1 / step}
         if not trial.report(step, metrics):
             return TrialResult(Outcome.PRUNED, metrics["rmse"], step, metrics)
     return TrialResult(Outcome.COMPLETED, metrics["rmse"], step, metrics)

@@ -11,7 +11,6 @@ from hpsearch.models.built_in.mlp.network import build_network
 from hpsearch.models.built_in.size import count_parameters
 from hpsearch.models.built_in.trainer import MlpTrainer
 from hpsearch.networks import driver
-from hpsearch.networks.snapshot import Snapshot
 from hpsearch.tabular.metrics import score
 from hpsearch.trials.context import TrialContext
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
@@ -36,7 +35,7 @@ def test_value_and_weights_are_the_best_epochs(tmp_path):
     assert result.value == min(report.value for report in reports) == reports[result.best_epoch - 1].value
     assert len(reports) == result.best_epoch + 2
     network, rows = build_network(config, dataset, 0), dataset.validation_rows()
-    network.set_weights(Snapshot.from_bytes(result.snapshot).weights[0])
+    network.set_weights(result.snapshot.weights[0])
     outputs = network({"numbers": dataset.numbers("robust")[rows], "categories": dataset.categories()[rows]})
     predictions = dataset.encoding.label.predictions(outputs).numpy()
     assert score(["rmse"], dataset.labels()[rows], predictions)["rmse"] == pytest.approx(result.value, 1e-5)
@@ -82,7 +81,7 @@ def test_folds_are_pooled_and_resume_exactly_from_a_checkpoint(tmp_path, monkeyp
     monkeypatch.setattr(driver, "CHECKPOINT_SECONDS", 0)
     settings, _, dataset = prepared(tmp_path, {"data": {"folds": 3}, "space": {"dropout": 0.3}})
     whole, all_reports = run(settings, dataset)
-    snapshot = Snapshot.from_bytes(whole.snapshot)
+    snapshot = whole.snapshot
     assert (len(snapshot.weights), len(snapshot.predictions)) == (3, 300)
     assert not np.allclose(snapshot.weights[0][-1], snapshot.weights[1][-1])
 

@@ -2,7 +2,7 @@ import pytest
 
 from hpsearch.base.errors import InputError
 from hpsearch.config.loading import load_settings
-from hpsearch.trials.registry import trainable_for
+from hpsearch.trials.base import trainable_for
 from tests.study.searching import trials_of
 from tests.user_models.running import run, settings_with
 

@@ -15,8 +15,8 @@ from hpsearch.launchers import shipping
 from hpsearch.models.keras_tuner.objectives import Rehearsed
 from hpsearch.models.keras_tuner.turns import EndFit, in_turns
 from hpsearch.models.train import train_fixed
-from hpsearch.networks.snapshot import Snapshot
 from hpsearch.trials.context import TrialContext
+from hpsearch.trials.needs import Needs
 from tests.cli.in_process import succeeding
 from tests.export.exports import jobs_in_process
 from tests.small_tables import only_trial, set_up, space_file, table
@@ -57,7 +57,7 @@ def test_a_trial_goes_on_from_its_checkpoint_to_the_same_end(tmp_path, code, fol
     (_, whole), (paused, before), (ended, after) = attempt("a"), attempt("b", pause_at=2), attempt("b")
     assert (paused.outcome, list(before), list(after)) == (Outcome.PAUSED, [1, 2], [3, 4])
     assert before | after == pytest.approx(whole, rel=1e-5)
-    snapshot = Snapshot.from_bytes(ended.snapshot)
+    snapshot = ended.snapshot
     assert len(snapshot.weights) == (folds or 1)
     assert trainable.score(snapshot.predictions, ["log_loss"]) == {"log_loss": pytest.approx(ended.value)}
 
@@ -135,7 +135,7 @@ def test_on_ray_the_files_travel_with_the_job(tmp_path, monkeypatch):
     with monkeypatch.context() as patches:  # Or this process would import the files from where they are.
         patches.setattr("hpsearch.models.keras_tuner.trainable._rehearse", lambda *_: Rehearsed(False))
         trainable = set_up(settings, tmp_path / "job")
-    packed = shipping.pack(trainable.trainer(), tmp_path / "job")
+    packed = shipping.pack(trainable.trainer(), tmp_path / "job", Needs())
     monkeypatch.setenv(shipping.FOLDER_VARIABLE, str((tmp_path / "job").rename(tmp_path / "node")))
     shutil.rmtree(tmp_path / "code")
     trial = replace(only_trial(trainable.settings, 3), params=VALUES)

@@ -11,6 +11,7 @@ from hpsearch.launchers.pool import Pool
 from hpsearch.networks.hosts.chief import Chief, MultiLauncher
 from hpsearch.networks.hosts.member import serve_chief
 from hpsearch.networks.hosts.tf_config import read_membership
+from hpsearch.networks.needs import TensorFlowNeeds
 from tests.study.searching import FINGERPRINT
 
 
@@ -50,6 +51,6 @@ def group_of_two(folder, fingerprint=FINGERPRINT):
 def pool_of_two(folder):
     with group_of_two(folder) as (group, ending):
         group.gather(FINGERPRINT, 60)
-        with Pool(MultiLauncher(group, (), folder / "chief")) as pool:
+        with Pool(MultiLauncher(group, TensorFlowNeeds(), folder / "chief")) as pool:
             yield pool
     assert ending.exception().code == 0

@@ -9,9 +9,10 @@ import pytest
 
 from hpsearch.base.errors import InputError, RunError
 from hpsearch.config.loading import load_settings
-from hpsearch.launchers.registry import Pools
 from hpsearch.networks.hosts.chief import Chief
 from hpsearch.networks.hosts.member import serve_chief
+from hpsearch.networks.hosts.workers import Hosts
+from hpsearch.trials.needs import Needs
 from tests.export.exports import InProcess, jobs_in_process
 from tests.study.searching import FINGERPRINT
 from tests.workers.groups import membership_from, tf_configs
@@ -25,7 +26,8 @@ def start(tmp_path, monkeypatch):
 
     def start(config, stack, notice=lambda _: None):
         monkeypatch.setenv("TF_CONFIG", config)
-        return Pools(settings, (), tmp_path, stack, notice)
+        (hosts := Hosts(settings, Needs(), tmp_path, stack, notice)).start()
+        return hosts
 
     return start
 
@@ -47,7 +49,7 @@ def test_it_may_join_a_group_late_and_ends_as_the_chief_does(tmp_path, start, er
     with ThreadPoolExecutor(2) as threads:
         threads.submit(serve_chief, membership_from(worker), FINGERPRINT, tmp_path, lambda _: None, 60)
         with suppress(InputError, RunError), Chief(membership_from(chief)) as group:
-            group.gather(FINGERPRINT, 60)
+            group.meet(FINGERPRINT, 60)
             ending = evaluating(start, evaluator, threads)
             ended_early = ending.done()
             if error:
@@ -63,7 +65,7 @@ def test_a_chief_with_no_workers_trains_alone_and_tells_it(start):
         ending = evaluating(start, evaluator, threads)
         with ExitStack() as stack:
             started = start(chief, stack)
-            started.gather(FINGERPRINT, 60)
+            started.meet(FINGERPRINT, 60)
             ended_early = ending.done()
     assert isinstance(started.pool, InProcess)
     assert not ended_early

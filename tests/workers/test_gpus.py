@@ -3,7 +3,7 @@
 import os
 import sys
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from unittest import mock
 
 import psutil
@@ -12,11 +12,12 @@ import pytest
 from hpsearch.base.errors import RunError
 from hpsearch.config.loading import load_settings
 from hpsearch.job.planning import open_job
-from hpsearch.launchers import registry as starting
+from hpsearch.launchers import workers as starting
 from hpsearch.launchers.local import LocalLauncher, local_pool
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.resources import gpu_shares, visible_gpus
 from hpsearch.networks.devices import describe_devices
+from hpsearch.networks.needs import TensorFlowNeeds
 from tests.own_code.searches import LOSS, searched, settings_of
 from tests.small_tables import space_file
 
@@ -47,7 +48,7 @@ def install(tmp_path, monkeypatch):
     program = tmp_path / "nvidia-smi"
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(starting, "auto_workers", lambda: 3)
+    monkeypatch.setattr(starting, "auto_workers", lambda _: 3)
     return install
 
 
@@ -112,10 +113,13 @@ def test_keras_trials_get_the_cards_that_tensorflow_can_use(
     settings, _ = load_settings([space_file(tmp_path), layer])
     said = []
     with ExitStack() as stack:
-        pools = starting.Pools(settings, ["tensorflow"], tmp_path, stack, said.append, trains_with_keras=True)
-        pools.drop_unusable_gpus()
+        pools = starting.Workers(
+            settings, TensorFlowNeeds.of([], strategy), tmp_path, stack, cache(said.append)
+        )
+        pools.start()
+        pools.settle()
         assert (pools.count, cards_of_workers(pools)) == (len(given), given)
-        assert pools.exporter is pools.pool
+        assert pools.here is pools.pool
     assert sum("cannot use" in each for each in said) == cards.count("bad")
 
 
@@ -137,8 +141,9 @@ def test_with_no_card_no_worker_is_waited_for(install, tmp_path):
     install()
     with mock.patch.object(starting, "local_pool") as local_pool, ExitStack() as stack:
         settings, _ = load_settings([space_file(tmp_path)])
-        pools = starting.Pools(settings, (), tmp_path, stack, print, trains_with_keras=True)
-        pools.drop_unusable_gpus()
+        pools = starting.Workers(settings, TensorFlowNeeds.of([]), tmp_path, stack, print)
+        pools.start()
+        pools.settle()
     assert (local_pool.call_count, pools.pool.method_calls) == (1, [])
 
 

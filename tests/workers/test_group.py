@@ -16,6 +16,7 @@ from hpsearch.networks.hosts.chief import Chief, MultiLauncher
 from hpsearch.networks.hosts.handshake import shake_hands
 from hpsearch.networks.hosts.link import Link, facts_to_agree_on
 from hpsearch.networks.hosts.member import serve_chief
+from hpsearch.networks.needs import TensorFlowNeeds
 from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of
 from tests.workers.groups import group_of_two, membership_from, pool_of_two, tf_configs
@@ -160,6 +161,6 @@ def test_a_host_that_falls_silent_ends_the_command(tmp_path, monkeypatch):
         hello = json.dumps([1, facts_to_agree_on(other, FINGERPRINT)]).encode()
         silent.sendall(len(hello).to_bytes(4) + hello)
         group.gather(FINGERPRINT, 60)
-        with Pool(MultiLauncher(group, (), tmp_path)) as pool:
+        with Pool(MultiLauncher(group, TensorFlowNeeds(), tmp_path)) as pool:
             run(settings, None, pool)
     assert trials_of(settings) == []

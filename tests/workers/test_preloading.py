@@ -21,7 +21,7 @@ def test_what_is_hidden_while_preloading_can_be_imported_later(tmp_path, monkeyp
             hasattr(typing, "compile"),
         )
 
-    with local_pool(1, ["eager"]) as pool:
+    with local_pool(1, ["hpsearch.networks.preloading:start", "eager"]) as pool:
         assert pool.map([look]) == [(None, "boto3", True, False)]
 
 
@@ -31,7 +31,7 @@ def test_what_reads_sound_is_loaded_only_when_used():
         sound = sys.modules["keras.src.utils.audio_dataset_utils"]
         return before, sound.signal.resample([1.0, 1.0], 3).round(6).tolist(), sound.wavfile.read.__name__
 
-    with local_pool(1, ["hpsearch.models.built_in.trainer"]) as pool:
+    with local_pool(1, ["hpsearch.networks.preloading:start", "hpsearch.models.built_in.trainer"]) as pool:
         assert pool.map([look]) == [(set(), [1, 1, 1], "read")]
 
 
@@ -45,7 +45,7 @@ def test_what_prints_and_posts_for_keras_is_loaded_only_when_used(kind):
         requests = sys.modules["keras.src.callbacks.remote_monitor"].requests
         return before, "Total params: 9" in lines[0], requests.exceptions.RequestException.__name__
 
-    with local_pool(1, [f"hpsearch.trainables.{kind}.trainer"]) as pool:
+    with local_pool(1, ["hpsearch.networks.preloading:start", f"hpsearch.trainables.{kind}.trainer"]) as pool:
         assert pool.map([look]) == [(set(), True, "RequestException")]
 
 
@@ -63,5 +63,7 @@ def test_deferred_namespaces_hold_what_tensorflows_own_do():
         public = {name: {key for key in dir(getattr(tf, name, None)) if key[0] != "_"} for name in namespaces}
         return is_loaded, origins, public
 
-    with local_pool(1, ["hpsearch.models.built_in.deferred_api", "tensorflow"]) as pool:
+    with local_pool(
+        1, ["hpsearch.networks.preloading:start", "hpsearch.models.built_in.deferred_api", "tensorflow"]
+    ) as pool:
         assert pool.map([look]) == [(False, *look()[1:])]

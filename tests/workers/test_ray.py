@@ -20,6 +20,7 @@ from hpsearch.job.steps import run_search
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.ray_cluster import _require_listener
 from hpsearch.models.export.model import Model
+from hpsearch.networks.needs import TensorFlowNeeds
 from tests.own_code.searches import searched
 from tests.small_tables import space_file, table
 from tests.study.fakes import FakeTrainer
@@ -46,7 +47,7 @@ def on_ray(nodes, job_folder):
     from hpsearch.launchers.ray import RayLauncher
 
     return lambda folder=job_folder, limit=None, **ray: Pool(
-        RayLauncher(RaySettings(**ray), limit, (), folder)
+        RayLauncher(RaySettings(**ray), limit, TensorFlowNeeds(), folder)
     )
 
 

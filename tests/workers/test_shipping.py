@@ -6,6 +6,7 @@ import pytest
 from hpsearch.config.loading import load_settings
 from hpsearch.launchers.shipping import files_for, files_in, pack, store
 from hpsearch.networks import shards
+from hpsearch.trials.needs import Needs
 
 
 def test_no_login_is_sent_to_other_machines(tmp_path):
@@ -17,7 +18,7 @@ def test_no_login_is_sent_to_other_machines(tmp_path):
         "training": {"epochs": 7},
     }
     settings, _ = load_settings([written, {"data": {"label": "y"}}])
-    packed = pack([settings], tmp_path)
+    packed = pack([settings], tmp_path, Needs())
     assert b"hunter2" in pickle.dumps(settings)
     assert b"hunter2" not in packed
     [arrived] = pickle.loads(packed)

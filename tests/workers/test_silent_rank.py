@@ -8,11 +8,12 @@ import pytest
 from hpsearch.base.trial import Outcome, Trial, TrialResult
 from hpsearch.launchers import distributed
 from hpsearch.launchers.base import Reply
+from hpsearch.networks.needs import TensorFlowNeeds
 
 
 class SecondRankIsSilent(distributed.DistributedLauncher):
     def __init__(self, problem, folder, is_back):
-        super().__init__(2, (), folder)
+        super().__init__(2, TensorFlowNeeds(), folder)
         self._problem, self._is_back = problem, is_back
 
     def size(self):

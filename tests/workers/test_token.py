@@ -14,12 +14,13 @@ import pytest
 
 from hpsearch.base.errors import InputError, RunError
 from hpsearch.config.loading import load_settings
-from hpsearch.launchers.registry import Pools
 from hpsearch.networks.hosts import door, handshake
 from hpsearch.networks.hosts.chief import Chief
 from hpsearch.networks.hosts.link import facts_to_agree_on
 from hpsearch.networks.hosts.member import serve_chief
 from hpsearch.networks.hosts.tf_config import Endpoint
+from hpsearch.networks.hosts.workers import Hosts
+from hpsearch.trials.needs import Needs
 from tests.study.searching import FINGERPRINT
 from tests.workers.groups import membership_from, tf_configs
 
@@ -87,7 +88,7 @@ def test_off_loopback_every_task_needs_one_before_it_reads_data(
     monkeypatch.delenv("HPSEARCH_TOKEN")
     layer = {"data": {"train": "absent.csv", "label": "y"}, "training": {"distribute_strategy": "multi"}}
     with pytest.raises(InputError, match=f"HPSEARCH_TOKEN is not set, and the chief, {host}, is not on loop"):
-        Pools(load_settings([layer])[0], (), tmp_path, ExitStack(), lambda _: None)
+        Hosts(load_settings([layer])[0], Needs(), tmp_path, ExitStack(), lambda _: None).start()
     no_network.assert_not_called()
 
 

@@ -59,7 +59,7 @@ def evaluate(
 ) -> None:
     """Score the model on labelled rows."""
     from hpsearch.models.export.model import Model
-    from hpsearch.reporting.terminal import number
+    from hpsearch.reporting.listing import number
 
     _refuse_replacing(data, losses)
     with _interruptible(), only_data_warnings():

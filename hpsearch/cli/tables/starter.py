@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hpsearch.config.schema import SCHEMA_PATH
-from hpsearch.config.settings import Settings
 from hpsearch.config.study import DEFAULT_TRIALS
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.tabular.data.table import Table
 
 PASSWORD_VARIABLE = "HPSEARCH_DATA_PASSWORD"
@@ -17,7 +17,7 @@ PASSWORD_VARIABLE = "HPSEARCH_DATA_PASSWORD"
 _LISTED_COLUMNS = 60
 
 
-def starter_text(settings: Settings, table: Table, folder: Path) -> str:
+def starter_text(settings: ModelSettings, table: Table, folder: Path) -> str:
     """Paths in it are relative to `folder`."""
     given = settings.data.model_dump(mode="json", exclude_unset=True)
     for key in given.keys() & {"train", "validation", "test"}:

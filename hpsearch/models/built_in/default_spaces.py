@@ -1,16 +1,15 @@
 """The built-in spaces, sized by the table and the time allowed, and the defaults that come with them."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from hpsearch.base.objective import LOSS
-from hpsearch.config.section import Section
-from hpsearch.config.settings import Settings
+from hpsearch.models.defaults import with_objective
 from hpsearch.models.settings.catalog import MLP
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.space import Space
+from hpsearch.tabular.settings.data import DataSettings
 from hpsearch.tabular.tasks.registry import TASKS
-
-S = TypeVar("S", bound=Section)
 
 SMALL_TABLE_ROWS = 2_000
 _FOLDS = 5
@@ -22,71 +21,64 @@ _TERAFLOPS_PER_ROW_FOR_HEADS = 2e-5
 """Ten epochs of a small network with eight heads."""
 
 
-def with_builtin(
-    settings: Settings, task: str, rows: int, timeout: float | None, *, has_families: bool
-) -> Settings:
-    """Sized for `timeout`. Whatever the user did write, in any section, stays as written."""
-    written = settings.space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
-    if "epochs" in settings.training.model_fields_set:
-        written.setdefault("epochs", settings.training.epochs)
-    data = settings.data
-    if rows < SMALL_TABLE_ROWS and not data.model_fields_set & {"validation", "split", "folds"}:
-        data = _defaults(data, folds=_FOLDS)
+def default_space(settings: ModelSettings, task: str, rows: int) -> dict[str, Any]:
+    """The ranges of the preset that the file asks for, if any, under the key by which a study keeps them."""
+    if not (preset := settings.space.preset):
+        return {}
+    teraflops = round((settings.study.timeout or _SECONDS_WITHOUT_TIMEOUT) * _TERAFLOPS_PER_SECOND, 3)
+    for_heads = rows * (_with_folds(settings.data, rows).folds or 1) * _TERAFLOPS_PER_ROW_FOR_HEADS
+    size = preset if preset != "auto" else "full" if teraflops >= for_heads else "light"
+    ranges = _space(size, task, with_objective(settings, task).objective, rows)
+    # A kernel network holds its training rows, so it must be named.
+    families = {name: _FAMILIES[name] for name in (MLP, "trees")}
+    return {f"space.{preset}": ranges | {"max_teraflops": teraflops, "family": families}}
 
-    teraflops = round((timeout or _SECONDS_WITHOUT_TIMEOUT) * _TERAFLOPS_PER_SECOND, 3)
-    preset = settings.space.preset
-    if preset not in ("light", "full"):
-        preset = "full" if teraflops >= rows * (data.folds or 1) * _TERAFLOPS_PER_ROW_FOR_HEADS else "light"
-    builtin = _space(preset, task, settings.objective, rows) | {"max_teraflops": teraflops}
-    families = _families(settings, written) if has_families else ()
-    if families:
-        written.pop("family", None)
-        builtin["family"] = {name: _FAMILIES[name] for name in families}
-    space = Space.model_validate(builtin | written)
+
+def with_built_in(
+    settings: ModelSettings, rows: int, defaults: Mapping[str, Any], *, has_families: bool
+) -> ModelSettings:
+    """Whatever the user did write, in any section, stays as written."""
+    ranges = dict(defaults[f"space.{settings.space.preset}"])
+    written = settings.space.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
+    written = settings.training.model_dump(include={"epochs"}, exclude_unset=True) | written
+    if isinstance(written.get("family"), list):
+        ranges["family"] = {name: _FAMILIES[name] for name in written.pop("family")}
+    elif not (has_families and _leaves_family_open(settings, written)):
+        ranges.pop("family", None)
+    space = Space.model_validate(ranges | written)
 
     overridden = {*written, *(("layers", "width", "activation") if "hidden_units" in written else ())}
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
+    families = space.family.values if "family" in searched else ()
     starts = [each for each in _starts_of_every_family() if each["family"] in families] or _starts()
     starts = [{name: value for name, value in start.items() if name in searched} for start in starts]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
-    study = settings.study.with_tpe_and_median()
-    sampler = study.sampler
-    if sampler.name == "tpe":
-        sampler = _defaults(sampler, n_startup_trials=len(starts))
-    space = space.starting_from(starts if sampler.name != "grid" else ())
-    study = study.model_copy(update={"sampler": sampler})
-    if families and study.waits_for_schedule:
-        study = study.with_tpe_and_median(n_startup_trials=len(starts))
     # An average's loss is not the average of losses, and it would break limits on size or speed.
     one_network = settings.objective == LOSS or settings.recorded_costs
-    export = _defaults(settings.export, ensemble=1 if one_network else _ENSEMBLE)
-    # The schedule ends every trial, and its last epochs are often the best.
-    training = _defaults(settings.training, early_stopping_epochs=0)
     return settings.model_copy(
-        update={"data": data, "space": space, "training": training, "study": study, "export": export}
+        update={
+            "data": _with_folds(settings.data, rows),
+            "space": space.starting_from(starts if settings.study.sampler.name != "grid" else ()),
+            # The schedule ends every trial, and its last epochs are often the best.
+            "training": settings.training.with_defaults(early_stopping_epochs=0),
+            "export": settings.export.with_defaults(ensemble=1 if one_network else _ENSEMBLE),
+        }
     )
 
 
-def _families(settings: Settings, written: dict[str, Any]) -> Sequence[str]:
-    """Those that get the built-in ranges. A kernel network holds its training rows, so it must be named."""
-    if isinstance(named := written.get("family"), list):
-        return named
-    return (MLP, "trees") if _leaves_family_open(settings, written) else ()
+def _with_folds(data: DataSettings, rows: int) -> DataSettings:
+    is_split = data.model_fields_set & {"validation", "split"}
+    return data.with_defaults(folds=_FOLDS) if rows < SMALL_TABLE_ROWS and not is_split else data
 
 
-def _leaves_family_open(settings: Settings, written: dict[str, Any]) -> bool:
+def _leaves_family_open(settings: ModelSettings, written: dict[str, Any]) -> bool:
     """Not where the file says what network it wants, or that it wants one network, or needs epochs."""
-    export, study = settings.export, settings.study
     return not (
         written.keys() - {"scaling", "loss", "max_teraflops"}
         or settings.objective == LOSS
-        or (export.ensemble == 1 and "ensemble" in export.model_fields_set)
-        or ("pruner" in study.model_fields_set and study.pruner.name not in ("median", "none"))
+        or settings.export.with_defaults(ensemble=_ENSEMBLE).ensemble == 1
+        or settings.study.pruner.name not in ("auto", "median", "none")
     )
-
-
-def _defaults(section: S, **values: Any) -> S:
-    return section.model_copy(update={k: v for k, v in values.items() if k not in section.model_fields_set})
 
 
 def _space(preset: str, task: str, objective: str, rows: int) -> dict[str, Any]:

@@ -3,14 +3,13 @@
 import hashlib
 import os
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.base.errors import InputError, SettingError
 from hpsearch.config.dimensions import fixed
-from hpsearch.config.settings import EDITION, Settings
-from hpsearch.models.built_in.default_spaces import with_builtin
+from hpsearch.models.built_in.default_spaces import default_space, with_built_in
 from hpsearch.models.built_in.size import mean_flops_per_step, one_hot_width
 from hpsearch.models.defaults import with_epochs_and_checked, with_objective
 from hpsearch.models.export.folder import read_folder
@@ -18,6 +17,7 @@ from hpsearch.models.keras_trainable import KerasTrainable
 from hpsearch.models.own_metric import with_own_metrics
 from hpsearch.models.settings.catalog import KERNEL, MLP
 from hpsearch.models.settings.config import Config
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.space import Space
 from hpsearch.networks.snapshot import Retrained
 from hpsearch.tabular.data.dataset import Dataset
@@ -35,10 +35,10 @@ _FLOPS_THAT_REPAY_THREADS = 1e8
 """In a step. On smaller ones, waking a second thread makes training up to three times as slow."""
 
 
-class Mlp(KerasTrainable):
+class BuiltIn(KerasTrainable):
     takes_text = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         if settings.data.loader:
             raise SettingError(
                 ("data", "loader"), "the built-in network reads tables. Name yours under model."
@@ -49,11 +49,9 @@ class Mlp(KerasTrainable):
         self.preload = [f"{__package__}.{name}" for name in modules]
 
     @staticmethod
-    def is_named_in(settings: Settings) -> bool:
-        return True
-
-    @staticmethod
-    def build_trainer(settings: Settings, dataset: Dataset, *, on_one_thread: bool = False) -> "KerasTrainer":
+    def build_trainer(
+        settings: ModelSettings, dataset: Dataset, *, on_one_thread: bool = False
+    ) -> "KerasTrainer":
         from hpsearch.models.built_in.trainer import MlpTrainer, use_one_thread
 
         if on_one_thread:
@@ -76,8 +74,9 @@ class Mlp(KerasTrainable):
         if obstacle and (others := [name for name in written.space.family.values if name != MLP]):
             raise SettingError(("space", "family"), f"{others[0]} {obstacle}.")
         rows = self.table.row_counts["train"]
-        sized = partial(complete, written, self.table.task, rows, has_families=not obstacle)
-        self.settings = sized(written.study.timeout, EDITION)
+        defaults = default_space(written, self.table.task, rows)
+        resolve = partial(complete, written, self.table.task, rows, has_families=not obstacle)
+        self.settings = resolve(defaults)
         if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
             self.table = self.read_table(task)
         fingerprint = self.checked_fingerprint()
@@ -88,18 +87,12 @@ class Mlp(KerasTrainable):
             )
         if self.earlier:
             fingerprint["training.init_from"] = hashlib.sha256(self._earlier_model).hexdigest()[:12]
-        return Plan(
-            self.settings, fingerprint, self.table.notes, sized=sized if written.space.preset else None
-        )
+        return Plan(self.settings, fingerprint, self.table.notes, defaults=defaults, resolve=resolve)
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
         if self.earlier:
             self.dataset.earlier_model.write_bytes(self._earlier_model)
-
-    def check(self, job: JobContext) -> "Table":
-        self.table.read_every_cell()
-        return self.table
 
     def why_withheld(self, config: Config) -> str | None:
         if not config.holds_training_rows or self._names_kernel:
@@ -108,9 +101,6 @@ class Mlp(KerasTrainable):
             "a kernel network holds its training rows, so it is exported only where space.family names it. "
             "To allow that, add `--set 'space.family=[mlp,trees,kernel]'`."
         )
-
-    def export_digest(self, *facts: object) -> str:
-        return super().export_digest(*facts, *[KERNEL] * self._names_kernel)
 
     @property
     def _names_kernel(self) -> bool:
@@ -125,7 +115,7 @@ class Mlp(KerasTrainable):
         latest_start = deadline - (member.record.seconds or 0) * self.retraining_ratio
         return lambda: trainer().refit(trial, fitted, latest_start)
 
-    def _starting_from_earlier(self) -> Settings:
+    def _starting_from_earlier(self) -> ModelSettings:
         key, settings = ("training", "init_from"), self.settings
         assert settings.training.init_from is not None
         try:
@@ -145,21 +135,19 @@ class Mlp(KerasTrainable):
 
 
 def complete(
-    settings: Settings,
+    settings: ModelSettings,
     task: str,
     rows: int,
-    timeout: float | None = None,
-    edition: int = EDITION,
+    defaults: Mapping[str, Any],
     *,
     has_families: bool = True,
-) -> Settings:
-    """Fill in the objective and the space, sized for `timeout`, and refuse what does not fit the task."""
+) -> ModelSettings:
+    """Fill in the objective and the space, and refuse what does not fit the task."""
     settings = with_objective(settings, task)
     if settings.space.preset:
-        settings = with_builtin(settings, task, rows, timeout, has_families=has_families and edition > 1)
-    space, losses = settings.space, TASKS[task].losses
-    if "loss" not in space.model_fields_set:
-        space = space.model_copy(update={"loss": fixed(losses[0])})
+        settings = with_built_in(settings, rows, defaults, has_families=has_families)
+    losses = TASKS[task].losses
+    space = settings.space.with_defaults(loss=fixed(losses[0]))
     for loss in (each for each in space.loss.values if each not in losses):
         problem = f'"{loss}" does not fit a {task} label. Use {" or ".join(losses)}, or set data.task.'
         raise SettingError(("space", "loss"), problem)
@@ -169,7 +157,7 @@ def complete(
     return with_epochs_and_checked(settings, space, task)
 
 
-def _why_only_mlps(settings: Settings, table: "Table") -> str | None:
+def _why_only_mlps(settings: ModelSettings, table: "Table") -> str | None:
     reasons = {
         f"takes at most {_FAMILY_ROWS:,} training rows": table.row_counts["train"] > _FAMILY_ROWS,
         f"takes at most {_FAMILY_WIDTH:,} numbers and categories": one_hot_width(table.features)

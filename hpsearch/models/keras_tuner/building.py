@@ -14,13 +14,13 @@ import tensorflow as tf
 from hpsearch.base.errors import SettingError
 from hpsearch.base.trial import Scalar
 from hpsearch.config.dimensions import Choice, Dimension, Range, fixed
-from hpsearch.config.settings import Settings
 from hpsearch.models.export.array_scores import as_scored
 from hpsearch.models.keras_tuner.loaded import KERAS_BATCH_SIZE, UNSCORED
 from hpsearch.models.keras_tuner.loading import loader_splits
 from hpsearch.models.keras_tuner.objectives import own_metrics
 from hpsearch.models.keras_tuner.outputs import check_outputs, table_targets
 from hpsearch.models.keras_tuner.rows import Arrays, Splits, batches, split_by_fold, table_rows
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.trials.own_code.importing import blamed_on, look_up
 
@@ -51,7 +51,7 @@ class Built(NamedTuple):
 
 
 class UserModel:
-    def __init__(self, settings: Settings, dataset: Dataset) -> None:
+    def __init__(self, settings: ModelSettings, dataset: Dataset) -> None:
         assert settings.model is not None
         self.settings, self.dataset, self.code = settings, dataset, settings.model
         self.label, self.own_metrics = dataset.encoding.label, own_metrics(settings)

@@ -15,19 +15,19 @@ from hpsearch.base.trial import Params, Trial
 from hpsearch.config.code import Code
 from hpsearch.config.dimensions import fixed
 from hpsearch.config.objectives import AUTOMATIC
-from hpsearch.config.settings import Settings
 from hpsearch.models.defaults import with_epochs_and_checked, with_objective
 from hpsearch.models.keras_trainable import KerasTrainable
 from hpsearch.models.keras_tuner.loaded import KERAS_BATCH_SIZE, UNSCORED, Loaded
 from hpsearch.models.keras_tuner.objectives import RETURNED, Rehearsed, own_metrics, scored_metrics
 from hpsearch.models.own_metric import with_own_metrics
 from hpsearch.models.settings.config import Config
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.space import Space
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.metrics import METRICS
 from hpsearch.tabular.tasks.base import Task
 from hpsearch.tabular.tasks.registry import TASKS
-from hpsearch.trials.base import JobContext, Plan
+from hpsearch.trials.base import Description, JobContext, Plan
 from hpsearch.trials.own_code.importing import pinned, travelling_code
 
 if TYPE_CHECKING:
@@ -43,9 +43,9 @@ _SPACE_KEYS = ("batch_size", "epochs", "scaling")
 class KerasTunerModel(KerasTrainable):
     preload = (f"{__package__}.trainer",)
 
-    def __init__(self, settings: Settings) -> None:
-        _refuse_what_cannot_work(settings)
+    def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
+        _refuse_what_cannot_work(self.settings)
         assert settings.model is not None
         self._code, self._is_automatic = settings.model, settings.objective == AUTOMATIC
         self._copies: Copies = ()
@@ -54,11 +54,7 @@ class KerasTunerModel(KerasTrainable):
         return str(self._code) if self._code.pickled else self._code.file.name
 
     @staticmethod
-    def is_named_in(settings: Settings) -> bool:
-        return settings.model is not None
-
-    @staticmethod
-    def build_trainer(settings: Settings, dataset: Dataset) -> "UserTrainer":
+    def build_trainer(settings: ModelSettings, dataset: Dataset) -> "UserTrainer":
         from hpsearch.models.keras_tuner.trainer import UserTrainer
 
         return UserTrainer(settings, dataset)
@@ -81,14 +77,9 @@ class KerasTunerModel(KerasTrainable):
         if found.overrides_fit and not own_metrics(self.settings):
             self._choose_objective(found, job)
 
-    def after_set_up(self, plan: Plan) -> Plan:
-        return replace(plan, settings=self.settings)
-
-    def check(self, job: JobContext) -> Any:
+    def check(self, job: JobContext) -> Description:
         self.set_up(job, connects=False)
-        if self.table.features:
-            self.table.read_every_cell()
-        return self.table
+        return super().check(job)
 
     def trainer(self, configs: Iterable[Config] = ()) -> Any:
         settings, dataset = super().trainer(configs).args
@@ -150,11 +141,10 @@ class KerasTunerModel(KerasTrainable):
         return loaded
 
 
-def complete(settings: Settings, label: Task) -> Settings:
+def complete(settings: ModelSettings, label: Task) -> ModelSettings:
     """No built-in space applies, and the batch size defaults to that of `fit`."""
     space = settings.space
-    batch_size = space.batch_size if "batch_size" in space.model_fields_set else fixed(KERAS_BATCH_SIZE)
-    space = space.model_copy(update={"preset": None, "batch_size": batch_size})
+    space = space.with_defaults(batch_size=fixed(KERAS_BATCH_SIZE)).model_copy(update={"preset": None})
     if label == UNSCORED:
         settings = _for_unscored(settings)
     settings = with_objective(settings, label.task)
@@ -167,7 +157,7 @@ def complete(settings: Settings, label: Task) -> Settings:
     return checked.model_copy(update={"objectives": settings.objectives})
 
 
-def _for_unscored(settings: Settings) -> Settings:
+def _for_unscored(settings: ModelSettings) -> ModelSettings:
     if settings.objective == AUTOMATIC:
         settings = settings.model_copy(update={"objectives": (LOSS,)})
     for name in (name for name in scored_metrics(settings) if name != LOSS):
@@ -184,7 +174,7 @@ def _for_unscored(settings: Settings) -> Settings:
     return settings
 
 
-def _refuse_ensemble(settings: Settings, problem: str) -> None:
+def _refuse_ensemble(settings: ModelSettings, problem: str) -> None:
     if settings.export.ensemble > 1:
         raise SettingError(("export", "ensemble"), problem)
 
@@ -197,7 +187,7 @@ def _space_of(written: Params) -> Space:
         raise SettingError(("space", first["loc"][0]), first["ctx"]["error"].problem) from None
 
 
-def _stored_objective(settings: Settings) -> str | None:
+def _stored_objective(settings: ModelSettings) -> str | None:
     from hpsearch.storage.reading import read_study
 
     with suppress(HpsearchError), read_study(settings) as study:
@@ -205,9 +195,9 @@ def _stored_objective(settings: Settings) -> str | None:
     return None
 
 
-def _travelling(settings: Settings, job: JobContext) -> Copies:
+def _travelling(settings: ModelSettings, job: JobContext) -> Copies:
     named = {("model",): settings.model, ("data", "loader"): settings.data.loader}
-    digests = [(code, code.digest(key)) for key, code in named.items() if code and settings.ray.address]
+    digests = [(code, code.digest(key)) for key, code in named.items() if code and job.is_remote]
     try:
         return [(digest, travelling_code(code, settings, job)) for code, digest in digests]
     except SettingError as error:
@@ -215,7 +205,7 @@ def _travelling(settings: Settings, job: JobContext) -> Copies:
         return ()
 
 
-def _on_this_machine(settings: Settings, copies: Copies) -> Settings:
+def _on_this_machine(settings: ModelSettings, copies: Copies) -> ModelSettings:
     """A worker that has the same file at the same path runs that, beside whatever did not travel."""
     codes = [settings.model, settings.data.loader]
     for index, (digest, copy) in enumerate(copies):
@@ -226,7 +216,7 @@ def _on_this_machine(settings: Settings, copies: Copies) -> Settings:
     return settings.model_copy(update={"model": codes[0], "data": data})
 
 
-def _build_trainer(settings: Settings, dataset: Dataset, copies: Copies) -> "UserTrainer":
+def _build_trainer(settings: ModelSettings, dataset: Dataset, copies: Copies) -> "UserTrainer":
     return KerasTunerModel.build_trainer(_on_this_machine(settings, copies), dataset)
 
 
@@ -239,7 +229,7 @@ def _rehearse(build: "Callable[[], UserTrainer]", given: Params, connects: bool)
     return rehearse(trainer.user, replicas, given)
 
 
-def _describe_loaded(settings: Settings, copies: Copies) -> Loaded:
+def _describe_loaded(settings: ModelSettings, copies: Copies) -> Loaded:
     from hpsearch.models.keras_tuner.loading import describe_loaded
     from hpsearch.networks.replicas import replicas_for
 
@@ -249,7 +239,7 @@ def _describe_loaded(settings: Settings, copies: Copies) -> Loaded:
     return describe_loaded(_on_this_machine(settings, copies).data, bool(needs_scoring))
 
 
-def _refuse_what_cannot_work(settings: Settings) -> None:
+def _refuse_what_cannot_work(settings: ModelSettings) -> None:
     loader = settings.data.loader
     written = settings.space.model_dump(exclude_unset=True)
     for key in written:
@@ -271,7 +261,7 @@ def _refuse_what_cannot_work(settings: Settings) -> None:
             raise SettingError(path, f"this does not work with a model of your own. {advice}")
 
 
-def _unsupported(settings: Settings) -> dict[KeyPath, tuple[object, str]]:
+def _unsupported(settings: ModelSettings) -> dict[KeyPath, tuple[object, str]]:
     training = settings.training
     return {
         ("data", "label"): (len(settings.data.labels) > 1, "It predicts one label."),

@@ -134,6 +134,7 @@ class Space(SearchSpace):
         return space
 
     def family_of(self, params: Params) -> str:
+        """Empty for an MLP. Each family has its own candidates for an ensemble."""
         return "" if (name := params.get("family", MLP)) == MLP else str(name)
 
     def spell_out(self, params: Params) -> dict[str, Scalar]:

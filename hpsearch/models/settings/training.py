@@ -1,6 +1,5 @@
 """The `training` and `export` sections."""
 
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
@@ -16,8 +15,6 @@ MetricName = Annotated[
     str, BeforeValidator(canonical_name), WithJsonSchema({"type": "string", "examples": list(METRICS)})
 ]
 FormatName = Literal["keras", "saved_model", "litert", "onnx"]
-
-_ALWAYS_IN_DIGEST = ("formats", "retrain_on", "ensemble")
 
 
 def _is_share(given: Any) -> bool:
@@ -87,12 +84,6 @@ class ExportSettings(Section):
     """Rescale the probabilities of classes on held-out rows, where that clearly lowers their log loss."""
     intervals: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Add `lower` and `upper`, between which this share of labels lies, such as 0.9."""
-
-    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
-        """The repr is in a folder's digest, which a key that is left at its default must not change."""
-        for name, value in super().__repr_args__():
-            if name in _ALWAYS_IN_DIGEST or value != type(self).model_fields[str(name)].default:
-                yield name, value
 
     @property
     def outputs(self) -> OutputOptions:

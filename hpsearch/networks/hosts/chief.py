@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -26,7 +26,7 @@ from hpsearch.networks.hosts.door import Door
 from hpsearch.networks.hosts.handshake import TOKEN_VARIABLE
 from hpsearch.networks.hosts.link import JOIN_SECONDS, RESTART, Link, facts_to_agree_on
 from hpsearch.networks.hosts.tf_config import Endpoint, Membership
-from hpsearch.networks.shards import Shard
+from hpsearch.trials.needs import Needs
 
 _LONGEST_REPLY = 2**20
 _SECONDS_TO_TELL_LATECOMERS = 20.0
@@ -154,8 +154,8 @@ def _wait_while(condition: Callable[[], object], deadline: float) -> None:
 class MultiLauncher(DistributedLauncher):
     """For a chief that has gathered its group. A worker is one fresh process on each host."""
 
-    def __init__(self, chief: Chief, preload: Sequence[str], folder: Path) -> None:
-        super().__init__(len(chief.membership.addresses), preload, folder)
+    def __init__(self, chief: Chief, needs: Needs, folder: Path) -> None:
+        super().__init__(len(chief.membership.addresses), needs, folder)
         self._peers, self._host = chief.peers, chief.membership.addresses[0].host
         self._one_at_a_time = threading.Lock()
 
@@ -175,10 +175,10 @@ class MultiLauncher(DistributedLauncher):
         with (
             self._one_at_a_time,
             ThreadPoolExecutor(1) as thread,
-            closing(Rank(self.folder, self.preload, {}, self._host)) as own,
+            closing(Rank(self.folder, self.needs.preload, {}, self._host)) as own,
         ):
             for peer in self._peers.values():
-                peer.tell(["open", self.preload])
+                peer.tell(["open", self.needs.preload])
             try:
                 yield call
             finally:
@@ -187,5 +187,5 @@ class MultiLauncher(DistributedLauncher):
 
     def provide(self, call: Caller) -> list[Future[Reply]]:
         for rank, peer in self._peers.items():
-            peer.provide(shipping.files_for(Shard(rank, self.ranks), self.folder))
+            peer.provide(shipping.files_for(rank, self.ranks, self.folder, self.needs))
         return []

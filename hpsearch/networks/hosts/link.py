@@ -6,9 +6,9 @@ import struct
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.metadata import version
 from multiprocessing.connection import Connection
 
+from hpsearch.base.distribution import own_version
 from hpsearch.networks.hosts.tf_config import Membership
 
 SILENCE_SECONDS = 30
@@ -62,4 +62,4 @@ class Link:
 
 def facts_to_agree_on(membership: Membership, fingerprint: Mapping[str, str]) -> dict[str, str]:
     hosts = str(len(membership.addresses))
-    return {"version of hpsearch": version("hpsearch"), "number of hosts": hosts, **fingerprint}
+    return {"version of hpsearch": own_version(), "number of hosts": hosts, **fingerprint}

@@ -1,6 +1,5 @@
 """The charts, as Plotly's JSON. Its Python objects would take longer to build than the rest of the page."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,8 +15,7 @@ from hpsearch.config.dimensions import Dimension, Range
 
 Figure = dict[str, Any]
 
-_BLUE, _PALE_BLUE, _ORANGE, _GREY, _GRID = "#2563b0", "#9dbbe0", "#d9640f", "#b4bac4", "#e9ecf1"
-_CLASS_COLORS = (_BLUE, _ORANGE, "#2f855a", "#805ad5", "#b83280", "#4b5563")
+BLUE, _PALE_BLUE, ORANGE, GREY, _GRID = "#2563b0", "#9dbbe0", "#d9640f", "#b4bac4", "#e9ecf1"
 _MOST_CURVES, _MOST_POINTS, _MOST_TICKS = 60, 2000, 5
 
 
@@ -31,11 +29,11 @@ def history(trials: Sequence[TrialRecord], objective: str, best: TrialRecord) ->
         "y": [*(trial.value for trial in steps), steps[-1].value],
         "name": "best so far",
         "mode": "lines",
-        "line": {"shape": "hv", "color": _ORANGE, "width": 2},
+        "line": {"shape": "hv", "color": ORANGE, "width": 2},
         "hoverinfo": "skip",
     }
     figure = _scatter(
-        trials, objective, best, {trial.number: trial.number for trial in trials}, _axis("trial")
+        trials, objective, best, {trial.number: trial.number for trial in trials}, titled_axis("trial")
     )
     return figure | {"data": [line, *figure["data"]]}
 
@@ -45,7 +43,7 @@ def slice_of(
 ) -> Figure:
     drawn = {trial.number: trial.params[name] for trial in trials if name in trial.params}
     if isinstance(dimension, Range):
-        axis = _log_axis(name, drawn.values()) if dimension.log else _axis(name)
+        axis = _log_axis(name, drawn.values()) if dimension.log else titled_axis(name)
         axis |= (
             {"dtick": 1}
             if dimension.is_integer and not dimension.log and dimension.max - dimension.min < 8
@@ -53,7 +51,7 @@ def slice_of(
         )
     else:
         drawn = {number: _wrapped(str(value)) for number, value in drawn.items()}
-        axis = _axis(name) | {"type": "category", "categoryorder": "category ascending"}
+        axis = titled_axis(name) | {"type": "category", "categoryorder": "category ascending"}
     return _scatter(trials, objective, best, drawn, axis, legend=False)
 
 
@@ -63,14 +61,14 @@ def trade_off(
     costs = {trial.number: trial.metrics[cost] for trial in trials if cost in trial.metrics}
     title = "latency, ms for one row" if cost == "latency" else cost
     is_log = cost in COSTS and min(costs.values(), default=0) > 0
-    axis = _log_axis(title, costs.values()) if is_log else _axis(title)
+    axis = _log_axis(title, costs.values()) if is_log else titled_axis(title)
     on_front = [trial for trial in front if trial.number in costs]
     rings = {
         "x": [costs[trial.number] for trial in on_front],
         "y": [trial.value for trial in on_front],
         "name": "Pareto front",
         "mode": "markers",
-        "marker": {"color": _ORANGE, "size": 13, "symbol": "circle-open"},
+        "marker": {"color": ORANGE, "size": 13, "symbol": "circle-open"},
         "hoverinfo": "skip",
     }
     figure = _scatter(trials, objective, best, costs, axis, shown=[trial.value or 0 for trial in on_front])
@@ -87,10 +85,10 @@ def lineage(stages: Sequence[Stage], best: TrialRecord, name: str, dimension: Di
         "text": [f"trial {each.number}" for each in trained],
         "name": escape(name),
         "mode": "lines+markers",
-        "line": {"shape": "hv", "color": _ORANGE, "width": 2},
+        "line": {"shape": "hv", "color": ORANGE, "width": 2},
     }
-    axis = _log_axis(name, values) if getattr(dimension, "log", False) else _axis(name)
-    return _figure([line], _axis("epoch"), axis, legend=False)
+    axis = _log_axis(name, values) if getattr(dimension, "log", False) else titled_axis(name)
+    return as_figure([line], titled_axis("epoch"), axis, legend=False)
 
 
 def curves(
@@ -102,9 +100,9 @@ def curves(
     shown = [best, *trials[:: math.ceil(len(trials) / _MOST_CURVES)]]
     lines = []
     for name, color, width, own in (
-        ("stopped by the pruner or a limit", _GREY, 1, [trial for trial in shown if not _is_complete(trial)]),
+        ("stopped by the pruner or a limit", GREY, 1, [trial for trial in shown if not _is_complete(trial)]),
         ("completed", _PALE_BLUE, 1, [trial for trial in shown if _is_complete(trial) and trial != best]),
-        (f"trial {best.number}, the best", _ORANGE, 2.5, [best]),
+        (f"trial {best.number}, the best", ORANGE, 2.5, [best]),
     ):
         for index, trial in enumerate(own):
             curve = {
@@ -125,69 +123,7 @@ def curves(
                 }
             )
     early = [value for _, value in sorted(by_trial[best.number].items())[1:] if math.isfinite(value)]
-    return _figure(lines, _axis("epoch"), _value_axis(trials, objective, also=early))
-
-
-def retraining(losses: Sequence[float]) -> Figure:
-    line = {"x": list(range(1, len(losses) + 1)), "y": losses, "line": {"color": _BLUE}, "name": "loss"}
-    return _figure([line], _axis("epoch"), _axis("training loss"), legend=False)
-
-
-def predicted_against_actual(errors: Mapping[str, Any], label: str) -> Figure:
-    ends = [min(errors["actual"]), max(errors["actual"])]
-    diagonal = {
-        "x": ends,
-        "y": ends,
-        "mode": "lines",
-        "line": {"color": _GREY, "width": 1},
-        "hoverinfo": "skip",
-    }
-    points = {
-        "x": errors["actual"],
-        "y": errors["predicted"],
-        "mode": "markers",
-        "marker": {"color": _BLUE, "size": 5, "opacity": 0.4},
-        "hovertemplate": "actual %{x:.4g}, predicted %{y:.4g}<extra></extra>",
-    }
-    return _figure([diagonal, points], _axis(f"actual {label}"), _axis("predicted"), legend=False)
-
-
-def residuals(errors: Mapping[str, Any]) -> Figure:
-    bars = {
-        "type": "bar",
-        "x": [(low + high) / 2 for low, high in itertools.pairwise(errors["histogram"]["edges"])],
-        "y": errors["histogram"]["counts"],
-        "marker": {"color": _BLUE},
-        "hovertemplate": "%{y} rows near %{x:.3g}<extra></extra>",
-    }
-    return _figure([bars], _axis("predicted \N{MINUS SIGN} actual"), _axis("rows"), legend=False)
-
-
-def precision_against_recall(curves: Sequence[Mapping[str, Any]]) -> Figure:
-    """A dot marks where the model's own choices lie."""
-    traces = []
-    for curve, color in zip(curves, _CLASS_COLORS, strict=False):
-        name, chosen = escape(curve["class"]), curve["chosen"]
-        shared = {"name": name, "legendgroup": name, "hovertemplate": "recall %{x:.3f}, precision %{y:.3f}"}
-        line = {"x": curve["recall"], "y": curve["precision"], "mode": "lines", "line": {"color": color}}
-        dot = {"x": [chosen["recall"]], "y": [chosen["precision"]], "marker": {"color": color, "size": 10}}
-        traces += [shared | line, shared | dot | {"mode": "markers", "showlegend": False}]
-    whole = {"range": [0, 1.03]}
-    return _figure(traces, _axis("recall") | whole, _axis("precision") | whole)
-
-
-def reliability(bins: Mapping[str, Any]) -> Figure:
-    diagonal = {"x": [0, 1], "y": [0, 1], "mode": "lines", "line": {"color": _GREY, "width": 1}}
-    points = {
-        "x": bins["predicted"],
-        "y": bins["observed"],
-        "customdata": bins["rows"],
-        "mode": "lines+markers",
-        "line": {"color": _BLUE},
-        "hovertemplate": "%{customdata} rows: predicted %{x:.3f}, observed %{y:.3f}<extra></extra>",
-    }
-    traces = [diagonal | {"hoverinfo": "skip"}, points]
-    return _figure(traces, _axis("predicted probability"), _axis("observed share"), legend=False)
+    return as_figure(lines, titled_axis("epoch"), _value_axis(trials, objective, also=early))
 
 
 def _is_complete(trial: TrialRecord) -> bool:
@@ -233,22 +169,22 @@ def _scatter(
 
     hidden = [trial for trial in scored if not low <= (trial.value or 0) <= high]
     arrows = points(
-        "off the scale", hidden, color=_GREY, size=9, symbol="triangle-up" if low_is_good else "triangle-down"
+        "off the scale", hidden, color=GREY, size=9, symbol="triangle-up" if low_is_good else "triangle-down"
     )
     traces = [
-        points("pruned", [trial for trial in scored if not _is_complete(trial)], color=_GREY, size=6),
-        points("completed", [trial for trial in scored if _is_complete(trial)], color=_BLUE, size=7),
-        points("best", [best] * (best.number in places), color=_ORANGE, size=12, symbol="diamond"),
+        points("pruned", [trial for trial in scored if not _is_complete(trial)], color=GREY, size=6),
+        points("completed", [trial for trial in scored if _is_complete(trial)], color=BLUE, size=7),
+        points("best", [best] * (best.number in places), color=ORANGE, size=12, symbol="diamond"),
         arrows | {"y": [0.97 if low_is_good else 0.03] * len(hidden), "yaxis": "y2"},
     ]
-    figure = _figure([trace for trace in traces if trace["x"]], x, y, legend=legend)
+    figure = as_figure([trace for trace in traces if trace["x"]], x, y, legend=legend)
     figure["layout"]["yaxis2"] = {"overlaying": "y", "range": [0, 1], "fixedrange": True, "visible": False}
     return figure
 
 
 def _value_axis(trials: Sequence[TrialRecord], objective: str, also: Sequence[float] = ()) -> dict[str, Any]:
     """Zoomed in on the better trials, since one wild value would flatten all the others."""
-    axis = _axis(objective)
+    axis = titled_axis(objective)
     costs = np.array([_cost(trial, objective) for trial in trials if trial.value is not None])
     best, middle = np.quantile(costs[np.isfinite(costs)], [0, 0.6])
     reach = [
@@ -262,7 +198,7 @@ def _value_axis(trials: Sequence[TrialRecord], objective: str, also: Sequence[fl
     return axis | {"range": [low, high] if direction_of(objective) == "minimize" else [-high, -low]}
 
 
-def _axis(title: str) -> dict[str, Any]:
+def titled_axis(title: str) -> dict[str, Any]:
     return {
         "title": {"text": escape(title), "standoff": 8},
         "gridcolor": _GRID,
@@ -279,7 +215,7 @@ def _log_axis(title: str, values: Iterable[Any]) -> dict[str, Any]:
         f"{tick:g}" if 1e-3 <= tick < 1e5 else np.format_float_scientific(tick, trim="-", exp_digits=1)
         for tick in ticks
     ]
-    return _axis(title) | {"type": "log", "tickvals": ticks, "ticktext": labels}
+    return titled_axis(title) | {"type": "log", "tickvals": ticks, "ticktext": labels}
 
 
 def _log_ticks(low: float, high: float) -> list[float]:
@@ -296,7 +232,7 @@ def _log_ticks(low: float, high: float) -> list[float]:
     return sorted({float(f"{tick:.{precision}g}") for tick in np.geomspace(low, high, 3)})
 
 
-def _figure(traces: list[Figure], x: dict[str, Any], y: dict[str, Any], *, legend: bool = True) -> Figure:
+def as_figure(traces: list[Figure], x: dict[str, Any], y: dict[str, Any], *, legend: bool = True) -> Figure:
     layout = {
         "xaxis": x,
         "yaxis": y,

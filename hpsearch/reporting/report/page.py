@@ -1,13 +1,11 @@
 """Puts the report together from the study and the exported model. It reads no data and trains nothing."""
 
 import io
-import json
 import math
 import shlex
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -16,27 +14,25 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
-from hpsearch.base.errors import InputError
 from hpsearch.base.listener import TrialRecord
-from hpsearch.base.objective import KNOWN_METRICS, direction_of
+from hpsearch.base.objective import direction_of
 from hpsearch.base.trial import UNSPENT
 from hpsearch.config.dimensions import Choice, Dimension, Range
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.models.export.diagnosis import FORMAT_VERSION as DIAGNOSTICS_VERSION
-from hpsearch.models.export.folder import DIAGNOSTICS_FILE, read_folder
 from hpsearch.reporting.listing import count_outcomes, ran_out_of_time, without_resumed
 from hpsearch.reporting.report import bounds, figures, findings
-from hpsearch.storage.export_folder import INFO_FILE
+from hpsearch.storage.export_folder import export_of
 from hpsearch.storage.front import pareto_front
 from hpsearch.storage.view import StudyView
+from hpsearch.trials.base import Presentation, presentation_of
 
 REPORT_FILE = "report.html"
 
 
 @cache
-def compiled_templates() -> jinja2.Environment:
+def compiled_templates(*folders: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=jinja2.FileSystemLoader([*folders, Path(__file__).parent / "templates"]),
         autoescape=True,
         optimized=False,  # each template is rendered once, so compiling is most of the time
         trim_blocks=True,
@@ -58,8 +54,10 @@ def plotly_script() -> bytes:
 
 def write_report(output: Path, name: str, study: StudyView | None, space: SearchSpace) -> Path:
     """Replaces `report.html` whole. With no study, it describes the model alone."""
+    info = export_of(study.name if study else None, output)
+    shown = presentation_of(info) if info else Presentation()
     page = (
-        compiled_templates()
+        compiled_templates(*shown.templates)
         .get_template("report.html")
         .render(
             name=name,
@@ -68,10 +66,8 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
             rules=findings,
             ran_out_of_time=ran_out_of_time,
             direction_of=direction_of,
-            known_metrics={*KNOWN_METRICS, "loss"},
             search=study and search_facts(study, space),
-            model=_model(output / "best", study),
-            files=_files(output / "best", study),
+            **(shown.report_facts(output / "best", info) if info else {}),
         )
     )
     path, draft = output / REPORT_FILE, output / f".{REPORT_FILE}.{uuid.uuid4().hex}"
@@ -140,43 +136,6 @@ def _space_size(dimensions: Mapping[str, Dimension]) -> float:
         return round((dimension.max - dimension.min) / step) + 1 if step else math.inf
 
     return math.prod(map(size, dimensions.values())) if dimensions else math.inf
-
-
-def _model(folder: Path, study: StudyView | None) -> dict[str, Any] | None:
-    """None unless the folder holds a model of this study."""
-    try:
-        folder, info, encoding = read_folder(folder)
-    except InputError:
-        return None
-    if study and info.get("study") != study.name:
-        return None
-    diagnostics = _read(folder / DIAGNOSTICS_FILE)
-    is_known = diagnostics.get("format_version") == DIAGNOSTICS_VERSION
-    with suppress(ValueError):
-        folder = folder.absolute().relative_to(Path.cwd())
-    return {
-        "folder": folder.as_posix(),
-        "info": info,
-        "features": encoding.features,
-        "losses": _read(folder / "history.json").get("loss"),
-        "errors": diagnostics["errors"] if is_known else None,
-        "columns": diagnostics["columns"] if is_known else None,
-    }
-
-
-def _files(folder: Path, study: StudyView | None) -> dict[str, Any] | None:
-    """None unless the folder holds what a function or a command of this study left."""
-    info = _read(folder / INFO_FILE)
-    if not study or info.get("study") != study.name or info.get("formats") != []:
-        return None
-    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
-    return {"folder": folder.as_posix(), "trial": info["trial"], "names": names}
-
-
-def _read(path: Path) -> Any:
-    with suppress(OSError, ValueError):
-        return json.loads(path.read_text("utf-8"))
-    return {}
 
 
 def _number(value: object, digits: int = 4) -> str:

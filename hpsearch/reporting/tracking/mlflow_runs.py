@@ -8,7 +8,6 @@ from typing import Any
 
 from hpsearch.base.listener import TrialRecord
 from hpsearch.base.trial import Outcome, Trial, TrialResult
-from hpsearch.models.export.mlflow_model import log_model
 from hpsearch.reporting.tracking.keys import fit_metrics, fit_params
 from hpsearch.reporting.tracking.mlflow_server import (
     Server,
@@ -19,6 +18,7 @@ from hpsearch.reporting.tracking.mlflow_server import (
 )
 from hpsearch.reporting.tracking.pubsub import Publisher, Topic
 from hpsearch.reporting.tracking.tracker import Point, Refused, Search, Status, StudyFacts
+from hpsearch.trials.base import presentation_of
 
 _STATUS = {
     Outcome.COMPLETED: "FINISHED",
@@ -113,11 +113,9 @@ class MlflowTracker:
             ]
             self._log(self._parent, scores)
             with upload_refusals():
-                if info["formats"]:
-                    uri = log_model(self._client, self._experiment, self._parent, model, info)
-                else:  # The files that a function or a command left.
-                    self._client.log_artifacts(self._parent, str(model), "best")
-                    uri = f"runs:/{self._parent}/best"
+                uri = presentation_of(info).log_to_mlflow(
+                    self._client, self._experiment, self._parent, model, info
+                )
             log_params_and_tags(self._client, self._parent, {}, {_EXPORT: digest, "model_uri": uri})
 
     def close(self, status: Status, time: float) -> None:

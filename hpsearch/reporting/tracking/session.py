@@ -114,4 +114,4 @@ class Tracking(Listener):
 def _fixed(settings: Settings) -> dict[str, Any]:
     written = settings.space.model_dump(mode="json", exclude_unset=True)
     fixed = {name: value for name, value in written.items() if not isinstance(value, dict | list)}
-    return {**fixed, "training": settings.training.model_dump(mode="json", exclude_none=True)}
+    return fixed | settings.model_dump(mode="json", include={"training"}, exclude_none=True)

@@ -22,6 +22,8 @@ class MedianOptions(Method):
     """Complete trials that must have reached an epoch before others are compared there."""
     percentile: Annotated[float, Field(ge=0, le=100)] = 50
     """The share of trials to keep. Lower prunes harder."""
+    wait_for_schedule: bool = False
+    """Whether a network that hpsearch trains is spared until its learning rate has made 95% of its fall."""
 
 
 class Median(Pruner):

@@ -61,7 +61,7 @@ class Pbt(Pruner):
         require_last_epoch(settings)
         searched = settings.space.dimensions()
         for name in getattr(settings.study.pruner, "mutate", ()):
-            if name not in searched and not (settings.model or settings.function):
+            if name not in searched and not settings.is_defined_by_run:
                 raise SettingError(_MUTATE, f'"{name}" is not searched. {did_you_mean(name, searched)}')
             is_switch = getattr(searched.get(name), "settings", None)
             if is_switch or (name in searched and not settings.space.can_change(name)):

@@ -1,33 +1,20 @@
 """Writes a table, whole or not at all: as Parquet, or as CSV that is safe to open in a spreadsheet."""
 
-import csv
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
-import numpy as np
 import polars as pl
 
 from hpsearch.base.errors import InputError, quoted
 from hpsearch.base.objective import Array
-
-Columns = Mapping[str, Sequence[Any] | Array]
+from hpsearch.base.spreadsheet import Columns, write_rows
 
 _PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NOTHING_TO_RUN = re.compile(r"[\s=+\-@/*<>?!.]+|\s*[+-]\$?[.,]?\d[\d.,]*([eE][+-]?\d+)?%?\s*")
-"""Signs with no operand, such as `+` and `+/-`, or one number, such as `-1,5` and `+5%`."""
-_BLOCK_ROWS = 50_000
-
-
-def write_csv(columns: Columns, path: Path | None) -> None:
-    """To `path`, or to stdout. None and NaN become empty cells."""
-    _write_csv([columns], path)
 
 
 def write_frames(frames: Iterable[pl.DataFrame], path: Path | None) -> None:
@@ -88,41 +75,15 @@ def _as_type(column: pl.Series, kind: pl.DataType, path: Path) -> pl.Series:
 
 def _write_csv(tables: Iterable[Columns], path: Path | None) -> None:
     if path is None:
-        _write_rows(tables, sys.stdout)
+        write_rows(tables, sys.stdout)
         return
     with _replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        _write_rows(tables, file)
-
-
-def _write_rows(tables: Iterable[Columns], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    for index, columns in enumerate(tables):
-        if not index:
-            writer.writerow(map(_cell, columns))
-        for start in range(0, max(map(len, columns.values()), default=0), _BLOCK_ROWS):
-            block = [_cells(values[start : start + _BLOCK_ROWS]) for values in columns.values()]
-            writer.writerows(zip(*block, strict=True))
+        write_rows(tables, file)
 
 
 def _values(column: pl.Series) -> Sequence[Any] | Array:
     """Through NumPy, a float32 keeps its short spelling, but integers with a gap would become floats."""
     return column.to_numpy() if column.dtype.is_float() else column.to_list()
-
-
-def _cells(values: Sequence[Any] | Array) -> Any:
-    if isinstance(values, np.ndarray) and values.dtype.kind == "f":
-        return np.where(np.isnan(values), "", values.astype(str)).tolist()
-    return [_cell(value) for value in values]
-
-
-def _cell(value: Any) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(value)
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    text = text.replace("\r\n", "\n").replace("\r", "\n")  # a bare return would go unquoted, and end the row
-    return f"'{text}" if _FORMULA.match(text) and not _NOTHING_TO_RUN.fullmatch(text) else text
 
 
 def as_frame(table: Mapping[str, Array]) -> pl.DataFrame:

@@ -106,7 +106,7 @@ def _parse(given: Any) -> CommandLine:
     return CommandLine(tuple(words), first.folder if isinstance(first, Text) else Path.cwd())
 
 
-Command = Annotated[
+Words = Annotated[
     CommandLine,
     PlainValidator(_parse),
     PlainSerializer(lambda line: list(line.words)),

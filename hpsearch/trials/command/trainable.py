@@ -9,38 +9,44 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from hpsearch.base.errors import SettingError
 from hpsearch.base.redaction import redacted
 from hpsearch.config.objectives import AUTOMATIC
 from hpsearch.config.program import SCRIPTS, Program
-from hpsearch.config.settings import Settings
-from hpsearch.trials.base import JobContext, Plan
-from hpsearch.trials.command.line import CommandLine
+from hpsearch.trials.base import Description, JobContext, Plan
+from hpsearch.trials.command.line import CommandLine, Words
 from hpsearch.trials.command.reach import refuse_unused_parameters
 from hpsearch.trials.command.reports.pattern import check_pattern
+from hpsearch.trials.command.reports.settings import ReportSettings
 from hpsearch.trials.command.trainer import CommandTrainer, search_path
 from hpsearch.trials.context import TrainerFactory
 from hpsearch.trials.own_code.importing import travelling_folder
+from hpsearch.trials.own_code.settings import OwnCodeSettings
 from hpsearch.trials.own_code.trainable import OwnCode
 
 
-class Command(OwnCode):
-    key = "command"
-    preload = (f"{__package__}.trainer",)
+class CommandSettings(OwnCodeSettings):
+    command: Words
+    """A program for each trial, with {name} for a parameter, {args} for all, {trial_dir} and {seed}."""
+    reports: ReportSettings = Field(default_factory=ReportSettings)
+    """How a command's reports are read."""
 
-    def __init__(self, settings: Settings) -> None:
+
+class Command(OwnCode):
+    Settings = CommandSettings
+    settings: CommandSettings
+    reads_code_afresh = True
+    key = "command"
+
+    def __init__(self, settings: CommandSettings) -> None:
         super().__init__(settings)
-        assert settings.command is not None
-        self.reads_code_afresh = not settings.ray.address  # A cluster has a copy.
         has_seed = any("seed" in names for names in self.settings.space.names())
         self._line: CommandLine = replace(settings.command, seed_is_parameter=has_seed)
 
     def __str__(self) -> str:
         return shlex.join(redacted(self._line.words))
-
-    @staticmethod
-    def is_named_in(settings: Settings) -> bool:
-        return settings.command is not None
 
     def plan(self, job: JobContext) -> Plan:
         if self.settings.objective == AUTOMATIC:
@@ -57,14 +63,11 @@ class Command(OwnCode):
 
     def program(self) -> Program:
         line, written = self.settings.command, self._written("command", "reports", "env")
-        assert line is not None
         return Program.of_command(line.words, line.folder, settings=written, keeps_best_epoch=False)
 
-    def check(self, job: JobContext) -> dict[str, str]:
-        return {
-            "command": shlex.join(redacted(self._example(), self.settings.secrets())),
-            "folder": str(self._line.folder),
-        }
+    def check(self, job: JobContext) -> Description:
+        example = shlex.join(redacted(self._example(), self.settings.secrets()))
+        return self._described(command=example, folder=str(self._line.folder))
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         settings = self.settings

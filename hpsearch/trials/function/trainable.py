@@ -6,36 +6,41 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hpsearch.base.objective import Objective
-from hpsearch.config.code import Code
+from hpsearch.config.code import Code, CodeName
 from hpsearch.config.objectives import AUTOMATIC
 from hpsearch.config.program import Program
-from hpsearch.config.settings import Settings
-from hpsearch.trials.base import JobContext, Plan
+from hpsearch.trials.base import Description, JobContext, Plan
 from hpsearch.trials.context import TrainerFactory
 from hpsearch.trials.own_code.importing import travelling_code
+from hpsearch.trials.own_code.settings import OwnCodeSettings
 from hpsearch.trials.own_code.trainable import OwnCode
 
 if TYPE_CHECKING:
     from hpsearch.trials.function.trainer import FunctionTrainer
 
 
+class FunctionSettings(OwnCodeSettings):
+    function: CodeName
+    """file.py:name of an Optuna objective(trial). It is run."""
+
+    @property
+    def is_defined_by_run(self) -> bool:
+        return True
+
+
 class Function(OwnCode):
+    Settings = FunctionSettings
+    settings: FunctionSettings
     key = "function"
-    preload = (f"{__package__}.trainer",)
 
     def __str__(self) -> str:
         return str(self.settings.function)
-
-    @staticmethod
-    def is_named_in(settings: Settings) -> bool:
-        return settings.function is not None
 
     def plan(self, job: JobContext) -> Plan:
         if self.settings.objective == AUTOMATIC:
             self.settings = self.settings.model_copy(
                 update={"objectives": (Objective.of("value", "minimize"),)}
             )
-        assert self.settings.function is not None
         digest = self.settings.function.digest((self.key,))
         self._code = travelling_code(self.settings.function, self.settings, job)
         trainer = self.trainer()
@@ -45,9 +50,10 @@ class Function(OwnCode):
     def program(self) -> Program:
         return Program.of_code(self.settings.function, settings=self._written("env"), keeps_best_epoch=False)
 
-    def check(self, job: JobContext) -> dict[str, str]:
+    def check(self, job: JobContext) -> Description:
         declared = json.dumps(self.settings.space.model_dump(mode="json"), ensure_ascii=False)
-        return {"function": str(self), "space": declared}
+        facts, text = self._described(function=str(self))
+        return Description(facts | {"space": declared}, text)
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         return partial(_build_trainer, self._code, self.settings.objectives, self.variables())

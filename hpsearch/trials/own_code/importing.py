@@ -32,7 +32,7 @@ _modules: dict[tuple[Path, str], ModuleType] = {}
 
 def travelling_folder(folder: Path, settings: Settings, job: JobContext) -> Path:
     """For a Ray cluster, a copy to go with the job: no hidden or large files, runs or environments."""
-    if not settings.ray.address:
+    if not job.is_remote:
         return folder
     copy, total = job.folder / "code" / folder.relative_to(folder.anchor), 0
 
@@ -66,14 +66,14 @@ def pinned(code: Code) -> Code:
 
 def travelling_code(code: Code, settings: Settings, job: JobContext) -> Code:
     """With the files beside it."""
-    if code.pickled or not settings.ray.address:
+    if code.pickled or not job.is_remote:
         return pinned(code)
     return replace(code, file=travelling_folder(code.file.parent, settings, job) / code.file.name)
 
 
 def users_variables() -> dict[str, str | None]:
     """Those that a worker is started with other values of, for hpsearch's own sake."""
-    return {name: os.environ.get(name) for name in ("KERAS_BACKEND", "PYTHONPATH")}
+    return {"PYTHONPATH": os.environ.get("PYTHONPATH")}
 
 
 def with_variables(environment: Variables, changes: Mapping[str, str | None]) -> Variables:

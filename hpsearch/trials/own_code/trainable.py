@@ -5,15 +5,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from hpsearch.base.distribution import own_version
 from hpsearch.base.errors import SettingError
+from hpsearch.base.objective import direction_of
 from hpsearch.base.redaction import redacted
 from hpsearch.base.trial import LOG_FILE
 from hpsearch.base.trial_folder import copy_files, has_files
-from hpsearch.config.settings import OwnCodeSettings, Settings
 from hpsearch.storage.export_folder import FORMAT_VERSION, INFO_FILE, write_json
-from hpsearch.trials.base import Candidate, JobContext, Selection, Trainable
+from hpsearch.trials.base import Candidate, Description, JobContext, Selection, Trainable
 from hpsearch.trials.context import TrialContext
+from hpsearch.trials.needs import Needs
 from hpsearch.trials.own_code.importing import users_variables
+from hpsearch.trials.own_code.settings import OwnCodeSettings
 
 _LEFT_FILES = "left_files"
 _REPORTS = ("best_report", "last_report")
@@ -25,16 +28,14 @@ class OwnCode(Trainable):
     key: str
     """Of the space file, which names the code."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: OwnCodeSettings) -> None:
         super().__init__(settings)
-        sections = {"training": settings.training, "export": settings.export}
-        written = [(name, key) for name, section in sections.items() for key in section.model_fields_set]
-        for path in sorted(set(written) - {("training", "epochs")}):
-            raise SettingError(
-                path, f"this is for Keras models that hpsearch trains, and not for a {self.key}."
-            )
         if settings.ray.ranks > 1:
             raise SettingError(("ray", "ranks"), f"a {self.key} runs as one process. Give it more ray.gpus.")
+
+    @property
+    def needs(self) -> Needs:
+        return Needs([f"hpsearch.trials.{self.key}.trainer"])
 
     def lacks_files(self, candidate: Candidate) -> bool:
         return _LEFT_FILES in candidate.record.attributes and not (
@@ -62,7 +63,7 @@ class OwnCode(Trainable):
             **{key: winner.record.attributes[key] for key in _REPORTS if key in winner.record.attributes},
             "validation": dict(winner.record.metrics),
             "formats": [],
-            "versions": {name: version(name) for name in ("hpsearch", "optuna")},
+            "versions": {"hpsearch": own_version(), "optuna": version("optuna")},
         }
         write_json(folder / INFO_FILE, info)
         return info
@@ -70,6 +71,15 @@ class OwnCode(Trainable):
     def variables(self) -> dict[str, str | None]:
         """How the environment of the user's code differs from a worker's."""
         return users_variables() | self.settings.env
+
+    def _described(self, **facts: str) -> Description:
+        facts["objective"] = ", ".join(f"{each} ({direction_of(each)})" for each in self.settings.objectives)
+        lines, readings = (
+            [f"{key.capitalize()}: {text}" for key, text in facts.items()],
+            self.settings.space.readings(),
+        )
+        lines += ["Parameters:"] * bool(readings) + [f"  {name}: {text}" for name, text in readings.items()]
+        return Description(facts | {"parameters": readings}, "\n".join(lines))
 
     def _written(self, *keys: str) -> dict[str, Any]:
         """Without secrets, so that a new password is not an edit."""

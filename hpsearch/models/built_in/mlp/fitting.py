@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpsearch.base.objective import LOSS, Array
-from hpsearch.config.settings import Settings
 from hpsearch.models.built_in.mlp.fine_tuning import start_from_earlier
 from hpsearch.models.built_in.mlp.latency import measure_latency
 from hpsearch.models.built_in.mlp.loops import Loops
@@ -15,6 +14,7 @@ from hpsearch.models.built_in.mlp.network import build_network
 from hpsearch.models.built_in.mlp.schedules import first_settled_epoch, learning_rates
 from hpsearch.models.built_in.size import flops_per_row
 from hpsearch.models.settings.config import Config
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.networks.batches import Batches, plan_batches, training_weights
 from hpsearch.networks.chunks import Window, shuffle_by_chunk
 from hpsearch.networks.driver import Epoch, Fitting, Watch
@@ -50,7 +50,7 @@ class MlpFitting(Fitting):
         config: Config,
         dataset: Dataset,
         seed: int,
-        settings: Settings,
+        settings: ModelSettings,
         *,
         on_all_rows: bool = False,
         loops: Loops | None = None,
