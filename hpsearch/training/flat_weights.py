@@ -104,7 +104,7 @@ class FlatWeights:
         with keras.StatelessScope(collect_losses=training) as scope, self._adding_biases_fast():
             for pair in zip(_in_order(model), map(tf.convert_to_tensor, (*weights, *state)), strict=True):
                 scope.add_update(pair)
-            outputs = model.call(inputs, training=training)
+            outputs = model(inputs, training=training)  # `call` alone would not pass `training` on.
             penalties = model.losses if training else []
         if self._elastic:
             outputs = tf.ensure_shape(outputs, model.output.shape)

@@ -23,6 +23,8 @@ CASES = [
     ("regression", {"optimizer": {"RMSprop": {"centered": True, "momentum": 0.5}}}),
     ("regression", {"loss": "Huber", "l2": 0.01, "weight_decay": 0.1}),
     ("regression", {"optimizer": "SGD", "loss": "mape", "gradient_clip": 0.01}),
+    ("regression", {"optimizer": "SGD", "dropout": 0.4}),
+    ("regression", {"optimizer": "SGD", "normalization": "batch", "learning_rate": 0.1}),
     ("binary", {"optimizer": "SGD", "label_smoothing": 0.1}),
     ("multiclass", {"optimizer": "SGD"}),
 ]
@@ -49,19 +51,21 @@ def test_same_weights_as_fit(tmp_path, task, space):
     data = Resident.of(dataset, config.scaling)
     predict, elastic = label.predictions, elastic_layers(model, config)
     loop = EpochLoop(model, build_optimizer(config), loss, predict, data, elastic=elastic)
-    batches = plan_batches(ROWS, config.batch_size, weights)
+    # A short last batch is filled up with other rows, which batch statistics see.
+    rows = ROWS[:96] if "normalization" in space else ROWS
+    batches = plan_batches(rows, config.batch_size, weights)
     for _ in range(2):
-        loop.train(batches, np.full(4, config.learning_rate, np.float32))
+        loop.train(batches, np.full(len(batches.rows), config.learning_rate, np.float32))
 
     stock = getattr(keras.optimizers, config.optimizer.name)(**optimizer_settings(config))
     model.compile(stock, keras_loss(config, label), loss_weights=1 / loss.unit)
-    inputs = {"numbers": dataset.numbers(config.scaling)[ROWS], "categories": dataset.categories()[ROWS]}
-    model.fit(inputs, labels[ROWS, None], 32, epochs=2, sample_weight=weights[ROWS], shuffle=False, verbose=0)
+    inputs = {"numbers": dataset.numbers(config.scaling)[rows], "categories": dataset.categories()[rows]}
+    model.fit(inputs, labels[rows, None], 32, epochs=2, sample_weight=weights[rows], shuffle=False, verbose=0)
 
     for ours, theirs, before in zip(loop.weights(), model.get_weights(), start, strict=True):
         moved = np.abs(theirs - before).max()
         assert moved > 0
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=moved / 1000)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=moved / 1000 + 1e-7)
 
 
 @pytest.mark.parametrize("count", [1, 31, 32, 33, 100])

@@ -40,6 +40,15 @@ def test_it_reaches_the_weights_of_fit(options):
     np.testing.assert_allclose(fast(x), plain(x), atol=1e-5)
 
 
+def test_dropout_acts_while_it_trains():
+    x = np.random.default_rng(0).normal(size=(16, 3)).astype("float32")
+    rows, (fast, plain) = Arrays(x, x[:, 0]), (compiled(layers.Dropout(0.5, seed=3)) for _ in range(2))
+    list(FastEpochs(fast, rows, rows, Replicas()).run(range(1, 2), 8, 1))
+    for batch in np.split(np.random.default_rng(1).permutation(16), 2):
+        plain.train_on_batch(x[batch], rows.labels[batch])
+    np.testing.assert_allclose(fast(x), plain(x), atol=1e-5)
+
+
 def test_what_might_differ_is_left_to_fit():
     class Own(layers.Dense):
         pass
