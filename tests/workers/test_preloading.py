@@ -35,7 +35,7 @@ def test_what_reads_sound_is_loaded_only_when_used():
         assert pool.map([look]) == [(set(), [1, 1, 1], "read")]
 
 
-@pytest.mark.parametrize("kind", ["mlp", "keras_tuner"])
+@pytest.mark.parametrize("kind", ["built_in", "keras_tuner"])
 def test_what_prints_and_posts_for_keras_is_loaded_only_when_used(kind):
     def look():
         import keras
@@ -45,7 +45,7 @@ def test_what_prints_and_posts_for_keras_is_loaded_only_when_used(kind):
         requests = sys.modules["keras.src.callbacks.remote_monitor"].requests
         return before, "Total params: 9" in lines[0], requests.exceptions.RequestException.__name__
 
-    with local_pool(1, ["hpsearch.networks.preloading:start", f"hpsearch.trainables.{kind}.trainer"]) as pool:
+    with local_pool(1, ["hpsearch.networks.preloading:start", f"hpsearch.models.{kind}.trainer"]) as pool:
         assert pool.map([look]) == [(set(), True, "RequestException")]
 
 
