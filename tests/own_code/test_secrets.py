@@ -39,10 +39,51 @@ def files_with_a_secret():
         (f"401 for hf_{'a' * 34}.", "401 for ***."),
         ("--max_tokens=100 --pad_token=<pad> --tokenizer bert --sort_key len --use_auth_token true", None),
         ("sig=0.3 --api-key={key} KeyError: 'token' the password is wrong", None),
+        ("--openai-key FAKE02abcdef --key=q1w2e3r4t5y6u7", "--openai-key *** --key=***"),
+        ("openai_key: 123e4567-e89b-12d3-a456-4266f4174000", "openai_key: ***"),
+        ("--key label --model_key MobileNetV3Small --key meta-llama/Llama-3.1-8B-Instruct", None),
+        ("--key data/3f2a9c8b7d6e.csv --ssh-key /keys/3f2a9c8b7d6e --eos_token <|reserved_200018|>", None),
+        ("curl -u me:pw --user=me@x.org:pw", "curl -u me:*** --user=me@x.org:***"),
+        ("docker run -u 1000:1000 python -u tune.py:main -u http://host", None),
+        (
+            "https://hooks.slack.com/services/T0/B0/FAKE10abcdefabcdef",
+            "https://hooks.slack.com/services/T0/B0/***",
+        ),
+        ("--webhook https://host/FAKE10abcdefabcdef/send", "--webhook https://host/***/send"),
+        ("https://host/data/3f2a9c8b7d6e3f2a9c8b7d6e/train.csv", None),
     ],
 )
 def test_what_counts_as_a_secret(text, shown):
     assert redacted(text) == redacted(redacted(text)) == (shown or text)
+
+
+def test_the_word_before_a_secret_may_name_it():
+    assert redacted(["-u", "me:pw", "--key", "FAKE02abcdef"]) == ["-u", "me:***", "--key", "***"]
+
+
+@pytest.mark.parametrize(
+    "secret", ["q1w2e3r4t5y6u7i8o9p0a1s2d3f4g5h6j7k8l9ZZ", "correct horse-battery+staple"]
+)
+def test_what_a_cut_leaves_of_a_secret_is_hidden(secret):
+    for length in range(8, len(secret)):
+        text = f"bad key={secret[:length]} ... {secret[-length:]}'] and {secret[:length]}."
+        assert redacted(text, {secret}).replace(" ", "") == "badkey=***...***']and***."
+
+
+def test_what_only_resembles_a_variable_stays():
+    text = "/home/me/runs https://example.org/other my-experiments/1"
+    assert redacted(text, {"/home/me/runs/data", "https://example.org/api", "all-experiments"}) == text
+
+
+def test_a_shortened_line_keeps_no_part_of_a_secret():
+    write(
+        'printf "401 for $KEY %0$1d"; exit 1',
+        space={"x": [215, 245]},
+        env={"KEY": "q1w2e3r4t5y6u7i8o9p0a1s2d3f4g5h6j7k8FAKE"},
+    )
+    hpsearch("run", "space.yaml")
+    reasons = [each["reason"] for each in trials()]
+    assert len(reasons) == 2 and all("000" in each and "FAKE" not in each for each in reasons)
 
 
 def test_a_command_gets_its_secrets_and_only_its_own_log_has_them():

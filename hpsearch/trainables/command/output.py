@@ -58,9 +58,7 @@ class Output(Screen):
         return shown
 
     def last_words(self) -> str:
-        return (
-            "Its last output: " + " | ".join(line.strip()[-250:] for line in self._last) if self._last else ""
-        )
+        return "Its last output: " + " | ".join(map(_end_of, self._last)) if self._last else ""
 
     def close(self) -> None:
         self.add_rest()
@@ -75,6 +73,12 @@ class Output(Screen):
             log.seek(_KEPT_BYTES)
             log.write(_LEFT_OUT + end)
             log.truncate()
+
+
+def _end_of(line: str) -> str:
+    """Without the word that is cut, since part of a secret may no longer look like one."""
+    line = line.strip()
+    return line if len(line) <= 250 else re.sub(r"""^[^\s"',]{0,200}""", "... ", line[-250:])
 
 
 def _text(line: bytes) -> str:
