@@ -46,6 +46,18 @@ KERAS = "".join(
     f"\nEpoch {epoch}: val_loss improved from 9.0 to {loss}, saving model to best.keras\n"
     for epoch, loss in [(1, 0.5), (2, 0.3), (3, 0.4)]
 )
+KERAS_QUIET = [
+    "".join(
+        f"Epoch {epoch}/3\n50/50 - 1s - {line.format(loss)}\n"
+        for epoch, loss in [(1, 0.5), (2, 0.3), (3, 0.3)]
+    )
+    for line in (
+        "loss: 0.1 - val_loss: {}",
+        "loss: 0.1 - val_loss: {} - 1s/epoch - 20ms/step",
+        "20ms/step - loss: 0.1 - val_loss: {}",
+    )
+]
+EVALUATED = "10/10 - 0s - 2ms/step - loss: 0.01\n"
 TIMM = (
     "Train: 0 [   0/10 (  0%)]  Loss: 6.90 (6.90)  Time: 1.2s,  100.1/s  LR: 1.000e-04\n"
     "Test: [   0/7]  Time: 1.1 (1.1)  Loss:  0.1000 (0.1000)  Acc@1: 99.000 ( 99.000)  Acc@5: 99.0 (99.0)\n"
@@ -76,7 +88,7 @@ CLEAR = [
     ("loss", "loss=3\nnoise\nval_loss=1\nloss: 2e-1, acc: .5", {1: 3, 2: 0.2}),
     ("loss", "Epoch: 5 | loss = -1.5.\nstep=10\nloss=4", {5: -1.5, 10: 4}),
     ("loss", """{"step": 2, "loss": 0.5, "note": "x"}\n{'loss': 0.25, 'epoch': 3.0}""", {2: 0.5, 3: 0.25}),
-    ("loss", "loss=0,5\nloss=12ms\nloss=1.2.3\ntrain/loss=2\nloss: tensor([0.2, 0.3])\nloss 3 times", {}),
+    ("loss", "loss=mse\nloss: None\nloss 2x faster\ntrain/loss=2\nloss: tensor([0.2, 0.3])\nloss 3 times", {}),
     ("val_loss", 'epoch=3 val_loss=0.4\nstep: 300, val_loss: 0.3\n{"step": 400, "val_loss": 0.2}', {3: 0.4, 300: 0.3, 400: 0.2}),
     ("val_loss", "Val Loss: 4\nVAL-LOSS=3\nval/loss: 2\nval.loss = 1", {1: 4, 2: 3, 3: 2, 4: 1}),
     ("loss", "epoch=1 loss=0.5 val loss=0.1\nepoch=2 val_loss=0.1 loss=0.4", {1: 0.5, 2: 0.4}),
@@ -135,6 +147,23 @@ CLEAR = [
     ("val acc", "| Epoch | Train acc | Val acc |\n|--|--|--|\n| 1 | 90.0% | 80.5% |", {1: 80.5}),
     ("val_loss", "epoch,loss,val_loss\n1,0.5,0.6\n2,0.4,0.5", {1: 0.6, 2: 0.5}),
     ("test_acc", "┃ Test metric ┃ DataLoader 0 ┃\n│   test_acc   │   0.91   │", {1: 0.91}),
+    ("score", "score: 800\nscore: 1,250\nscore 1,800.50\nscore=-1,234,567, n=3", {1: 800, 2: 1250, 3: 1800.5, 4: -1234567}),
+    ("mae", "MAE: $900.00\nMAE: $1,800.00\nMAE: -€5\nMAE: $-6", {1: 900, 2: 1800, 3: -5, 4: -6}),
+    ("loss", "loss=0,25\nloss=0,125\nloss: 12,5\nloss: 1.250,50\nloss=3,acc=1", {1: 0.25, 2: 0.125, 3: 12.5, 4: 1250.5, 5: 3}),
+    ("accuracy", MNIST, {1: 0.984}),
+    ("rmse", "| epoch | rmse |\n| 1 | 1,250.5 |\n| 2 | $990 |\n3 1,100", {1: 1250.5, 2: 990, 3: 1100}),
+    ("rmse", "epoch,rmse,at\n1,250,2026-01-02 10:00\n2,125,2026-01-02 10:01", {1: 250, 2: 125}),
+    ("latency_s", "epoch  latency\n1      850 ms\n2      1.2 s", {1: 0.85, 2: 1.2}),
+    ("acc", "acc: 160/200\nacc:   90/100\nacc = 7.5 / 10\nacc: 9,900/10,000", {1: 0.8, 2: 0.9, 3: 0.75, 4: 0.99}),
+    ("val_loss", "val_loss: inf -> 1.33\nval_loss: 1.33 --> 0.33\nval_loss 0.33→0.2\nval_loss: 0.1 -> 2 more tries", {1: 1.33, 2: 0.33, 3: 0.2, 4: 0.1}),
+    ("latency_ms", "latency: 850 ms\nlatency: 1.2 s\nlatency=90µs\nlatency 7 ms", {1: 850, 2: 1200, 3: 0.09, 4: 7}),
+    ("size MB", "size: 900 kB\nsize: 1.5GB", {1: 0.9, 2: 1500}),
+    ("time", "time: 3.1s\ntime: 2 seconds", {1: 3.1, 2: 2}),
+    ("loss", "loss: 0.5 min: 0.2\nloss 0.4 min 0.2 k 3\nloss=0.3 m=2 took=3ms v=1.2.3", {1: 0.5, 2: 0.4, 3: 0.3}),
+    ("val loss", "train loss: 1.2k\nval loss: 0.5", {1: 0.5}),
+    ("val_loss", "Epoch 1\n[50/50] val_loss: 0.5\nEpoch 2\n[50/50] val_loss: 0.4\nEpoch 3\n[50/50] val_loss: 0.4", {1: 0.5, 2: 0.4, 3: 0.4}),
+    *[("val_loss", text + EVALUATED, {1: 0.5, 2: 0.3, 3: 0.3}) for text in KERAS_QUIET],
+    *[("loss", text, {1: 0.1, 2: 0.1, 3: 0.1}) for text in KERAS_QUIET],
 ]  # fmt: skip
 
 
@@ -194,6 +223,9 @@ AMBIGUOUS = [
     ("acc", "epoch=1 loss=1 acc=0.7\nacc=0.95", [0.7]),
     ("loss", KERAS + "\r1/7 ━━ 0s - accuracy: 0.1 - loss: 0.1\r7/7 ━━ 0s - accuracy: 0.9 - loss: 0.25\n", [0.25]),
     ("l2", LIGHTGBM, [0.4, 0.5]),
+    ("acc", "epoch=1 acc=1,250\nfinal acc=9/10", [0.9]),
+    ("acc", "epoch=1 acc=1,250\nfinal acc=9/10", [1250]),
+    ("latency", "latency: 1.2 s\nlatency: 850 ms", [1200, 850]),
 ]  # fmt: skip
 
 
@@ -206,6 +238,41 @@ def test_an_ambiguous_name_is_refused_with_words_that_work(tmp_path, name, text,
         reader = read(tmp_path / str(at), keys["objective"]["name"], text, keys["reports"]["pattern"])
         offered.append(list(curve(reader).values()))
     assert wanted in offered and all(offered), message
+
+
+def test_a_keras_test_score_is_not_taken_for_an_epoch(tmp_path):
+    assert "loss: 0.01" in read(tmp_path, "loss", KERAS_QUIET[2] + EVALUATED).source.ambiguity().message()
+
+
+@pytest.mark.parametrize("pattern", [None, "loss: (?P<loss>.+)"])
+@pytest.mark.parametrize(
+    "value", ["1.2.3", "1,2,3", "0.5,0.6", "0.3/0.4", "3/0", "1_000", "1:02.5", "2x", "1.2k", "1 min 30 s"]
+)
+def test_a_value_that_cannot_be_read_is_refused(tmp_path, value, pattern):
+    reader = read(tmp_path, "loss", f"loss: 0.5\nloss: {value}\nloss: 0.4", pattern)
+    assert f"loss: {value}" in reader.source.ambiguity().message()
+
+
+@pytest.mark.parametrize("pattern", [None, r'loss"?[:=] ?(?P<loss>[\w.]+)'])
+@pytest.mark.parametrize("line", ['{{"epoch": {}, "loss": {}}}', "epoch={} loss={}"])
+@pytest.mark.parametrize(
+    ("values", "last"),
+    [
+        ("1 null null", "nan"),
+        ("2 1 None", "nan"),
+        ("null 1 null null", "nan"),
+        ("null 2 null 1 null", "1.0"),
+        ("2 null 1", "1.0"),
+    ],
+)
+def test_null_is_nan_once_a_number_is_overdue(tmp_path, pattern, line, values, last):
+    text = "\n".join(line.format(*each) for each in enumerate(values.split()))
+    *earlier, found = curve(read(tmp_path, "loss", text, pattern)).values()
+    assert str(found) == last and "nan" not in str(earlier)
+
+
+def test_a_null_in_a_summary_is_no_report(tmp_path):
+    assert curve(read(tmp_path, "loss", '{"epoch": 1, "loss": 2}\n{"loss": null, "done": true}')) == {1: 2}
 
 
 def test_processes_that_print_alike_cannot_be_told_apart(tmp_path):

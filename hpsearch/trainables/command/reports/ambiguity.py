@@ -4,8 +4,9 @@ import re
 import time
 from collections.abc import Sequence
 
+from hpsearch.trainables.command.reports.counters import Value
 from hpsearch.trainables.command.reports.kinds import Match, contenders, match_of
-from hpsearch.trainables.command.reports.words import FOLDS, ROLES, words_of
+from hpsearch.trainables.command.reports.words import FOLDS, ROLES, split_unit, words_of
 
 _WAIT_SECONDS = 1.0
 _MOST_SHOWN = 6
@@ -37,7 +38,7 @@ class Unlike:
         ways = [self._way_to_choose(each) for each in shown]
         lines = [f'"{self._name}" matches lines that report different things. Say which you mean.']
         for example, way in zip(shown, ways, strict=True):
-            lines += [f"  {_shortened(example)}", *([f"      {way}"] if way else [])]
+            lines += [f"  {_shortened(example.text)}", *([f"      {way}"] if way else [])]
         if not all(ways):
             pattern = _pattern_setting(pattern_for(self._name, shown[ways.index(None)]))
             lines += [
@@ -59,9 +60,7 @@ class Unlike:
                 if (match := match_of(name, each.reading, "", each.kind.parts, each.kind.is_bar))
             ]
             if [each.text for each in contenders(matches)] == [str(self._examples.index(example))]:
-                return (
-                    f"objective: {{name: {name}, direction: {getattr(self._name, 'direction', 'minimize')}}}"
-                )
+                return _objective_setting(name, self._name)
         others = [each.text for each in self._examples if each.text != example.text]
         # Launchers number a process at the start of its lines.
         for pattern in (pattern_for(self._name, example, keeps_start) for keeps_start in (False, True)):
@@ -70,15 +69,47 @@ class Unlike:
         return None
 
 
+class Unreadable:
+    """A value of a needed metric that is no number, or is in a unit that another trial's may not be in."""
+
+    def __init__(self, name: str, value: Value, line: str) -> None:
+        self._name, self._value, self._line = name, value, line
+        self._ends_at = time.monotonic() + _WAIT_SECONDS
+
+    @property
+    def is_fully_seen(self) -> bool:
+        return time.monotonic() > self._ends_at
+
+    def message(self) -> str:
+        name, unit, line = self._name, self._value.unit, _shortened(self._line)
+        if unit and not split_unit(name)[1]:
+            fuller = f"{name}_{unit}"
+            return (
+                f'"{name}" is printed with a unit, which may differ between trials.\n  {line}\n'
+                f"End its name in the unit that you want, and other units are converted to that:\n"
+                f"      {_objective_setting(fuller, name) if hasattr(name, 'direction') else fuller}"
+            )
+        return (
+            f'A value of "{name}" cannot be read as one number.\n  {line}\n'
+            "Print a plain number, or choose the lines and the part to read with reports.pattern."
+        )
+
+
+def _objective_setting(name: str, objective: str) -> str:
+    return f"objective: {{name: {name}, direction: {getattr(objective, 'direction', 'minimize')}}}"
+
+
 def pattern_for(name: str, example: Match, keeps_start: bool = False) -> str:
     """For lines like the example, whatever their numbers are, apart from those of a rank or a fold."""
     text, start = example.text, example.reading.at
     group = "_".join(words_of(name))
     group = group if group.isidentifier() else f"_{group}"
-    before, after = text[:start].lstrip(), text[start + len(example.reading.value) :].rstrip()
+    printed = example.reading.printed or example.reading.value
+    before, after = text[:start].lstrip(), text[start + len(printed) :].rstrip()
+    value = _VALUE if printed == example.reading.value else r"\S+" + r" \S+" * printed.count(" ")
     first_word = before.partition(" ")[0] if keeps_start and " " in before else ""
     begins, before = rf"^\s*{re.escape(first_word)}", before.removeprefix(first_word)
-    number, parts = f"(?P<{group}>{_VALUE})", example.kind.parts
+    number, parts = f"(?P<{group}>{value})", example.kind.parts
     if example.kind.is_bar:
         title, label = re.match(r"[^\W\d]*", before), before[max(before.rfind(example.reading.name), 0) :]
         return rf"{begins}{title[0] if title else ''}.*\b{_like(label, ())}{number}"
@@ -102,6 +133,6 @@ def _pattern_setting(pattern: str) -> str:
     return f"reports: {{pattern: '{quoted}'}}"
 
 
-def _shortened(example: Match) -> str:
-    text = " ".join(re.sub(r"([^\w\s])\1{3,}", r"\1\1\1", example.text).split())
+def _shortened(line: str) -> str:
+    text = " ".join(re.sub(r"([^\w\s])\1{3,}", r"\1\1\1", line).split())
     return text if len(text) <= 200 else f"{text[:120]} ... {text[-75:]}"

@@ -14,6 +14,7 @@ from hpsearch.trainables.command.reports.words import (
     VALIDATION,
     Words,
     contains,
+    split_unit,
     telling,
     words_of,
 )
@@ -53,6 +54,8 @@ class Match(NamedTuple):
 
 def match_of(name: str, reading: Reading, text: str, parts: Sequence[str], is_bar: bool) -> Match | None:
     wanted = words_of(name)
+    if reading.unit and not set(reading.words).issuperset(wanted):
+        wanted = split_unit(name)[0]
     if not {*reading.words, *words_of(" ".join(parts))}.issuperset(wanted):
         return None
     if any(part.split()[0] in wanted and not contains(wanted, words_of(part)) for part in parts) and any(

@@ -5,7 +5,15 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from hpsearch.trainables.command.reports.counters import NUMBER, Counters, take_counters
+from hpsearch.trainables.command.reports.counters import (
+    NULL,
+    ODD,
+    WRITTEN,
+    Counters,
+    Value,
+    take_counters,
+    value_at,
+)
 from hpsearch.trainables.command.reports.tables import Tables
 from hpsearch.trainables.command.reports.words import (
     FILLERS,
@@ -14,6 +22,7 @@ from hpsearch.trainables.command.reports.words import (
     ROLES,
     SUMMARIES,
     Words,
+    may_name,
     telling,
     words_of,
 )
@@ -21,10 +30,13 @@ from hpsearch.trainables.command.reports.words import (
 _MOST_NUMBERS = 2000
 """In one line."""
 _WORD = r"(?<![\w./@-])[^\W\d][\w./@-]{0,99}"
+_ARROW = r"(?:[-=]{1,3}>|→) ?(?!\d+ [a-z]{4})"
+"""From an old value to the new one."""
 _PAIR = re.compile(
     rf"""(?:(?P<quote>["'])(?P<key>[^"'=:{{}},]{{1,100}})(?P=quote) ?[=:]|(?P<name>{_WORD})"""
     rf"""(?P<note> ?[(\[][^()\[\]]{{0,30}}[)\]])?(?:[ *]{{0,60}}(?P<sign>[=:]| is\b)|(?=[ \t])))"""
-    rf"""[ \t]{{0,80}}["']?(?P<value>{NUMBER}|(?<=": )(?:true|false))(?!\w|[.,:]\d)"""
+    rf"""[ \t]{{0,80}}["']?(?:(?:{WRITTEN}|{NULL})(?:%| ?[a-z]{{1,3}})? ?{_ARROW})?"""
+    rf"""(?P<value>(?:{WRITTEN}|(?<=": )(?:true|false))(?!\w|[.,:]\d)|(?P<odd>{NULL}|{ODD}))"""
     rf"""(?: ?\( {{0,3}}(?P<average>\d{{1,9}}\.\d{{1,20}}(?:e[-+]\d\d)?)\))?"""
     r"""(?:%? ?(?P<after>\([a-z ]{2,30}\)|on (?:the )?[a-z]{3,10}))?""",
     re.IGNORECASE,
@@ -52,9 +64,16 @@ class Reading(NamedTuple):
     far: Words
     """Those that it shares: from the start of the line, an earlier number or a heading."""
     value: str
+    """Empty if it is null, or cannot be read."""
     at: int
     is_spaced: bool = False
     """Whether nothing but a space ties the value to its name."""
+    printed: str = ""
+    unit: str = ""
+
+    @property
+    def as_value(self) -> Value:
+        return Value(self.printed, self.value or None, self.unit)
 
     @property
     def words(self) -> Words:
@@ -103,16 +122,22 @@ class LineReader:
         return Line(text, readings, counters)
 
     def _readings(self, text: str, counters: Counters) -> Iterator[Reading]:
-        tags, text = _take_tags(_TOP.sub(r"\1-", text))
+        tags, text = _take_tags(_TOP.sub(r"\1-", text), self._metrics)
         opener: Words | None = None
         role: Words = ()
         lead: Words = ()
         role_is_a_phrase, end = False, 0
         for pair in islice(_PAIR.finditer(text), _MOST_NUMBERS):
             is_spaced = not pair["key"] and not pair["sign"]
-            if is_spaced and pair["value"].isdigit() and not _ENDS_A_CELL.match(text, pair.end("value")):
+            name, read = pair["key"] or pair["name"], value_at(text, pair.start("value"))
+            is_whole = pair["value"].replace(",", "").isdigit()
+            is_unclear = is_spaced and is_whole and not _ENDS_A_CELL.match(text, pair.end("value"))
+            # Where a needed metric may be meant, what is no plain number must not be passed over.
+            if (pair["odd"] or is_unclear) and not (
+                (read.unit or not is_spaced) and may_name(name, self._metrics)
+            ):
                 continue
-            gap, name = self._follow_braces(text[end : pair.start()]), pair["key"] or pair["name"]
+            gap = self._follow_braces(text[end : pair.start()])
             phrase = found[0] if not pair["key"] and (found := _PHRASE.search(gap[-200:])) else ""
             before, near = _words_in(gap.removesuffix(phrase)), _words_in(phrase)
             if opener is None:
@@ -133,14 +158,17 @@ class LineReader:
             # A meter shows the last batch's value, and in brackets the average so far.
             value = "average" if pair["average"] and counters.progress else "value"
             counters.is_bar |= value == "average"
+            read = value_at(text, pair.start(value)) if value == "average" else read
             yield Reading(
                 name,
                 (words_of(name), *(() if is_spaced else _subject_of(phrase + name))),
                 (*path, *near, *words_of(pair["note"] or "")),
                 far,
-                {"true": "1", "false": "0"}.get(pair[value], pair[value]),
+                {"true": "1", "false": "0"}.get(pair[value], read.number or ""),
                 pair.start(value),
                 is_spaced,
+                read.printed,
+                read.unit,
             )
         self._follow_braces(text[end:])
 
@@ -151,12 +179,14 @@ class LineReader:
         return _BRACE.sub("|", gap)
 
 
-def _take_tags(text: str) -> tuple[Words, str]:
+def _take_tags(text: str, metrics: Collection[str]) -> tuple[Words, str]:
     """Fields such as phase=val label the whole line. Others, such as optimizer=adam, label nothing."""
     tags: list[str] = []
 
     def take(field: re.Match[str]) -> str:
         if field["key"] and field[0][-1] not in "\"'":
+            return field[0]
+        if value_at(field["value"]).is_null and may_name(field["key"] or field["name"], metrics):
             return field[0]
         if field["value"].lower() in ROLES or (field["key"] or field["name"]).lower() in _TAGS:
             tags.extend(words_of(field["value"]))

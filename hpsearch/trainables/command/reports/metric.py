@@ -2,18 +2,18 @@
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from hpsearch.trainables.command.reports.ambiguity import Unlike
+from hpsearch.trainables.command.reports.ambiguity import Unlike, Unreadable
 from hpsearch.trainables.command.reports.bars import Bar
 from hpsearch.trainables.command.reports.counters import Counters
 from hpsearch.trainables.command.reports.kinds import Kind, Match, contenders, matches_in
 from hpsearch.trainables.command.reports.lines import Line, Reading
-from hpsearch.trainables.command.reports.source import Entry
+from hpsearch.trainables.command.reports.source import Entry, Nulls
 from hpsearch.trainables.command.reports.words import ROLES, VALIDATION, words_of
 
 _MOST_KINDS = 100
@@ -47,13 +47,17 @@ class Metric:
         """The one that the reports so far came from."""
         self._recent: deque[str] = deque(maxlen=_REMEMBERED)
         """Values as printed, by lines of any kind."""
+        self._unread: dict[Kind, tuple[Match, Unreadable]] = {}
+        self._nulls = defaultdict[tuple[Kind, frozenset[str]], Nulls](Nulls)
+        """Apart for lines that count differently, so that a summary's null is not a step's."""
         self._has_clashed, self._new_kind_at = False, time.monotonic()
 
     def follow(
         self, line: Line, is_overwritten: bool, others: dict[str, float], above: Counters | None
     ) -> Iterator[Entry]:
         """`others` are the line's other metrics, and `above` the step that an earlier line has announced."""
-        matches = matches_in(self.name, line, line.counters.is_bar or is_overwritten)
+        found = matches_in(self.name, line, line.counters.is_bar or is_overwritten)
+        matches = list(self._with_numbers(found, line))
         matches = [each for each in matches if not (each.is_remark and self._is_no_news(each.reading.value))]
         self._note_kinds(matches)
         counters = line.counters if line.counters.step is not None or not above else above
@@ -77,6 +81,18 @@ class Metric:
     def finish(self) -> Iterator[Entry]:
         for series in self._series.values():
             yield from self._take(series, series.bar.flush())
+        if (chosen := self._chosen) and chosen.last and not self.unlike:
+            match, line = chosen.last
+            if self._nulls[match.kind, frozenset(line.counters.steps)].end_in_nan:
+                yield Entry({self.name: math.nan})
+
+    def unreadable(self) -> Unreadable | None:
+        """Only in lines that the name could mean."""
+        for kind, (match, problem) in self._unread.items():
+            others = [series.example for other, series in self._series.items() if other != kind]
+            if match in contenders([*others, match]):
+                return problem
+        return None
 
     def warning(self) -> str | None:
         if not self._chosen:
@@ -107,6 +123,17 @@ class Metric:
             self._series[example.kind] = _Series(example, count=count, is_an_afterword=is_an_afterword)
         self._choose()
         self._chosen = self._to_read()
+
+    def _with_numbers(self, matches: list[Match], line: Line) -> Iterator[Match]:
+        """The others are noted."""
+        for match in matches:
+            value = match.reading.as_value
+            if len(self._nulls) < _MOST_KINDS and not match.is_remark:
+                self._nulls[match.kind, frozenset(line.counters.steps)].note(value.is_null)
+            if number := value.number_for(self.name):
+                yield match._replace(reading=match.reading._replace(value=number))
+            elif not value.is_null and len(self._unread) < _MOST_KINDS:
+                self._unread.setdefault(match.kind, (match, Unreadable(self.name, value, line.text)))
 
     def _note_kinds(self, matches: list[Match]) -> None:
         is_news = False
@@ -175,11 +202,14 @@ class Metric:
         """Also finds lines that differ in more than their label. `counters` may be an earlier line's."""
         (before, earlier), series.last = series.last or (None, None), (match, line)
         value, steps, position = match.reading.value, line.counters.steps, line.counters.position
+        if counters is not line.counters and counters.position != series.position:
+            series.seen.clear()  # Under a new epoch, a count of batches starts again.
+            position = ()
         if position and (value, position) in series.seen:
             return False  # Another process has printed the same, or a summary repeats it.
         if len(series.seen) > 10 * _REMEMBERED:
             series.seen.clear()
-        series.seen.add((value, position))
+        series.seen.add((value, line.counters.position))
         was_at, series.position = series.position, counters.position
         if not before or not earlier:
             return True

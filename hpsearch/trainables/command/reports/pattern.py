@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hpsearch.errors import SettingError
+from hpsearch.trainables.command.reports.ambiguity import Unreadable
 from hpsearch.trainables.command.reports.bars import Bar, apart
-from hpsearch.trainables.command.reports.counters import NUMBER, WRAPPED, take_counters
-from hpsearch.trainables.command.reports.source import Entry, Source, Written
+from hpsearch.trainables.command.reports.counters import WRAPPED, take_counters, value_at
+from hpsearch.trainables.command.reports.source import Entry, Nulls, Source, Written
 from hpsearch.trainables.command.reports.words import VALIDATION, spelt_as, words_of
 
 _STEPS = ("step", "epoch")
-_NUMBER = re.compile(rf"\s*({NUMBER})(?!\w|[.,]\d)", re.IGNORECASE)
 
 
 def check_pattern(pattern: str, needed: Sequence[str]) -> None:
@@ -30,6 +30,8 @@ class Matched(Source):
         self._is_carried = not VALIDATION.isdisjoint(words_of(needed[0]))
         self._step: float | None = None
         """From a line that had no metric."""
+        self._nulls = {name: Nulls() for name in needed}
+        self._unreadable: Unreadable | None = None
 
     def entries(self, written: Written) -> Iterator[Entry]:
         for text, is_overwritten in apart(written.lines):
@@ -37,16 +39,31 @@ class Matched(Source):
                 yield from self._read(found, is_overwritten)
         if written.is_last:
             yield from self._bar.flush()
+            if lost := [name for name, nulls in self._nulls.items() if nulls.end_in_nan]:
+                yield Entry(dict.fromkeys(lost, float("nan")))
+
+    def ambiguity(self) -> Unreadable | None:
+        return self._unreadable
 
     def what_was_seen(self) -> str:
         return f"The numbers that reports.pattern found: {', '.join(self._names) or 'none'}."
 
     def _read(self, found: re.Match[str], is_overwritten: bool) -> Iterator[Entry]:
-        metrics = {
-            spelt_as(group, [*self.needed, *_STEPS]): float(number[1])
-            for group, text in found.groupdict().items()
-            if text and (number := WRAPPED.match(text) or _NUMBER.match(text)) and self._keeps(group)
-        }
+        metrics = {}
+        for group, text in found.groupdict().items():
+            if not text or not text.strip():
+                continue
+            name, wrapped = spelt_as(group, [*self.needed, *_STEPS]), WRAPPED.match(text)
+            value = value_at(
+                wrapped[1] if wrapped else text.strip().split("/")[0] if name in _STEPS else text.strip()
+            )
+            number = value.number_for(name) if name in self.needed else value.number
+            if number and self._keeps(group):
+                metrics[name] = float(number)
+            if name in self.needed:
+                self._nulls[name].note(value.is_null)
+                if not number and not value.is_null:
+                    self._unreadable = self._unreadable or Unreadable(name, value, found.string)
         steps = [metrics.pop(name) for name in _STEPS if name in metrics and name not in self.needed]
         self._step = next((step for step in steps if 0 <= step < 2**31), self._step)
         if metrics:

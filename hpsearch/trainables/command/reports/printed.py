@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from hpsearch.trainables.command.reports.ambiguity import Unlike
+from hpsearch.trainables.command.reports.ambiguity import Unlike, Unreadable
 from hpsearch.trainables.command.reports.bars import apart
 from hpsearch.trainables.command.reports.counters import Counters
 from hpsearch.trainables.command.reports.lines import LineReader
@@ -34,8 +34,8 @@ class Printed(Source):
         for metric in self._metrics if written.is_last else ():
             yield from metric.finish()
 
-    def ambiguity(self) -> Unlike | None:
-        return next((metric.unlike for metric in self._metrics if metric.unlike), None)
+    def ambiguity(self) -> Unlike | Unreadable | None:
+        return next(filter(None, (metric.unlike or metric.unreadable() for metric in self._metrics)), None)
 
     def warning(self) -> str | None:
         return next(filter(None, (metric.warning() for metric in self._metrics)), None)
@@ -49,7 +49,7 @@ class Printed(Source):
 
     def _read(self, text: str, is_overwritten: bool) -> Iterator[Entry]:
         line = self._reader.read(text)
-        labelled = ((each.label, float(each.value)) for each in line.readings)
+        labelled = ((each.label, float(each.value)) for each in line.readings if each.value)
         others = {
             label: value
             for label, value in labelled

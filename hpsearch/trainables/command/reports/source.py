@@ -35,6 +35,22 @@ class Entry(NamedTuple):
     """Whether what came before has turned out to be another metric."""
 
 
+class Nulls:
+    """A null is how JSON writes NaN, and also how programs say that a step had no evaluation."""
+
+    def __init__(self) -> None:
+        self._in_a_row = self._longest_gap = 0
+
+    def note(self, is_null: bool) -> None:
+        self._longest_gap = self._longest_gap if is_null else max(self._longest_gap, self._in_a_row)
+        self._in_a_row = self._in_a_row + 1 if is_null else 0
+
+    @property
+    def end_in_nan(self) -> bool:
+        """Whether a number is overdue: there are more at the end than ever came before a number."""
+        return self._in_a_row > self._longest_gap
+
+
 class Ambiguity(Protocol):
     @property
     def is_fully_seen(self) -> bool:

@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterable
 
-from hpsearch.trainables.command.reports.counters import NUMBER
-from hpsearch.trainables.command.reports.words import words_of
+from hpsearch.trainables.command.reports.counters import WRITTEN
+from hpsearch.trainables.command.reports.words import UNITS, split_unit, words_of
 
 _BORDERS = "|│┃║"
-_BETWEEN_CELLS = re.compile(rf"[{_BORDERS},\t]|  ")
-_VALUE = re.compile(rf"(?:{NUMBER})(?:%|/\d+)?", re.IGNORECASE)
+_BETWEEN_CELLS = re.compile(rf"[{_BORDERS}\t]|  |(?<!\d),|,(?!\d)")
+_SPACED = re.compile(rf"[{_BORDERS}\t]|  |\d [-+$]?[\d.]+(?![\d.]*:)")
+"""Of a row whose cells are not separated by commas, so that its numbers may have some."""
+_VALUE = re.compile(rf"(?:{WRITTEN})(?:%|/[\d,]+| ?(?:{'|'.join(UNITS)}))?", re.IGNORECASE)
 _HEADER_CELL = re.compile(r"[^\W\d][^=:]{0,60}")
 
 
 class Tables:
     def __init__(self, metrics: Iterable[str]) -> None:
-        self._last_words = {word for name in metrics for word in words_of(name)[-1:]}
+        self._last_words = {word for name in metrics for word in split_unit(name)[0][-1:]}
         self._headers: list[list[str]] = []
         """The last one that names a metric: split at its borders, and at every space."""
 
@@ -22,7 +24,9 @@ class Tables:
         """Any other line stays as it is."""
         if "=" in line or ": " in line:
             return line
-        splits = [[cell for part in _BETWEEN_CELLS.split(line) if (cell := part.strip())]]
+        is_csv = not _SPACED.search(line.strip())
+        parts = _BETWEEN_CELLS.split(line.replace(",", "\t") if is_csv else line)
+        splits = [[cell for part in parts if (cell := part.strip())]]
         splits.append(" ".join(splits[0]).split())
         cells = splits[0]
         if len(splits[1]) < 2 or len(splits[1]) > 100:

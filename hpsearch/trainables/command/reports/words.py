@@ -28,12 +28,36 @@ FILLERS = _set(
     "am pm utc mon tue wed thu fri sat sun jan feb mar apr may jun jul aug sep oct nov dec"
 )
 """They set no line apart from another."""
+UNITS = {
+    name: (measure, size)
+    for measure, sizes in {
+        "time": {"ns": 1e-9, "us μs": 1e-6, "ms msec": 1e-3, "s sec secs second seconds": 1}
+        | {"min mins minute minutes": 60, "h hr hour hours": 3600},
+        "size": {"bytes": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12}
+        | {"kib": 2**10, "mib": 2**20, "gib": 2**30, "tib": 2**40},
+        "count": {"k": 1e3, "m": 1e6, "g b": 1e9},
+    }.items()
+    for names, size in sizes.items()
+    for name in names.split()
+}
+"""Those that a program may switch between as a number grows."""
 
 
 @lru_cache(4096)
 def words_of(name: str) -> Words:
     """Letter case and the choice of separator do not matter."""
     return tuple(re.findall(r"[^\W\d_]+|\d+", name.casefold().replace("'s ", " ")))
+
+
+def split_unit(name: str) -> tuple[Words, str]:
+    """`latency_ms` may end in the unit that it is wanted in."""
+    words = words_of(name)
+    return (words[:-1], words[-1]) if len(words) > 1 and words[-1] in UNITS else (words, "")
+
+
+def may_name(text: str, metrics: Iterable[str]) -> bool:
+    """Whether it ends in the last word of one of them."""
+    return any(words_of(text)[-1:] in (words_of(name)[-1:], split_unit(name)[0][-1:]) for name in metrics)
 
 
 def spelt_as(name: str, names: Iterable[str]) -> str:
