@@ -16,7 +16,11 @@ from hpsearch.spec.code import Code
 
 SCRIPTS = {".py", ".sh", ".bash", ".r", ".jl", ".js", ".mjs", ".pl", ".rb", ".lua", ".awk", ".jar"}
 _CONFIGS = {".yaml", ".yml", ".toml", ".ini", ".cfg", ".gin"}
-"""Not JSON, which a command names as often for what it writes."""
+_JSON_CONFIG = re.compile(
+    r"""(?i)(?<![\w.-])(?![\w.-]*(?:save|dump|write|export|out(?:put)?(?![a-z])|best))"""
+    r"""(?:--?[\w.-]*|[\w.-]*(?=\S*=))(?:conf|cfg|settings|param)[\w.-]*[= ]["']?([^\s"';&|]+\.json)\b"""
+)
+"""Only after an option that says so, since a command names JSON as often for what it writes."""
 _MOST_FILES = 500
 
 
@@ -44,7 +48,8 @@ class Program:
     def of_command(cls, words: Sequence[str], folder: Path, **more: Any) -> Self:
         named = list(_files_named(words, folder))
         scripts = [path for path in named if _is_script(path)]
-        configs = [_digest_of(path) for path in named if path.suffix.lower() in _CONFIGS]
+        in_json = set(_existing(folder / name for name in _JSON_CONFIG.findall(" ".join(words))))
+        configs = [_digest_of(path) for path in named if path.suffix.lower() in _CONFIGS or path in in_json]
         program = next((word for word in words if word != "env" and "=" not in word), "")
         name = scripts[0].name if scripts else Path(program).name
         return cls(name, _with_those_used(scripts, folder), others=configs, **more)
@@ -122,12 +127,24 @@ def _files_imported(script: Path, roots: Sequence[Path]) -> Iterator[Path]:
                     yield from _existing([Path(f"{path}.py"), path / "__init__.py"])
 
 
+def _folders_added(script: Path, folder: Path) -> Iterator[Path]:
+    """Those that it may put on `sys.path`, going by the texts in the lines around that name."""
+    lines = script.read_text("utf-8", errors="replace").splitlines()
+    for at in (at for at, line in enumerate(lines) if "sys.path" in line):
+        for line in lines[max(at - 5, 0) : at + 4]:
+            texts = [text for _, text in re.findall(r"""(["'])([\w ./-]{1,200})\1""", line)]
+            for base in (script.parent, script.parent.parent, folder):
+                places = [base.joinpath(*texts), *(base / text.lstrip("/") for text in texts), base]
+                yield from (place.resolve() for place in places if place.is_dir())
+
+
 def _with_those_used(scripts: Sequence[Path], folder: Path) -> dict[Path, str]:
     """With the user's modules that they import, and the scripts that they run."""
-    found, roots = list(dict.fromkeys(scripts)), [folder]
+    found, roots = list(dict.fromkeys(scripts)), [folder, folder / "src"]
     for script in found:
         with suppress(OSError, SyntaxError, ValueError, IndexError):
             if script.suffix == ".py":
+                roots += _folders_added(script, folder)
                 roots = list(dict.fromkeys([*roots, *(each.parent for each in scripts), found[0].parent]))
                 used = list(_files_imported(script, [*roots, script.parent]))
             elif script.suffix in ("", ".sh", ".bash"):

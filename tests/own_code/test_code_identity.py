@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 from scipy import sparse
 
 from hpsearch.spec.code import CodeName
+from hpsearch.spec.program import Program
 
 code_of = TypeAdapter(CodeName).validate_python
 
@@ -134,3 +135,27 @@ def test_an_edit_of_a_helper_or_a_global_value_changes_the_behaviour():
         return code_of(names["objective"]).behaviour
 
     assert len({behaviour(1, 1), behaviour(1, 1), behaviour(2, 1), behaviour(1, 2)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("start", "options", "edited", "is_an_edit"),
+    [
+        ("", "", "src/model.py", True),
+        ("sys.path.insert(0, os.path.join(HERE, 'lib', 'nets'))", "", "lib/nets/model.py", True),
+        ("LIB = Path(__file__).parent / 'lib'\nsys.path.append(str(LIB))", "", "lib/model.py", True),
+        ("print('lib')", "", "lib/model.py", False),
+        ("", "--config a.json", "a.json", True),
+        ("", "--hparams_file=a.json", "a.json", True),
+        ("", "config=a.json", "a.json", True),
+        ("", "--config b.json --out a.json", "a.json", False),
+        ("", "--save-config a.json", "a.json", False),
+    ],
+)
+def test_which_files_are_part_of_a_command(tmp_path, start, options, edited, is_an_edit):
+    (tmp_path / "train.py").write_text(f"{start}\nimport model")
+    (file := tmp_path / edited).parent.mkdir(parents=True, exist_ok=True)
+    versions = set()
+    for text in "12":
+        file.write_text(text)
+        versions.add(Program.of_command(["python", "train.py", *options.split()], tmp_path).version)
+    assert len(versions) == 1 + is_an_edit
