@@ -109,7 +109,7 @@ def test_the_trials_are_listed_as_they_were_stored(name, released):
     ]
 
 
-@quick_for("classes")
+@quick_for("regression")
 def test_another_trial_is_exported_and_trains_as_it_did(name, released):
     before, old = trial_rows(released), hpsearch.load(released).info
     complete = study_in(released).get_trials(states=[optuna.trial.TrialState.COMPLETE])
@@ -121,7 +121,9 @@ def test_another_trial_is_exported_and_trains_as_it_did(name, released):
     assert set(old) - {"ensemble"} <= set(model.info)
     assert_learned(model.info)
     history = json.loads((model.path / "history.json").read_text("utf-8"))
-    assert history[f"val_{old['objective']['name']}"][-1] == pytest.approx(second.value, rel=1e-3)
+    # The releases left dropout and batch normalization idle, so a trial that has them now trains otherwise.
+    tolerance = 0.05 if second.params.get("dropout") else 1e-3
+    assert history[f"val_{old['objective']['name']}"][-1] == pytest.approx(second.value, rel=tolerance)
     assert trial_rows(released) == before
 
 
