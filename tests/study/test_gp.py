@@ -5,10 +5,11 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from scipy import optimize
 
 from hpsearch.base.errors import RunError
 from hpsearch.search.samplers import auto
-from hpsearch.search.samplers.gaussian_process import _inverse_root
+from hpsearch.search.samplers.gaussian_process import GaussianProcess, _inverse_root, _minimise
 from hpsearch.search.samplers.tpe import Tpe
 from tests.study.drawing import UNIT, minimise
 
@@ -72,3 +73,22 @@ def test_a_covariance_with_no_cholesky_factor_gets_more_noise_or_is_refused():
     for hopeless in (-9 * kernel, math.nan * kernel):
         with pytest.raises(RunError, match="no stable fit"):
             _inverse_root(hopeless, 0)
+
+
+@pytest.mark.parametrize("size", [1, 31, 32, 101])
+def test_the_inverse_root_whitens_the_covariance(size):
+    factors = np.random.default_rng(0).normal(size=(size, 5))
+    root = _inverse_root(kernel := factors @ factors.T, 0.1)
+    np.testing.assert_allclose(root @ (kernel + 0.100001 * np.eye(size)) @ root.T, np.eye(size), atol=1e-9)
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+def test_the_fit_is_as_good_as_scipys_inside_its_bounds_and_on_them(noise):
+    random = np.random.default_rng(0)
+    points = np.column_stack([random.random((50, 3)), random.integers(3, size=50)])
+    values = np.sin(5 * points[:, 0]) + (points[:, 3] == 1) + noise * random.normal(size=50)
+    model = GaussianProcess(points, values, np.arange(4) == 3)
+    loss, start, limit = model._loss, model._prior, 2 * model._spread
+    assert optimize.check_grad(lambda at: loss(at)[0], lambda at: loss(at)[1], start) < 1e-3
+    theirs = optimize.minimize(loss, start, jac=True, bounds=optimize.Bounds(start - limit, start + limit))
+    assert loss(_minimise(loss, start, limit, 40))[0] == pytest.approx(theirs.fun, abs=0.05)

@@ -1,13 +1,12 @@
-"""A small Gaussian process on the unit cube, in NumPy and SciPy. Optuna's needs torch."""
+"""A small Gaussian process on the unit cube, in NumPy alone. Optuna's needs torch and SciPy."""
 
 import math
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize, special
-from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from hpsearch.base.errors import RunError
@@ -43,11 +42,8 @@ class GaussianProcess:
         # Log-normal priors on the length scales, the variance and the noise. Distances grow with the axes.
         self._prior = np.log([*[_LENGTH * math.sqrt(axes)] * axes, _TREND, 1, _NOISE])
         self._spread = np.array([*[1] * axes, 1.5, 1, 2])
-        bounds = optimize.Bounds(self._prior - 4 * self._spread, self._prior + 4 * self._spread)
-        fitted = optimize.minimize(
-            self._loss, self._prior, jac=True, bounds=bounds, options={"maxfun": steps, "ftol": 1e-4}
-        )
-        *lengths, self._trend, self._variance, self._noise = np.exp(fitted.x)
+        fitted = _minimise(self._loss, self._prior, 4 * self._spread, steps)
+        *lengths, self._trend, self._variance, self._noise = np.exp(fitted)
         self._lengths = np.array(lengths)
         self._condition()
 
@@ -76,7 +72,8 @@ class GaussianProcess:
     def expected_improvement(self, points: Array) -> Array:
         mean, deviation = self.predict(points)
         z = (self._lowest - mean) / deviation
-        improvement: Array = deviation * (z * special.ndtr(z) + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
+        chance = np.fromiter(map(math.erfc, (-z / math.sqrt(2)).tolist()), float) / 2
+        improvement: Array = deviation * (z * chance + np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi))
         return improvement
 
     def _condition(self) -> None:
@@ -86,13 +83,14 @@ class GaussianProcess:
         self._lowest = (kernel @ self._weights).min()
 
     def _kernel(self, points: Array) -> Array:
-        scale = ~self._is_label / self._lengths
-        squares = cdist(points * scale, self._points * scale, "sqeuclidean")
+        scale = math.sqrt(5) * ~self._is_label / self._lengths
+        new, old = points * scale, self._points * scale
+        squares = np.abs((new**2).sum(axis=1)[:, None] + (old**2).sum(axis=1) - 2 * new @ old.T)
         for axis in np.flatnonzero(self._is_label):
-            squares += (points[:, axis, None] != self._points[:, axis]) / self._lengths[axis] ** 2
-        r = np.sqrt(5 * squares)
+            squares += 5 * (points[:, axis, None] != self._points[:, axis]) / self._lengths[axis] ** 2
+        r = np.sqrt(squares)
         trend = self._trend * self._terms(points) @ self._terms(self._points).T
-        kernel: Array = self._variance * (1 + r + r**2 / 3) * np.exp(-r) + trend
+        kernel: Array = self._variance * (1 + r + squares / 3) * np.exp(-r) + trend
         return kernel
 
     def _terms(self, points: Array) -> Array:
@@ -105,33 +103,58 @@ class GaussianProcess:
     def _loss(self, logs: Array) -> tuple[float, Array]:
         """The negative log posterior of the kernel's settings, and its gradient."""
         size, (trend, variance, noise), weights = len(self._values), np.exp(logs[-3:]), np.exp(-2 * logs[:-3])
-        r = np.sqrt(5 * (self._gaps @ weights)).reshape(size, size)
+        r = np.sqrt(squares := (self._gaps @ (5 * weights)).reshape(size, size))
         decay = variance * np.exp(-r)
-        kernel = (1 + r + r**2 / 3) * decay
+        falling = (1 + r) * decay
+        kernel = falling + squares * decay / 3
         root = _inverse_root(kernel + trend * self._products, noise)
         inverse = root.T @ root
         solved = inverse @ self._values
         slope = (inverse - np.outer(solved, solved)) / 2
-        by_length = (slope * decay * (1 + r)).ravel() @ self._gaps * weights * 5 / 3
-        gradient = np.array(
-            [
-                *by_length,
-                trend * (slope * self._products).sum(),
-                (slope * kernel).sum(),
-                noise * slope.trace(),
-            ]
-        )
+        by_length = (slope * falling).ravel() @ self._gaps * weights * 5 / 3
+        by_size = trend * np.vdot(slope, self._products), np.vdot(slope, kernel), noise * slope.trace()
         surprise = (logs - self._prior) / self._spread
         loss = self._values @ solved / 2 - np.log(root.diagonal()).sum() + surprise @ surprise / 2
-        return loss, gradient + surprise / self._spread
+        return loss, np.array([*by_length, *by_size]) + surprise / self._spread
+
+
+def _minimise(loss: Callable[[Array], tuple[float, Array]], start: Array, limit: Array, steps: int) -> Array:
+    """BFGS, within `limit` of the start. A step that fails still teaches it, and shortens the next."""
+    best, (lowest, slope), reach = start, loss(start), 1.0
+    unit = np.eye(len(start))
+    inverse_hessian = unit / 4
+    for _ in range(steps):
+        is_free = (np.abs(best - start) < limit - 1e-9) | ((best - start) * slope > 0)
+        step = -inverse_hessian @ (slope * is_free) * is_free
+        step = np.clip(best + step / max(1, np.abs(step).max() / reach), start - limit, start + limit) - best
+        if abs(step @ slope) < 1e-3:
+            break
+        value, new_slope = loss(best + step)
+        if (curvature := step @ (change := (new_slope - slope) * is_free)) > 0:
+            turn = unit - np.outer(step, change) / curvature
+            inverse_hessian = turn @ inverse_hessian @ turn.T + np.outer(step, step) / curvature
+        reach = 2 if value < lowest else np.abs(step).max() / 2
+        if value < lowest:
+            best, lowest, slope = best + step, value, new_slope
+    return best
 
 
 def _inverse_root(kernel: Array, noise: float) -> Array:
     """The inverse of the covariance's Cholesky factor. It adds noise where rounding left it without one."""
     for added in _ADDED_NOISES:
-        factor, failed = linalg.lapack.dpotrf(kernel + (noise + added) * np.eye(len(kernel)), lower=True)
-        if not failed:
-            inverse, failed = linalg.lapack.dtrtri(factor, lower=True)
-        if not failed and np.isfinite(inverse).all():  # OpenBLAS lets NaN through.
-            return np.asarray(inverse)
+        with suppress(np.linalg.LinAlgError):
+            inverse = _inverted(np.linalg.cholesky(kernel + (noise + added) * np.eye(len(kernel))))
+            if np.isfinite(inverse).all():  # OpenBLAS lets NaN through.
+                return inverse
     raise RunError("The Gaussian process has no stable fit to these trials. Set study.sampler to tpe.")
+
+
+def _inverted(lower: Array) -> Array:
+    """A lower triangle, inverted in place by halves. NumPy's general inverse is several times slower."""
+    if (half := len(lower) // 2) < 16:
+        lower[:] = np.linalg.inv(lower)
+    else:
+        lower[half:, :half] = (
+            -_inverted(lower[half:, half:]) @ lower[half:, :half] @ _inverted(lower[:half, :half])
+        )
+    return lower

@@ -12,6 +12,7 @@ from hpsearch.config.study import Count, Method
 from hpsearch.search.samplers.base import BEST_MODELLED, Sampler
 from hpsearch.search.samplers.cube import Cube
 from hpsearch.search.samplers.final_costs import final_costs
+from hpsearch.search.samplers.gaussian_process import GaussianProcess, one_thread
 from hpsearch.storage.observation import Observation
 
 MOST_MODELLED = 200
@@ -44,9 +45,6 @@ class Gp(Sampler):
         self, trials: Sequence[Observation], axes: Mapping[str, Dimension], random: np.random.Generator
     ) -> dict[str, Scalar]:
         """Nothing while the results are all alike."""
-        # SciPy loads slowly.
-        from hpsearch.search.samplers.gaussian_process import GaussianProcess, one_thread
-
         ended = _best_and_latest([each for each in trials if each.outcome])
         running = [each for each in trials if not each.outcome][-MOST_MODELLED:]
         costs = _as_one([_evened(each) for each in final_costs(ended, self.space, self.objectives).T], random)
