@@ -1,10 +1,11 @@
 """Which of the two distributions is installed."""
 
-from contextlib import suppress
 from importlib import metadata
 
 
+def own_name() -> str:
+    return "hpsearch-core" if any(metadata.distributions(name="hpsearch-core")) else "hpsearch"
+
+
 def own_version() -> str:
-    with suppress(metadata.PackageNotFoundError):
-        return metadata.version("hpsearch")
-    return metadata.version("hpsearch-core")
+    return metadata.version(own_name())

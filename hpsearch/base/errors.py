@@ -49,10 +49,12 @@ def did_you_mean(given: object, known: Iterable[str], *, otherwise: str = "The c
 
 
 def missing_extra(package: str, extra: str, needed_for: str) -> InputError:
-    return InputError(
-        f"{needed_for} needs {package}, which is not installed. "
-        f'In your copy of hpsearch, run: pip install ".[{extra}]"'
-    )
+    from hpsearch.base.distribution import own_name  # here, as importlib.metadata loads slowly
+
+    advice = f'In your copy of hpsearch, run: pip install ".[{extra}]"'
+    if own_name() == "hpsearch-core":  # It may have come from a URL. pip finds it among what is installed.
+        advice = f'Run: pip install "hpsearch-core[{extra}]"'
+    return InputError(f"{needed_for} needs {package}, which is not installed. {advice}")
 
 
 def printable(text: str, limit: int = 60) -> str:
