@@ -65,11 +65,13 @@ def status(
         }
         print(json.dumps(summary, indent=2))
         return
-    counts = count_outcomes(records)
+    counts = count_outcomes(trial for trial in records if trial.rerun_of is None)
     of_total = f" of {max(study.total, done)}" if study.total else ""
     print(f"Study      {study.name}, in {study.database.address}")
     print(f"Objective  {study.objective}{' on the validation rows' * study.is_validated} ({direction})")
     print(f"Trials     {done}{of_total} done" + (f": {counts}" if counts else ""))
+    if reruns := count_outcomes(trial for trial in records if trial.rerun_of is not None):
+        print(f"Reruns     {reruns} (earlier leaders, run again after an edit, outside the budget)")
     for number, worker in running.items():
         print(f"Running    trial {number}, in {worker}")
     if best is None:

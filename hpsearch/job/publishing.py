@@ -17,6 +17,7 @@ from hpsearch.reporting.session import prepare_report
 from hpsearch.storage.export_folder import (
     INFO_FILE,
     beside,
+    is_changed,
     is_linked,
     is_whole,
     keep_copy,
@@ -35,7 +36,7 @@ Info = dict[str, Any]
 
 
 def publish_once(job: Job, study: "SharedStudy", select: Callable[[], Selection]) -> Info | None:
-    """Of several commands that finish a study together, one exports. A repeated command does not."""
+    """Of several processes that finish a study together, one exports. A repeated run does not."""
     source = _source(job, study)
 
     def up_to_date() -> Info | None:
@@ -44,10 +45,10 @@ def publish_once(job: Job, study: "SharedStudy", select: Callable[[], Selection]
             return info if info.get("source") == source and is_whole(folder, info) else None
         return None
 
-    with study.claim_export(source, have_copy=up_to_date() is not None) as claim:
-        if claim.mine:
+    with study.claim_export(source, have_copy=up_to_date() is not None) as already_in:
+        if not already_in:
             return publish_from(job, study, select(), source=source)
-    job.notice(f"The model is already exported, in {claim.place}.")
+    job.notice(f"The model is already exported, in {already_in}.")
     return up_to_date()
 
 
@@ -88,6 +89,8 @@ def publish(job: Job, selection: Selection, folder: Path, superseded: Sequence[T
         is_only_copy = not (
             old["formats"] or job.settings.study.keep or place == selection.winner.folder or is_linked(place)
         )
+        if is_changed(place):
+            job.notice(f"{folder} was damaged or changed after it was exported, and is being replaced.")
         if not (pass_on_additions(place, draft) and is_replaceable and not is_only_copy):
             job.notice(f"The model that was in {folder} is kept in {keep_copy(place, old)}.")
         return info

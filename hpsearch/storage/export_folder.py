@@ -26,9 +26,8 @@ _SIZES_FILE = ".sizes.json"
 @contextmanager
 def replacing(folder: Path) -> Iterator[Path]:
     """Gives an empty draft folder, which takes the place of `folder` if the block ends without an error."""
-    folder = (
-        folder.resolve() if (folder / INFO_FILE).is_file() else folder
-    )  # It may be a link to another disk.
+    if (folder / INFO_FILE).is_file():
+        folder = folder.resolve()  # It may be a link to another disk.
     draft, previous = beside(folder, "draft"), beside(folder, "previous")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -93,22 +92,42 @@ def is_linked(folder: Path) -> bool:
     return all(path.is_symlink() or not path.exists() or path.stat().st_nlink > 1 for path in paths)
 
 
+def is_changed(folder: Path) -> bool:
+    """Whether a file that was exported is gone, or has another size."""
+    try:
+        return any(_size(folder / name) != size for name, size in (_listed_sizes(folder) or {}).items())
+    except OSError:
+        return True
+
+
 def pass_on_additions(old: Path, new: Path) -> bool:
-    """Copies the files that were added to an export. False if a change to it could not be passed on."""
+    """Copies the files and links that were added to an export. False if a change could not be passed on."""
     sizes, is_all = _listed_sizes(old), True
-    for path in (each for each in old.rglob("*") if each.is_file() and not each.is_symlink()):
+    for path in _files_and_links(old):
         name = path.relative_to(old)
         if str(name) in (INFO_FILE, _SIZES_FILE) or (sizes is None and (new / name.parts[0]).exists()):
             continue
         if sizes and str(name) in sizes:
-            is_all &= path.stat().st_size == sizes[str(name)]
+            is_all &= _size(path) == sizes[str(name)]
             continue
         try:
             (new / name).parent.mkdir(parents=True, exist_ok=True)
-            (new / name).hardlink_to(path)
+            if path.is_symlink():
+                (new / name).symlink_to(path.readlink())
+            else:
+                (new / name).hardlink_to(path)
         except OSError:
-            is_all &= (new / name).is_file() and path.samefile(new / name)
+            is_all &= path.exists() and (new / name).exists() and path.samefile(new / name)
     return is_all
+
+
+def _files_and_links(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_file() or path.is_symlink()]
+
+
+def _size(path: Path) -> int:
+    """A link to a folder counts as itself, since the size of a folder says nothing."""
+    return path.stat(follow_symlinks=path.is_file()).st_size
 
 
 def _listed_sizes(folder: Path) -> dict[str, int] | None:
@@ -128,9 +147,9 @@ def beside(folder: Path, role: str) -> Path:
 
 def list_sizes(folder: Path) -> None:
     """Of a finished export, so that damage and additions can be told later."""
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path != folder / INFO_FILE)
     (folder / _SIZES_FILE).unlink(missing_ok=True)  # It may be a link to an earlier export's.
-    write_json(folder / _SIZES_FILE, {str(path.relative_to(folder)): path.stat().st_size for path in files})
+    files = (path for path in _files_and_links(folder) if path != folder / INFO_FILE)
+    write_json(folder / _SIZES_FILE, {str(path.relative_to(folder)): _size(path) for path in files})
 
 
 def _flush(folder: Path) -> None:
@@ -162,7 +181,4 @@ def _exchange(first: Path, second: Path) -> bool:
 
 def is_whole(folder: Path, info: dict[str, Any]) -> bool:
     """Whether every format was written, and every file is still there at its size."""
-    with suppress(OSError):
-        if (sizes := _listed_sizes(folder)) is not None and not info.get("failed_formats"):
-            return all((folder / name).stat().st_size == size for name, size in sizes.items())
-    return False
+    return _listed_sizes(folder) is not None and not info.get("failed_formats") and not is_changed(folder)

@@ -4,8 +4,8 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Connection
@@ -18,41 +18,33 @@ from hpsearch.storage.sql import STUDY_SYSTEM
 _KEY = "hpsearch:export"
 
 
-@dataclass(frozen=True)
-class ExportClaim:
-    mine: bool
-    """False when the export is done already."""
-    place: str
-    """The host and folder of whoever exports, or did."""
-
-
 class ExportLock:
     def __init__(self, database: Database, study_id: int, heartbeat_timeout: float, folder: str) -> None:
         self._database, self._study_id = database, study_id
         self._owner = liveness.new_owner(heartbeat_timeout)
-        self._place = f"{self._owner['host']}:{folder}"
+        self._host, self._folder = f"{self._owner['host']}:", folder
         self._done_before = (database.read(self._load) or {}).get("done")
 
     @contextmanager
-    def claim(self, what: str, *, have_copy: bool) -> Iterator[ExportClaim]:
-        """Export inside the block if the claim is `mine`. Leaving it without an error marks `what` as done.
+    def claim(self, what: str, *, have_copy: bool) -> Iterator[str]:
+        """Yields where the export is already. If that is empty, export inside the block, which marks it done.
 
         `what` names the result: the trial and the export settings. This waits while another process exports,
         and takes over if that one fails or dies. An export finished since this study was opened counts
         wherever it was written. An older one counts only with `have_copy`: when our own folder holds it.
         """
-        waiting = False
-        while not (claim := self._database.write(lambda connection: self._take(connection, what, have_copy))):
+        waiting, take = False, partial(self._take, what=what, have_copy=have_copy)
+        while (already_in := self._database.write(take)) is None:
             if not waiting:
                 self._database.notice("Another process is exporting the model. Waiting for it.")
                 waiting = True
             time.sleep(0.25)
-        if not claim.mine:
-            yield claim
+        if already_in:
+            yield already_in
             return
         try:
             with liveness.beating(self._database, self._owner["timeout"], self._amend):
-                yield claim
+                yield ""
         except BaseException:
             with suppress(HpsearchError), self._database.waiting():
                 self._database.write(lambda connection: self._amend(connection, owner=None))
@@ -66,7 +58,8 @@ class ExportLock:
         state = state | {"beat": self._database.now(connection).isoformat()}
         sql.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _KEY, state)
 
-    def _take(self, connection: Connection, what: str, have_copy: bool) -> ExportClaim | None:
+    def _take(self, connection: Connection, what: str, have_copy: bool) -> str | None:
+        """None while another process holds the claim."""
         sql.lock_study(connection, self._study_id)
         state = self._load(connection) or {}
         if (owner := state.get("owner")) and owner != self._owner:
@@ -75,9 +68,9 @@ class ExportLock:
                 return None
         done = state.get("done") if state.get("what") == what else None
         if done and (have_copy or done != self._done_before):
-            return ExportClaim(False, state["place"])
-        self._save(connection, {"what": what, "owner": self._owner, "place": self._place})
-        return ExportClaim(True, self._place)
+            return str(state["place"]).removeprefix(self._host)
+        self._save(connection, {"what": what, "owner": self._owner, "place": self._host + self._folder})
+        return ""
 
     def _amend(self, connection: Connection, **changes: Any) -> None:
         """Renew the claim, unless it has been taken over."""

@@ -43,8 +43,8 @@ def search_and_export(settings, trainer, exports, barrier=None):
         if barrier:
             barrier.wait()  # Otherwise the first might finish before the last has joined.
         search(study, ThreadExecutor(), trainer, wait_for_others=True)
-        with study.claim_export(str(study.best().number), have_copy=False) as claim:
-            if claim.mine:
+        with study.claim_export(str(study.best().number), have_copy=False) as already_in:
+            if not already_in:
                 with exports.open("a") as file:
                     file.write(f"{study.best().number} {study.done()}\n")
 
@@ -312,19 +312,19 @@ def test_the_export_is_taken_over_when_its_claimant_dies_or_fails(url, crew, tmp
         open_study(settings, FINGERPRINT, notice=lambda _: claimant.kill()) as second,
         open_study(settings, FINGERPRINT) as third,
     ):
-        with pytest.raises(OSError, match="disk"), second.claim_export("0", have_copy=False) as claim:
-            assert claim.mine
+        with pytest.raises(OSError, match="disk"), second.claim_export("0", have_copy=False) as already_in:
+            assert not already_in
             raise OSError("the disk is full")
         assert crew.exit_codes() == [-signal.SIGKILL]
         for study, mine in ((third, True), (second, False)):
-            with study.claim_export("0", have_copy=False) as claim:
-                assert claim.mine == mine
+            with study.claim_export("0", have_copy=False) as already_in:
+                assert bool(already_in) != mine
     for what, have_copy, mine in (("0", True, False), ("0", False, True), ("1", True, True)):
         with (
             open_study(settings, FINGERPRINT) as later,
-            later.claim_export(what, have_copy=have_copy) as claim,
+            later.claim_export(what, have_copy=have_copy) as already_in,
         ):
-            assert claim.mine == mine
+            assert bool(already_in) != mine
 
 
 def test_the_password_is_stored_nowhere_and_long_texts_fit(url, tmp_path):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from hpsearch.base.listener import TrialRecord
 from hpsearch.config.dimensions import Dimension, Range
+from hpsearch.config.free_space import FreeSpace
 from hpsearch.config.search_space import SearchSpace
 
 FEWEST_COMPLETED = 6
@@ -26,7 +27,9 @@ class Bound:
     """Those of the best trials, the very best's first."""
     side: Side | None
     proposal: Range | None = None
-    """None if nothing presses, or if the setting can go no further."""
+    """None if nothing presses, or if no wider range is known to be allowed."""
+    has_known_limits: bool = False
+    """Only the user knows which values their own code allows."""
 
     def position(self, value: float) -> float:
         low, high, at = (_scaled(self.range, each) for each in (self.range.min, self.range.max, value))
@@ -51,7 +54,7 @@ def check_bounds(
         if name == "epochs" and any(trial.epoch_cap for trial in top):
             continue  # Not the range but `max_teraflops` decided how long these trained.
         values = [float(x) for trial in top if isinstance(x := trial.params.get(name), int | float)]
-        bound = Bound(name, dimension, values, None)
+        bound = Bound(name, dimension, values, None, None, name in own and not isinstance(space, FreeSpace))
         distances: dict[Side, list[float]] = {
             "lower": [bound.position(value) for value in values],
             "upper": [1 - bound.position(value) for value in values],
@@ -59,11 +62,8 @@ def check_bounds(
         for side, own_distances in distances.items():
             near = sum(distance <= _NEAR for distance in own_distances)
             if own_distances[0] <= _AT and near >= max(3, 2 * len(values) / 3):
-                legal = (
-                    each
-                    for each in _wider(dimension, side)
-                    if name not in own or _is_legal(space, name, each)
-                )
+                wider = _wider(dimension, side)
+                legal = (each for each in wider if name not in own or _is_legal(space, name, each))
                 bound = replace(bound, side=side, proposal=next(legal, None))
         bounds[name] = bound
     return sorted(bounds.values(), key=lambda bound: (bound.proposal is None, bound.side is None))
