@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+from hpsearch.base.trial_folder import OURS
+
 
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
@@ -12,7 +14,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
 
     After an error `path` is as it was. The temporary name has the same suffix, which some writers go by.
     """
-    draft = path.with_name(f".{uuid4().hex}{path.suffix}")
+    draft = path.with_name(f"{OURS}{uuid4().hex}{path.suffix}")
     try:
         yield draft
         draft.replace(path)

@@ -34,7 +34,7 @@ class Code:
     """That program's file."""
 
     pinned: Mapping[Path, bytes] = field(default_factory=dict, repr=False, compare=False)
-    """The file and the modules that it imports, as they were when the command started."""
+    """The file and the modules that it imports, as they were when the run started."""
 
     def __str__(self) -> str:
         """Without the folder, which differs from machine to machine."""

@@ -1,7 +1,7 @@
 """The values that one setting of the space may take."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Final
@@ -209,3 +209,21 @@ def draw(name: str, dimension: Dimension, suggest: Suggest) -> Any:
     if isinstance(dimension, Choice) and not is_searched(dimension):
         return dimension.values[0]
     return suggest(name, dimension)
+
+
+def draw_all(tree: Mapping[str, Dimension], suggest: Suggest, prefix: str = "") -> dict[str, Scalar]:
+    """The active values, fixed ones too. A setting under a choice is called `parameter.choice.setting`."""
+    values = {}
+    for key, dimension in tree.items():
+        values[prefix + key] = value = draw(prefix + key, dimension, suggest)
+        if isinstance(dimension, Choice):
+            values |= draw_all(dimension.settings.get(value, {}), suggest, f"{prefix}{key}.{value}.")
+    return values
+
+
+def every(tree: Mapping[str, Dimension], prefix: str = "") -> Iterator[tuple[str, str, Dimension]]:
+    """Each dimension under any choice, after its whole name and its own key."""
+    for key, dimension in tree.items():
+        yield prefix + key, key, dimension
+        for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
+            yield from every(nested, f"{prefix}{key}.{value}.")

@@ -3,6 +3,7 @@
 Values are built here from the parser's nodes, so no tag can construct an object.
 """
 
+import codecs
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +21,6 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 
-_CODECS = ("utf-8", "utf-8-sig", "utf-16", "cp1252")
 _CORE_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value"}
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _WHOLE = re.compile(r"[-+]?(0|[1-9][0-9_]{0,30})")
@@ -60,12 +60,12 @@ def parse_document(text: str, name: str, folder: Path, *, with_lines: bool = Tru
 
 
 def _decode(content: bytes) -> str:
-    if content.isascii():
-        return content.decode()
-    import chardet  # which would add a tenth of a second to every command
-
-    found = chardet.detect(content, include_encodings=_CODECS, max_bytes=MAX_BYTES)
-    return content.decode(found["encoding"] or "utf-8", errors="replace")
+    """UTF-8, or what Windows editors save: UTF-16 with a byte order mark, or the Western code page."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -12,9 +12,8 @@ from typing import Any
 
 from pydantic import ConfigDict, PrivateAttr, model_serializer, model_validator
 
-from hpsearch.base.errors import InputError
 from hpsearch.base.trial import Params, Scalar
-from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw, is_searched
+from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw_all, every, is_searched
 from hpsearch.config.rules import RANGE_KEYS, Number, Rule, Schema, inside, shown, wrong
 from hpsearch.config.search_space import STORED, SearchSpace
 
@@ -122,36 +121,34 @@ class FreeSpace(SearchSpace):
     def model_post_init(self, context: Any) -> None:
         self._tree = _Anything(has_groups=context != STORED).parse_all(self.model_extra or {})
         most = _count(self._tree, operator.or_, {})
-        self._names = {name: key if most[key] == 1 else name for name, key, _ in _every(self._tree)}
+        self._names = {name: key if most[key] == 1 else name for name, key, _ in every(self._tree)}
 
     @model_serializer
     def _as_written(self) -> dict[str, Any]:
         return {name: dimension.as_written() for name, dimension in self._tree.items()}
 
-    def sample(self, suggest: Suggest) -> Params:
-        params: dict[str, Scalar] = {}
-        _walk(self._tree, lambda name, dimension: params.setdefault(name, suggest(name, dimension)))
-        return params
+    def walk(self, suggest: Suggest) -> dict[str, Scalar]:
+        return draw_all(self._tree, suggest)
 
     def configure(self, params: Params) -> dict[str, Any]:
-        choices = {name: each for name, _, each in _every(self._tree) if isinstance(each, Choice)}
+        choices = {name: each for name, _, each in every(self._tree) if isinstance(each, Choice)}
         meanings = {name: {**each.lists, **each.secrets} for name, each in choices.items()}
         return {
             self._names[name]: deepcopy(meanings.get(name, {}).get(value, value))
-            for name, value in self._active(params).items()
+            for name, value in self.walk_with(params).items()
         }
 
     def with_secrets(self, config: dict[str, Any]) -> dict[str, Any]:
         known = {
             (self._names[name], label): secret
-            for name, _, each in _every(self._tree)
+            for name, _, each in every(self._tree)
             if isinstance(each, Choice)
             for label, secret in each.secrets.items()
         }
         return {k: known.get((k, v), v) if isinstance(v, str) else v for k, v in config.items()}
 
     def spell_out(self, params: Params) -> dict[str, Scalar]:
-        active = self._active(params)
+        active: dict[str, Scalar] = self.walk_with(params)
         return {self._names[name]: value for name, value in active.items()} | active
 
     def ungrouped(self, written: Mapping[str, Any]) -> dict[str, Any]:
@@ -164,30 +161,23 @@ class FreeSpace(SearchSpace):
         return values
 
     def readings(self) -> dict[str, str]:
+        """For `check`: how each parameter was read, since the same form can have several meanings."""
         owners = {
             f"{name}.{value}.{key}": f", only when {name} is {value}"
-            for name, _, each in _every(self._tree)
+            for name, _, each in every(self._tree)
             if isinstance(each, Choice)
             for value, nested in each.settings.items()
             for key in nested
         }
-        return {name: _in_words(each) + owners.get(name, "") for name, _, each in _every(self._tree)}
+        return {name: _in_words(each) + owners.get(name, "") for name, _, each in every(self._tree)}
 
     def dimensions(self) -> dict[str, Dimension]:
-        return {name: dimension for name, _, dimension in _every(self._tree) if is_searched(dimension)}
+        return {name: dimension for name, _, dimension in every(self._tree) if is_searched(dimension)}
 
     def names(self) -> tuple[list[str], list[str]]:
         """Those that every trial has, and those that only some have."""
         names, least = dict.fromkeys(self._names.values()), _count(self._tree, operator.and_, self._names)
         return [name for name in names if least[name]], [name for name in names if not least[name]]
-
-    def _active(self, params: Params) -> dict[str, Scalar]:
-        def look_up(name: str, _: Dimension) -> Scalar:
-            if name not in params:
-                raise InputError(f'The trial has no value for "{name}": it was drawn from another space.')
-            return params[name]
-
-        return _walk(self._tree, look_up)
 
 
 def _in_words(dimension: Dimension) -> str:
@@ -197,22 +187,6 @@ def _in_words(dimension: Dimension) -> str:
         return f"{kind} from {dimension.min} to {dimension.max}{scale or ''}"
     values = (json.dumps(dimension.lists.get(each, each), ensure_ascii=False) for each in dimension.values)
     return f"{'one of' if is_searched(dimension) else 'always'} {', '.join(values)}"
-
-
-def _walk(tree: Mapping[str, Dimension], suggest: Suggest, prefix: str = "") -> dict[str, Scalar]:
-    values = {}
-    for key, dimension in tree.items():
-        values[prefix + key] = value = draw(prefix + key, dimension, suggest)
-        if isinstance(dimension, Choice):
-            values |= _walk(dimension.settings.get(value, {}), suggest, f"{prefix}{key}.{value}.")
-    return values
-
-
-def _every(tree: Mapping[str, Dimension], prefix: str = "") -> Iterator[tuple[str, str, Dimension]]:
-    for key, dimension in tree.items():
-        yield prefix + key, key, dimension
-        for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
-            yield from _every(nested, f"{prefix}{key}.{value}.")
 
 
 def _count(

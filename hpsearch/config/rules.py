@@ -12,6 +12,7 @@ from pydantic_core import CoreSchema, core_schema
 from hpsearch.base.errors import SettingError, did_you_mean
 from hpsearch.base.trial import Scalar
 from hpsearch.config.dimensions import Choice, Dimension, Range
+from hpsearch.config.section import refuse_other_keys
 
 RANGE_KEYS = ("min", "max", "log", "step")
 Schema = dict[str, Any]
@@ -36,13 +37,6 @@ def shown(given: Any) -> str:
     if isinstance(given, dict | list):
         return "a mapping" if isinstance(given, dict) else "a list"
     return "nothing" if given is None else str(given).lower()
-
-
-def refuse_other_keys(given: Mapping[str, Any], known: Any) -> None:
-    for key in given:
-        if key not in known:
-            hint = did_you_mean(key, known, otherwise="The keys here are") if known else "It takes none."
-            raise wrong(f"unknown key. {hint}", key)
 
 
 def object_schema(properties: Schema, *required: str) -> Schema:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+from hpsearch.base.errors import InputError
 from hpsearch.base.trial import Params, Scalar
 from hpsearch.config.dimensions import OUTSIDE, Dimension, Suggest
 from hpsearch.config.section import Section
@@ -12,14 +13,18 @@ STORED = "stored"
 
 
 class SearchSpace(Section):
-    """A kind of space gives the first three methods. A study stores it by `model_dump`."""
+    """A kind of space gives the first four methods. A study stores it by `model_dump`."""
 
-    def sample(self, suggest: Suggest) -> Params:
-        """Draw one trial's active, searched parameters."""
+    def walk(self, suggest: Suggest) -> Any:
+        """Asks `suggest` for each searched parameter that is active, and returns the trial's values."""
         raise NotImplementedError
 
     def configure(self, params: Params) -> Any:
         """What a trial with these parameters runs. Raises `InputError` if one is missing."""
+        raise NotImplementedError
+
+    def spell_out(self, params: Params) -> dict[str, Scalar]:
+        """Every setting of the trial, fixed or searched, under each name that a space might draw it by."""
         raise NotImplementedError
 
     def dimensions(self) -> dict[str, Dimension]:
@@ -34,15 +39,6 @@ class SearchSpace(Section):
     def with_secrets(self, config: Any) -> Any:
         """The configuration of a stored space, which has no secrets, with those that this one has."""
         return config
-
-    def spell_out(self, params: Params) -> dict[str, Scalar]:
-        """Every setting of the trial, fixed or searched, under each name that a space might draw it by."""
-        config = self.configure(params)
-        return dict(config if isinstance(config, Mapping) else params)
-
-    def readings(self) -> dict[str, str]:
-        """For `check`: how each parameter was read, where the same form has several meanings."""
-        return {}
 
     def starts(self) -> Sequence[Mapping[str, Any]]:
         """Configurations that are known to be good, to try after those that the user asks for."""
@@ -63,6 +59,20 @@ class SearchSpace(Section):
     def can_change(self, name: str) -> bool:
         """Whether a trial can go on from its checkpoint with another value of this parameter."""
         return True
+
+    def sample(self, suggest: Suggest) -> Params:
+        """Draw one trial's active, searched parameters."""
+        params: dict[str, Scalar] = {}
+        self.walk(lambda name, dimension: params.setdefault(name, suggest(name, dimension)))
+        return params
+
+    def walk_with(self, params: Params) -> Any:
+        def look_up(name: str, _: Dimension) -> Scalar:
+            if name not in params:
+                raise InputError(f'The trial has no value for "{name}": it was drawn from another space.')
+            return params[name]
+
+        return self.walk(look_up)
 
     def fill(self, given: Mapping[str, Any], suggest: Suggest) -> Params:
         """Like `sample`, but it keeps the values of `given` that lie in the space."""

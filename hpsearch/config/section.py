@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -12,7 +13,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
@@ -35,18 +35,31 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if given is None:
-            return {}
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in given if isinstance(given, dict) else ():
-            if key not in known:
-                hint = did_you_mean(key, known, otherwise="The keys here are")
-                raise SettingError((str(key),), f"unknown key. {hint}")
-        return given
+        if isinstance(given, dict):
+            refuse_other_keys(given, [field.alias or name for name, field in cls.model_fields.items()])
+        return {} if given is None else given
 
     def with_defaults(self, **values: Any) -> Self:
         """These values, for the keys that the file leaves out."""
         return self.model_copy(update={k: v for k, v in values.items() if k not in self.model_fields_set})
+
+
+def refuse_other_keys(given: Iterable[Any], known: Collection[str]) -> None:
+    for key in given:
+        if key not in known:
+            hint = did_you_mean(key, known, otherwise="The keys here are") if known else "It takes none."
+            raise SettingError((str(key),), f"unknown key. {hint}")
+
+
+def switch(section: type[Section], main_key: str, kind: type = str) -> BeforeValidator:
+    """Lets a section be written as true, as false, or as the value of its main key."""
+
+    def expand(given: Any) -> Any:
+        if isinstance(given, bool):
+            return {} if given else None
+        return {main_key: given} if isinstance(given, kind) else given
+
+    return BeforeValidator(expand, json_schema_input_type=section | bool | kind | None)
 
 
 class Text(str):
@@ -55,7 +68,7 @@ class Text(str):
     folder: Path
 
 
-def _anchor(given: Any, _: ValidationInfo) -> Any:
+def _anchor(given: Any) -> Any:
     if not isinstance(given, str | Path) or not str(given):
         raise ValueError(f"expected a path, got {given!r}.")
     if "://" in str(given):

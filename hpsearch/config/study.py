@@ -4,13 +4,13 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
 from hpsearch.base.errors import SettingError, did_you_mean
 from hpsearch.config.objectives import Constraints
-from hpsearch.config.section import Duration, Location, Section, Whole
+from hpsearch.config.section import Duration, Location, Section, Whole, switch
 
 DEFAULT_TRIALS = 50
 
@@ -65,16 +65,9 @@ class Methods:
         forms: list[JsonSchemaValue] = [{"type": "string"}]
         for name in self.paths:
             options = self.method(name).Options.__pydantic_core_schema__
-            own = handler.resolve_ref_schema(handler.generate_json_schema.generate_inner(options))[
-                "properties"
-            ]
-            forms.append(
-                {
-                    "type": "object",
-                    "properties": own | {"name": {"const": name}},
-                    "additionalProperties": False,
-                }
-            )
+            described = handler.resolve_ref_schema(handler.generate_json_schema.generate_inner(options))
+            properties = described["properties"] | {"name": {"const": name}}
+            forms.append({"type": "object", "properties": properties, "additionalProperties": False})
         return {"anyOf": forms}
 
 
@@ -118,12 +111,6 @@ class WarmStart(Section):
             raise ValueError("give the earlier study's name or a storage.")
         return self
 
-    @classmethod
-    def __get_pydantic_json_schema__(
-        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
-    ) -> JsonSchemaValue:
-        return {"anyOf": [{"type": "string"}, handler(schema)]}
-
 
 def _name_or_storage(given: Any) -> Any:
     if not isinstance(given, str):
@@ -138,12 +125,6 @@ class Confirm(Section):
     """How many new seeds each gets."""
 
 
-def _count_of_trials(given: Any) -> Any:
-    if isinstance(given, bool):
-        return {} if given else None
-    return {"trials": given} if isinstance(given, int) else given
-
-
 class StudySettings(Section):
     name: Annotated[str, Field(min_length=1, max_length=255)] = "study"
     """Default: the space file's stem."""
@@ -152,7 +133,7 @@ class StudySettings(Section):
     trials: Positive | None = None
     """The total over all workers and restarts. Default: 50; no limit with a timeout, patience or a grid."""
     timeout: Duration | None = None
-    """The wall clock of one command, retraining and export included."""
+    """The wall clock of one run, retraining and export included."""
     trial_timeout: Duration | None = None
     """The wall clock of one trial."""
     grace: Duration = 30
@@ -170,16 +151,16 @@ class StudySettings(Section):
     """Trials at a time on this machine."""
     start_with: tuple[dict[str, Any], ...] = ()
     """Configurations to try first, by parameter name. What one leaves out is sampled."""
-    warm_start_from: Annotated[WarmStart | None, BeforeValidator(_name_or_storage)] = None
+    warm_start_from: Annotated[
+        WarmStart | None, BeforeValidator(_name_or_storage, json_schema_input_type=WarmStart | str | None)
+    ] = None
     """An earlier study, by name, output folder or URL, whose best configurations are tried first."""
     constraints: Constraints = Field(default_factory=dict)
     """Limits that rule a trial out, on parameters, latency or a metric: {parameters: {max: 50000}}."""
-    confirm: Annotated[
-        Confirm | None, BeforeValidator(_count_of_trials, json_schema_input_type=Confirm | int | bool | None)
-    ] = None
+    confirm: Annotated[Confirm | None, switch(Confirm, "trials", int)] = None
     """Rerun the best few trials over new seeds before naming the winner: a count, or {trials, seeds}."""
     heartbeat_timeout: Annotated[Duration, Field(ge=1)] = 45
-    """How long this command may stay silent before other workers take over its trials."""
+    """How long this process may stay silent before other workers take over its trials."""
     max_consecutive_failures: Positive = 5
     """This many failed trials in a row stop the search."""
 

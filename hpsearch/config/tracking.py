@@ -1,12 +1,12 @@
 """The `tracking` section."""
 
 import os
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from hpsearch.base.errors import SettingError
-from hpsearch.config.section import Duration, LocalPath, Section
+from hpsearch.config.section import Duration, LocalPath, Section, switch
 
 _Title = Annotated[str, Field(min_length=1, max_length=255)]
 
@@ -42,26 +42,15 @@ class TensorboardSettings(Section):
     """Default: <output>/tensorboard."""
 
 
-def _switch(section: type[Section], main_key: str) -> BeforeValidator:
-    """Lets a tracker be written as true, as false, or as the value of its main key."""
-
-    def expand(given: Any) -> Any:
-        if isinstance(given, bool):
-            return {} if given else None
-        return {main_key: given} if isinstance(given, str) else given
-
-    return BeforeValidator(expand, json_schema_input_type=section | bool | str | None)
-
-
 class TrackingSettings(Section):
-    mlflow: Annotated[MlflowSettings | None, _switch(MlflowSettings, "uri")] = None
+    mlflow: Annotated[MlflowSettings | None, switch(MlflowSettings, "uri")] = None
     """true, the server's URI, or {uri, experiment}."""
-    pubsub: Annotated[PubsubSettings | None, _switch(PubsubSettings, "topic")] = None
+    pubsub: Annotated[PubsubSettings | None, switch(PubsubSettings, "topic")] = None
     """Send MLflow's metrics through Google Pub/Sub: true, the topic, or {project, topic}."""
-    tensorboard: Annotated[TensorboardSettings | None, _switch(TensorboardSettings, "folder")] = None
+    tensorboard: Annotated[TensorboardSettings | None, switch(TensorboardSettings, "folder")] = None
     """true, or the folder for the logs."""
     flush_timeout: Duration = 60
-    """The longest that a command waits at its end for the trackers to catch up."""
+    """The longest that a run waits at its end for the trackers to catch up."""
 
     @model_validator(mode="after")
     def _pubsub_needs_mlflow(self) -> Self:

@@ -40,10 +40,8 @@ class SearchDeadline(Listener):
         self._epochs[trial.number] = report.epoch
 
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
-        seconds, epochs = (
-            time.monotonic() - self._started.pop(trial.number),
-            self._epochs.pop(trial.number, 0),
-        )
+        seconds = time.monotonic() - self._started.pop(trial.number)
+        epochs = self._epochs.pop(trial.number, 0)
         if result.outcome.is_complete and result.value is not None:
             self._add(trial, result.value, seconds, _share(result.best_epoch, epochs))
 

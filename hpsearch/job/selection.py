@@ -51,10 +51,8 @@ class _Rivals:
         trainer = job.trainable.trainer(each.config for each, _ in runs)
         deadline = job.deadline - job.trainable.publishing_seconds([], 1) if in_time else math.inf
         for each, nth in runs:
-            trial, last_step = (
-                each.trial(job.settings.objective, nth),
-                None if nth else each.record.best_epoch,
-            )
+            trial = each.trial(job.settings.objective, nth)
+            last_step = None if nth else each.record.best_epoch
             if not (job.is_remote or job.settings.study.keep):
                 trial = replace(
                     trial, checkpoint=study.checkpoints.for_rerun(study.history.trials[trial.number])
@@ -74,11 +72,8 @@ def select(job: Job, study: "SharedStudy") -> Selection:
         if not rivals.records:
             raise RunError(f"There is nothing to export. {which} left out: {reason}")
         job.notice(f"{which} left out: {reason}")
-    if not (
-        top := list(
-            islice(filter(None, map(rivals.candidate, rivals.records)), confirm.trials if confirm else 1)
-        )
-    ):
+    allowed = filter(None, map(rivals.candidate, rivals.records))
+    if not (top := list(islice(allowed, confirm.trials if confirm else 1))):
         raise _none_within_constraints(job.settings)
     winner, facts = _confirm(job, rivals, top, confirm.seeds) if confirm and top[1:] else (top[0], {})
     return job.trainable.combine(job, replace(_alone(job, study, winner), facts=facts), rivals)
@@ -115,7 +110,7 @@ def require_result(study: "SharedStudy") -> TrialRecord:
             raise _none_within_constraints(study.settings)
         if study.ranked(outdated=True):
             raise RunError(
-                "No trial has completed since the code or a fixed value was edited. "
+                "No trial has completed since the code or its settings were edited. "
                 "Run it for longer, or with --keep-results if the edit changed no result."
             )
         reasons = [f"trial {record.number}: {record.reason}" for record in study.trials() if record.reason]
@@ -212,10 +207,8 @@ def _confirm(job: Job, rivals: _Rivals, top: list[Candidate], seeds: int) -> tup
         job.notice(f"There was time to confirm over only {len(rounds)} of {seeds} seeds.")
     if not rounds:
         return top[0], {}
-    values, objective = (
-        [[each[index].value for each in rounds] for index in range(len(top))],
-        job.settings.objective,
-    )
+    values = [[each[index].value for each in rounds] for index in range(len(top))]
+    objective = job.settings.objective
     costs = [
         statistics.fmean(math.inf if value is None else as_cost(objective, value) for value in own)
         for own in values

@@ -27,11 +27,11 @@ class Summary:
     trials: Sequence[TrialRecord] = ()
     best: TrialRecord | None = None
     info: Info | None = None
-    """Of the model, if this command exported it or found it up to date."""
+    """Of the model, if this run exported it or found it up to date."""
     folder: Path | None = None
     """Where the model is, if not in `best/`."""
     ended_by: StopReason | None = None
-    """The limit that ended the search, if this command searched."""
+    """The limit that ended the search, if this run searched."""
 
 
 def run_search(
@@ -47,7 +47,7 @@ def run_search(
 
         trainable, deadline = job.trainable, SearchDeadline(job)
         own = [*trainable.listeners(study.trials), TrialLogs(job.settings), deadline, report.tracking]
-        searched = search(
+        ended_by = search(
             study,
             job.workers.pool,
             trainable.trainer(),
@@ -57,7 +57,7 @@ def run_search(
             wait_for_others=export,
         )
         report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
-        summary = Summary(study.settings, study.trials(), study.best(), info, ended_by=searched.reason)
+        summary = Summary(study.settings, study.trials(), study.best(), info, ended_by=ended_by)
     trainable.refuse_incomplete(info or {}, settings.output / "best")
     return summary
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from hpsearch.base.files import replacing_file
 from hpsearch.base.trial_folder import OURS
 from hpsearch.config.settings import Settings
 from hpsearch.trials.needs import Needs
@@ -63,13 +64,12 @@ def _read_chunks(path: Path) -> Iterator[bytes]:
 
 
 def store(folder: Path, file: File, chunks: Iterable[bytes]) -> None:
-    """Whole or not at all."""
-    path, draft = folder / file.name, folder / f"{OURS}draft"
-    with draft.open("wb") as target:
-        target.writelines(chunks)
-    os.utime(draft, ns=(file.written, file.written))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft.replace(path).chmod(file.mode)
+    (path := folder / file.name).parent.mkdir(parents=True, exist_ok=True)
+    with replacing_file(path) as draft:
+        with draft.open("wb") as target:
+            target.writelines(chunks)
+        os.utime(draft, ns=(file.written, file.written))
+        draft.chmod(file.mode)
 
 
 def take_changes(folder: Path, known: dict[str, File]) -> Changes:
@@ -110,7 +110,7 @@ def pack(work: object, folder: Path, needs: Needs) -> bytes:
 
 @contextmanager
 def node_folder(run: str) -> Iterator[Path]:
-    """This machine's copy for one command. The last to leave removes it, and any that killed workers left."""
+    """This machine's copy for one run. The last to leave removes it, and any that killed workers left."""
     folder = Path(tempfile.gettempdir(), f"{_NODE_PREFIX}{run}")
     while True:
         folder.mkdir(mode=0o700, exist_ok=True)

@@ -70,10 +70,10 @@ def _in_order(lists: list[list[str]]) -> list[str]:
     return merged
 
 
-def number(value: object) -> str:
+def number(value: object, digits: int = 4) -> str:
     if not isinstance(value, float):
         return str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def pairs(values: Mapping[str, object]) -> str:

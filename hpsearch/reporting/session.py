@@ -1,4 +1,4 @@
-"""Wires the trackers and the report to a command."""
+"""Wires the trackers and the report to a run."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +22,7 @@ class Reporting:
     tracking: "Tracking"
     """The listener to give to the search."""
     info: Mapping[str, Any] | None = None
-    """Set this to the info.json of the command's export."""
+    """Set this to the info.json of the run's export."""
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def reporting(
 
 
 def prepare_report(templates: Sequence[Path]) -> None:
-    """In the background, for a command that is about to wait for its workers."""
+    """In the background, for a run that is about to wait for its workers."""
 
     def prepare() -> None:
         from hpsearch.reporting.report.page import compiled_templates, plotly_script
@@ -81,12 +81,11 @@ def report_study(settings: Settings) -> Path:
 
     try:
         try:
-            study = read_study(settings)
-        except NoStudy as error:
-            if export_of(None, settings.output):
-                return write_report(settings.output, settings.study.name, None, settings.space)
-            raise error from None
-        with study:
-            return write_report(settings.output, study.name, study, study.spaces.current)
+            with read_study(settings) as study:
+                return write_report(settings.output, study.name, study, study.spaces.current)
+        except NoStudy:
+            if not export_of(None, settings.output):
+                raise
+            return write_report(settings.output, settings.study.name, None, settings.space)
     except OSError as error:
         raise RunError(f"{settings.output}: the report cannot be written: {error.strerror}.") from None

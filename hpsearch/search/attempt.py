@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from hpsearch.base.objective import as_cost
-from hpsearch.base.trial import OUT_OF_TIME, Decision, EpochReport, Outcome, Trial, TrialResult
+from hpsearch.base.trial import MAX_RETRIES, OUT_OF_TIME, Decision, EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.objectives import violation
 from hpsearch.config.study import StudySettings
 from hpsearch.search.pruners.base import Pruner, Standing
@@ -52,6 +52,10 @@ class Attempt:
     def has_advanced(self) -> bool:
         """Whether it got further than the attempts before it."""
         return self.last_epoch > max(self.earlier_curve, default=0)
+
+    @property
+    def may_be_retried(self) -> bool:
+        return self.has_advanced or self.lease.losses < MAX_RETRIES
 
     def note(self, report: EpochReport, now: float) -> None:
         """Keep an epoch, until the study stores it."""

@@ -12,7 +12,7 @@ from typing import NoReturn
 from hpsearch.base.errors import HpsearchError, RunError, SettingError
 from hpsearch.base.listener import Listener
 from hpsearch.base.redaction import redacted
-from hpsearch.base.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, StopReason, TrialResult
+from hpsearch.base.trial import UNSPENT, EpochReport, Outcome, StopReason, TrialResult
 from hpsearch.base.trial_folder import is_held
 from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
@@ -31,23 +31,16 @@ _POLL_SECONDS = 0.1
 _OVERTIME_PATIENCE = 90.0
 
 
-@dataclass(frozen=True)
-class SearchSummary:
-    reason: StopReason
-    trials_run: int
-    """The results that this process recorded."""
-
-
 def search(
     study: SharedStudy,
     executor: Pool,
     trainer: TrainerFactory,
     *,
     listeners: Sequence[Listener] = (),
-    seconds_left: Callable[[], float] | None = None,
+    seconds_left: Callable[[], float] = lambda: math.inf,
     program: Callable[[], Program] | None = None,
     wait_for_others: bool,
-) -> SearchSummary:
+) -> StopReason:
     """Run trials until the budget, the space, the patience or the time is used up.
 
     Once `seconds_left()` reaches 0 no trial starts, and running ones are stopped.
@@ -55,7 +48,7 @@ def search(
     With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
     However it ends, no trial of ours stays RUNNING. Ctrl-C and SIGTERM come out as KeyboardInterrupt.
     """
-    run = _SearchLoop(study, executor, listeners, seconds_left or (lambda: math.inf), program)
+    run = _SearchLoop(study, executor, listeners, seconds_left, program)
     with run.in_charge():
         executor.load(trainer)
         while True:
@@ -63,7 +56,7 @@ def search(
             while executor.has_idle_worker() and (attempt := run.ask()):
                 executor.start(attempt.trial)
             if reason := run.stop_reason(wait_for_others):
-                return SearchSummary(reason, run.trials_run)
+                return reason
             for event in executor.poll(_POLL_SECONDS):
                 attempt = study.attempts[event.number]
                 match event:
@@ -76,12 +69,8 @@ def search(
                     case Finished(_, result):
                         run.tell(attempt, result)
                     case Crashed(_, cause, from_outside):
-                        retried = from_outside and (
-                            attempt.has_advanced or attempt.lease.losses < MAX_RETRIES
-                        )
-                        run.tell(
-                            attempt, TrialResult(Outcome.LOST if retried else Outcome.FAILED, reason=cause)
-                        )
+                        outcome = Outcome.LOST if from_outside and attempt.may_be_retried else Outcome.FAILED
+                        run.tell(attempt, TrialResult(outcome, reason=cause))
 
 
 @dataclass
@@ -91,7 +80,6 @@ class _SearchLoop:
     listeners: Sequence[Listener]
     seconds_left: Callable[[], float]
     program: Callable[[], Program] | None
-    trials_run: int = 0
     _interruption: Interruption = field(default_factory=Interruption)
     _failures: dict[int, str] = field(default_factory=dict)
     """By number, the reasons of the latest trials, if they all failed."""
@@ -149,7 +137,6 @@ class _SearchLoop:
             result = replace(result, outcome=Outcome.LOST, reason="It was given to another worker.")
             self._notice(f"Trial {trial.number} was given to another worker while this one was silent.")
         elif result.outcome not in UNSPENT:
-            self.trials_run += not attempt.resumed_at
             # Where some trials finish in time, a slow one is part of the search and not a fault.
             all_slow = result.outcome == Outcome.TIMED_OUT and self.study.history.best is None
             if result.outcome == Outcome.FAILED or all_slow:
@@ -250,7 +237,8 @@ class _SearchLoop:
     def _announce_reruns(self) -> None:
         if leaders := [str(each.number) for each in self.study.planner.leaders.owed()]:
             self._notice(
-                "The code or a fixed value has changed, so earlier results cannot win. "
+                "The code, a fixed value or a setting such as training or env has changed, "
+                "so earlier results cannot win. "
                 f"Their leaders run again first, outside the budget: trial {', '.join(leaders)}. "
                 "If the edit changed no result, stop, and run with --keep-results."
             )
@@ -275,10 +263,8 @@ class _SearchLoop:
             time.sleep(0.01)
 
     def _abandon(self) -> None:
-        attempts, result = (
-            self.study.attempts,
-            TrialResult(Outcome.INTERRUPTED, reason="The search was stopped."),
-        )
+        attempts = self.study.attempts
+        result = TrialResult(Outcome.INTERRUPTED, reason="The search was stopped.")
         for attempt in attempts.values():
             self._kill(attempt)
         with suppress(HpsearchError), self.study.database.waiting():

@@ -46,7 +46,7 @@ def open_study(
     `code` is a digest of the user's code, if that defines parameters as it runs.
     A study keeps the `defaults` that it began with, and `resolve` gives the settings under those.
     With `keep_results`, the latest edit outdates no trial.
-    Only a command that `searches` changes the study's stored settings.
+    Only a run that `searches` changes the study's stored settings.
     """
     check_study(settings, code is not None)
     address, name = parse_url(settings.storage_url), settings.study.name

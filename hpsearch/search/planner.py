@@ -8,7 +8,7 @@ import math
 import zlib
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,7 @@ from hpsearch.search.leaders import Leaders
 from hpsearch.search.patience import Patience
 from hpsearch.search.pruners.base import Pruner, Resume
 from hpsearch.search.samplers.base import Sampler
-from hpsearch.storage.front import is_no_dearer
-from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, VERSION, History, Lease, lease_of
+from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, LEASE, VERSION, History, Lease, lease_of
 from hpsearch.storage.observation import Observation
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import StoredTrial
@@ -178,7 +177,7 @@ class Planner:
         costs = [metrics.get(name, math.inf) for name in others]
         pruner = self._new_pruner()
         for trial in self._valued:
-            if is_no_dearer(trial.costs[1:], costs):
+            if all(its <= ours for its, ours in zip(trial.costs[1:], costs, strict=True)):
                 pruner.tell(trial)
         return pruner
 
@@ -220,7 +219,7 @@ class Planner:
         return [trial for trial in self._running.values() if not trial.is_outdated]
 
     def _can_start(self) -> bool:
-        return self._has_budget() and self._has_patience() and self.pruner.admits(self._in_progress())
+        return self._has_budget() and self._has_patience()
 
     def _has_patience(self) -> bool:
         """It holds back neither a requested trial nor the rest of a population, which has no results yet."""
@@ -253,12 +252,9 @@ class Planner:
         return self.sampler.ask(number), None
 
     def _new(self, number: int, params: Params, origin: int | None = None, **lease: Any) -> StoredTrial:
-        seed = (
-            int(np.random.SeedSequence([self._settings.study.seed, number, 1]).generate_state(1)[0]) % 2**31
-        )
-        system = Lease(
-            self._owner, self._spaces.digest, number if origin is None else origin, **lease
-        ).as_attribute()
+        [state] = np.random.SeedSequence([self._settings.study.seed, number, 1]).generate_state(1)
+        seed, origin = int(state) % 2**31, number if origin is None else origin
+        system: dict[str, Any] = {LEASE: asdict(Lease(self._owner, self._spaces.digest, origin, **lease))}
         system[VERSION] = self._versions.current
         return StoredTrial(0, number, TrialState.RUNNING, dict(params), user={"seed": seed}, system=system)
 

@@ -191,14 +191,8 @@ class SharedStudy(StudyView):
 
         def record(connection: Connection) -> None:
             sql.lock_study(connection, self.history.study_id)
-            if self._end(
-                connection,
-                attempt.id,
-                result,
-                seconds,
-                advanced=attempt.has_advanced,
-                losses=attempt.lease.losses,
-            ):
+            advanced, losses = attempt.has_advanced, attempt.lease.losses
+            if self._end(connection, attempt.id, result, seconds, advanced=advanced, losses=losses):
                 self._save_one(connection, attempt)
 
         self.database.write(record)
@@ -357,9 +351,8 @@ class SharedStudy(StudyView):
             "epoch_cap": result.epoch_cap,
         }
         ours = next((each.trial.number for each in self.attempts.values() if each.id == id), None)
-        taken = OWN_ATTRIBUTES.union(
-            () if ours is None else self.history.trials[ours].user
-        )  # if it was queued
+        queued_with = () if ours is None else self.history.trials[ours].user
+        taken = OWN_ATTRIBUTES.union(queued_with)
         attributes |= {
             f"user.{key}" if key in taken else key: value for key, value in result.attributes.items()
         }

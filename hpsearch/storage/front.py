@@ -40,10 +40,6 @@ class Front(Generic[T]):
         return True
 
 
-def is_no_dearer(costs: Sequence[float], other: Sequence[float]) -> bool:
-    return all(first <= second for first, second in zip(costs, other, strict=True))
-
-
 def best_first(costs: Sequence[Sequence[float]]) -> list[int]:
     """The indices in NSGA-II's order: by successive fronts, and within one from the least crowded."""
     points = np.array(costs)

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from optuna.trial import TrialState
@@ -57,9 +57,6 @@ class Lease:
     """How many earlier attempts were lost, since it last got further than before."""
     requested: str | None = None
     """The digest of the `start_with` or warm-start entry that asked for it."""
-
-    def as_attribute(self) -> dict[str, Any]:
-        return {LEASE: asdict(self)}
 
 
 def lease_of(trial: StoredTrial) -> Lease | None:

@@ -36,9 +36,9 @@ class Identity:
     total: int | None
     warm_start: Sequence[Params]
     constraints: Mapping[str, Limit] = field(default_factory=dict)
-    """Those of the last command to search."""
+    """Those of the last run to search."""
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """That command's, as JSON."""
+    """That run's, as JSON."""
 
 
 def find(connection: Connection, name: str) -> Identity | None:
@@ -98,10 +98,8 @@ def create(
 
 def changes(identity: Identity, objectives: Sequence[str], fingerprint: Mapping[str, str]) -> list[str]:
     """Those that would make new trials incomparable with the study's."""
-    then, now = (
-        {**identity.fingerprint, "objective": ", ".join(identity.objectives)},
-        {**fingerprint, "objective": ", ".join(objectives)},
-    )
+    then = {**identity.fingerprint, "objective": ", ".join(identity.objectives)}
+    now = {**fingerprint, "objective": ", ".join(objectives)}
     if then["objective"] == now["objective"]:
         then["its direction"], now["its direction"] = (
             ", ".join(map(direction_of, each)) for each in (identity.objectives, objectives)

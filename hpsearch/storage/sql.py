@@ -304,9 +304,7 @@ def add_to_curve(connection: Connection, trial: int, points: Mapping[int, float]
     rows = []
     for step, point in points.items():
         value, kind = models.TrialIntermediateValueModel.intermediate_value_to_stored_repr(point)
-        rows.append(
-            {"trial_id": trial, "step": step, "intermediate_value": value, "intermediate_value_type": kind}
-        )
+        rows.append({"step": step, "intermediate_value": value, "intermediate_value_type": kind})
     stored = set(connection.scalars(select(CURVES.c.step).where(CURVES.c.trial_id == trial))) if rows else ()
     _insert_all(connection, CURVES, trial, [row for row in rows if row["step"] not in stored])
 

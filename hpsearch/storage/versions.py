@@ -28,11 +28,11 @@ class Versions:
     def __init__(
         self, connection: Connection, study_id: int, spaces: Spaces, current: str | None = None
     ) -> None:
-        """With no `current` version, that of the last command to search."""
+        """With no `current` version, that of the last run to search."""
         stored = _stored(connection, study_id)
         self.current: str | None = current or stored.get("current")
         self.program: dict[str, Any] | None = stored.get("program")
-        """As `Program.as_stored`. None in a study that no command has recorded it in."""
+        """As `Program.as_stored`. None in a study that no run has recorded it in."""
         self._study_id, self._spaces = study_id, spaces
         self._groups: list[Conditions] = []
         self._kept = {

@@ -35,7 +35,7 @@ class StudyView:
         self.name, self.objective = identity.name, identity.objectives[0]
         self.objectives, self.fingerprint = identity.objectives, identity.fingerprint
         self.total = identity.total
-        """The number of trials planned by the last command to join, or None if only time limits them."""
+        """The number of trials planned by the last run to join, or None if only time limits them."""
         self.constraints, self.stored_settings = identity.constraints, identity.settings
         self.is_validated = is_validated
         self.was_warm_started = bool(identity.warm_start)

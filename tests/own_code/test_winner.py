@@ -97,6 +97,45 @@ def test_keep_results_does_not_reach_back_to_an_earlier_edit():
     assert [each["is_outdated"] for each in trials()] == [True, False]
 
 
+def test_status_counts_reruns_apart_from_the_budget_and_the_notice_names_env():
+    scaled(1)
+    run("--trials=1")
+    assert "training or env has changed" in succeeding("run", "space.yaml", "--trials=1", "--set=env.A=b")[1]
+    status = succeeding("status", "space.yaml")[0]
+    assert "1 of 1 done: 1 outdated\nReruns     1 completed" in status
+
+
+def test_links_added_to_best_pass_to_the_next_winner_and_the_old_winners_own_do_not():
+    write("ln -s $PWD $HPSEARCH_TRIAL_DIR/own$HPSEARCH_TRIAL; echo loss=-$HPSEARCH_TRIAL $1")
+    run("--trials=1")
+    added = {"file": Path("space.yaml").absolute(), "folder": Path.cwd(), "dangling": Path("../nowhere")}
+    for name, goal in added.items():
+        Path("runs/space/best", name).symlink_to(goal)
+    assert run("--trials=2")["best"]["trial"] == 1
+    links = {path.name: path.readlink() for path in Path("runs/space/best").iterdir() if path.is_symlink()}
+    assert links == added | {"own1": Path.cwd()}
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")], ids=["gone", "emptied"])
+def test_a_repeated_run_names_the_export_or_says_that_it_was_damaged(damage):
+    scaled(1, study={"trials": 1})
+    run()
+    assert f"already exported, in {Path.cwd()}/runs/space." in succeeding("run", "space.yaml")[1]
+    damage(Path("runs/space/best/model"))
+    assert "best was damaged or changed" in succeeding("run", "space.yaml")[1]
+
+
+def test_the_report_does_not_claim_to_know_the_limits_of_the_users_code():
+    Path("tune.py").write_text("def objective(trial): return trial.suggest_float('x', 0, 1)")
+    starts = [{"x": x} for x in (0, 0.01, 0.02, 0.5, 0.7, 0.9)]
+    study = {"trials": 6, "start_with": starts}
+    Path("space.yaml").write_text(json.dumps({"function": "tune.py:objective", "study": study}))
+    run()
+    page = Path("runs/space/report.html").read_text()
+    assert "If your code allows values beyond that end" in page
+    assert "at its limit" not in page and "can go no further" not in page
+
+
 def test_a_wider_range_is_no_edit():
     scaled(1)
     best = run()["best"]

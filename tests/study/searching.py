@@ -8,11 +8,13 @@ import threading
 import time
 from collections import Counter
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest import mock
 
 import psutil
 
 from hpsearch.base.listener import Listener
+from hpsearch.base.trial import UNSPENT
 from hpsearch.config.loading import load_settings
 from hpsearch.launchers.child import run_trial
 from hpsearch.launchers.local import local_pool
@@ -108,12 +110,17 @@ def opened(settings, fingerprint=FINGERPRINT):
     return open_study(settings, fingerprint, code=settings.model and settings.model.digest(()))
 
 
-def run(settings, trainer=None, executor=None, fingerprint=FINGERPRINT, **options):
-    """Search to the end, and return the summary and the trials."""
+def run(settings, trainer=None, executor=None, fingerprint=FINGERPRINT, listeners=(), **options):
+    """Search to the end. Returns why it ended and how many results this process recorded, and the trials."""
+    ended = []
+    counter = Listener()
+    counter.trial_ended = lambda trial, result: result.outcome in UNSPENT or ended.append(trial.number)
     with opened(settings, fingerprint) as study:
-        options = {"wait_for_others": True} | options
-        summary = search(study, executor or ThreadExecutor(), trainer or FakeTrainer(), **options)
-        return summary, study.trials()
+        options = {"wait_for_others": True, "listeners": [counter, *listeners]} | options
+        reason = search(study, executor or ThreadExecutor(), trainer or FakeTrainer(), **options)
+        trials = study.trials()
+    count = sum(trial.number in ended and trial.resumed_from is None for trial in trials)
+    return SimpleNamespace(reason=reason, trials_run=count), trials
 
 
 def run_in_children(settings, trainer=None, workers=1, **options):

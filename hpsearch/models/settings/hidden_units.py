@@ -6,7 +6,8 @@ from typing import Any, cast
 
 from hpsearch.base.trial import Scalar
 from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw, fixed
-from hpsearch.config.rules import Number, Rule, Schema, inside, object_schema, refuse_other_keys, shown, wrong
+from hpsearch.config.rules import Number, Rule, Schema, inside, object_schema, shown, wrong
+from hpsearch.config.section import refuse_other_keys
 from hpsearch.models.settings.catalog import ACTIVATION
 
 MAX_LAYERS = 100

@@ -14,9 +14,8 @@ from pydantic import (
     model_validator,
 )
 
-from hpsearch.base.errors import InputError
 from hpsearch.base.trial import Params, Scalar
-from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw, fixed, is_searched
+from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw, every, fixed, is_searched
 from hpsearch.config.rules import Flag, Number, inside
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.models.settings import catalog
@@ -82,11 +81,11 @@ class Space(SearchSpace):
     def _write_zero_decay(self, write: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
         """A stored space lists every key, with 0 for a decay that is not set. So AdamW's real 0 is [0]."""
         written = write(self)
-        if "family" not in self.model_fields_set:  # A stored space's digest must not change with a new key.
-            written.pop("family", None)
-        is_zero = "weight_decay" in self.model_fields_set and self.weight_decay == fixed(0)
-        if is_zero and not info.exclude_unset and self._applies_to_adamw():
-            written["weight_decay"] = [0]
+        if not info.exclude_unset:
+            if self.family == fixed(MLP):  # A stored space's digest must not change with a new key.
+                written.pop("family", None)
+            if self._applies_to_adamw() and self._for_adamw().weight_decay == fixed(0):
+                written["weight_decay"] = [0]
         return written
 
     @model_validator(mode="before")
@@ -97,30 +96,19 @@ class Space(SearchSpace):
             return {key: value for key, value in given.items() if key != "weight_decay"}
         return given
 
+    def _for_adamw(self) -> "Space":
+        return self.with_defaults(weight_decay=fixed(catalog.ADAMW_WEIGHT_DECAY))
+
     def _applies_to_adamw(self) -> bool:
         """Whether `weight_decay` does: one among AdamW's own settings takes its place."""
         own = self.optimizer.settings.get("AdamW", {})
         return "AdamW" in self.optimizer.values and "weight_decay" not in own
 
-    def sample(self, suggest: Suggest) -> Params:
-        params: dict[str, Scalar] = {}
-        self._walk(lambda name, dimension: params.setdefault(name, suggest(name, dimension)))
-        return params
-
     def configure(self, params: Params) -> Config:
-        def look_up(name: str, _: Dimension) -> Scalar:
-            if name not in params:
-                raise InputError(f'The trial has no value for "{name}": it was drawn from another space.')
-            return params[name]
-
-        return self._walk(look_up)
+        return cast(Config, self.walk_with(params))
 
     def dimensions(self) -> dict[str, Dimension]:
-        found = self.hidden_units.dimensions()
-        for name, dimension in self._settings().items():
-            found[name] = dimension
-            for value, nested in dimension.settings.items() if isinstance(dimension, Choice) else ():
-                found |= {f"{name}.{value}.{key}": inner for key, inner in nested.items()}
+        found = self.hidden_units.dimensions() | {name: each for name, _, each in every(self._settings())}
         if MLP not in self.family.values:
             found = {name: each for name, each in found.items() if name.partition(".")[0] in SHARED_KEYS}
         return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
@@ -182,7 +170,7 @@ class Space(SearchSpace):
             field.name: getattr(self, field.name) for field in fields(Config) if field.name != "hidden_units"
         }
 
-    def _walk(self, suggest: Suggest) -> Config:
+    def walk(self, suggest: Suggest) -> Config:
         def drawn(name: str) -> Any:
             value = draw(name, dimension := getattr(self, name), suggest)
             if name not in _PARTS or not isinstance(dimension, Choice):
@@ -196,9 +184,9 @@ class Space(SearchSpace):
             return replace(Space().configure({}), hidden_units=(), epochs=1, **values)
         values["hidden_units"] = self.hidden_units.pick(suggest)
         values |= {name: drawn(name) for name in self._settings() if name not in values}
-        is_unset = "weight_decay" not in self.model_fields_set
-        if is_unset and values["optimizer"].name == "AdamW" and self._applies_to_adamw():
-            values["weight_decay"] = catalog.ADAMW_WEIGHT_DECAY
+        is_adamw = values["optimizer"].name == "AdamW" and self._applies_to_adamw()
+        if is_adamw and not is_searched(self.weight_decay):
+            values["weight_decay"] = self._for_adamw().weight_decay.nth(0)
         return Config(**values)
 
 

@@ -22,7 +22,7 @@ _MOST_CURVES, _MOST_POINTS, _MOST_TICKS = 60, 2000, 5
 def history(trials: Sequence[TrialRecord], objective: str, best: TrialRecord) -> Figure:
     steps: list[TrialRecord] = []
     for trial in trials:
-        if _is_complete(trial) and (not steps or _cost(trial, objective) < _cost(steps[-1], objective)):
+        if trial.can_win and (not steps or _cost(trial, objective) < _cost(steps[-1], objective)):
             steps.append(trial)
     line = {
         "x": [*(trial.number for trial in steps), trials[-1].number],
@@ -100,8 +100,8 @@ def curves(
     shown = [best, *trials[:: math.ceil(len(trials) / _MOST_CURVES)]]
     lines = []
     for name, color, width, own in (
-        ("stopped by the pruner or a limit", GREY, 1, [trial for trial in shown if not _is_complete(trial)]),
-        ("completed", _PALE_BLUE, 1, [trial for trial in shown if _is_complete(trial) and trial != best]),
+        ("stopped by the pruner or a limit", GREY, 1, [trial for trial in shown if not trial.can_win]),
+        ("completed", _PALE_BLUE, 1, [trial for trial in shown if trial.can_win and trial != best]),
         (f"trial {best.number}, the best", ORANGE, 2.5, [best]),
     ):
         for index, trial in enumerate(own):
@@ -124,10 +124,6 @@ def curves(
             )
     early = [value for _, value in sorted(by_trial[best.number].items())[1:] if math.isfinite(value)]
     return as_figure(lines, titled_axis("epoch"), _value_axis(trials, objective, also=early))
-
-
-def _is_complete(trial: TrialRecord) -> bool:
-    return bool(trial.outcome and trial.outcome.is_complete) and trial.value is not None
 
 
 def _cost(trial: TrialRecord, objective: str) -> float:
@@ -172,8 +168,8 @@ def _scatter(
         "off the scale", hidden, color=GREY, size=9, symbol="triangle-up" if low_is_good else "triangle-down"
     )
     traces = [
-        points("pruned", [trial for trial in scored if not _is_complete(trial)], color=GREY, size=6),
-        points("completed", [trial for trial in scored if _is_complete(trial)], color=BLUE, size=7),
+        points("pruned", [trial for trial in scored if not trial.can_win], color=GREY, size=6),
+        points("completed", [trial for trial in scored if trial.can_win], color=BLUE, size=7),
         points("best", [best] * (best.number in places), color=ORANGE, size=12, symbol="diamond"),
         arrows | {"y": [0.97 if low_is_good else 0.03] * len(hidden), "yaxis": "y2"},
     ]

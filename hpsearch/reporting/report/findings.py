@@ -20,9 +20,7 @@ WORTHWHILE_GAIN = 0.01
 
 def completed(trials: Sequence[TrialRecord], objective: str) -> list[TrialRecord]:
     """Best first."""
-    done = [
-        trial for trial in trials if trial.outcome and trial.outcome.is_complete and trial.value is not None
-    ]
+    done = (trial for trial in trials if trial.can_win)
     return sorted(done, key=lambda trial: as_cost(objective, trial.value or 0))
 
 

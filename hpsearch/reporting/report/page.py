@@ -3,9 +3,8 @@
 import io
 import math
 import shlex
-import uuid
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -14,12 +13,13 @@ from typing import Any
 import jinja2
 from ruamel.yaml import YAML
 
+from hpsearch.base.files import replacing_file
 from hpsearch.base.listener import TrialRecord
 from hpsearch.base.objective import direction_of
 from hpsearch.base.trial import UNSPENT
-from hpsearch.config.dimensions import Choice, Dimension, Range
+from hpsearch.config.dimensions import Dimension, Range
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.reporting.listing import count_outcomes, ran_out_of_time, without_resumed
+from hpsearch.reporting.listing import count_outcomes, number, ran_out_of_time, without_resumed
 from hpsearch.reporting.report import bounds, figures, findings
 from hpsearch.storage.export_folder import export_of
 from hpsearch.storage.front import pareto_front
@@ -70,13 +70,10 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
             **(shown.report_facts(output / "best", info) if info else {}),
         )
     )
-    path, draft = output / REPORT_FILE, output / f".{REPORT_FILE}.{uuid.uuid4().hex}"
-    try:
-        output.mkdir(parents=True, exist_ok=True)
+    output.mkdir(parents=True, exist_ok=True)
+    with replacing_file(output / REPORT_FILE) as draft:
         draft.write_bytes(page.encode().replace(b"<!-- plotly.js -->", plotly_script(), 1))
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return output / REPORT_FILE
 
 
 def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
@@ -89,7 +86,8 @@ def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
     ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
     lineage = study.lineage(ranked[0].number) if ranked else ()
     checked = bounds.check_bounds(ranked, dimensions, space)
-    curves = {number: stored.curve for number, stored in study.history.trials.items()}
+    curves = {stored.number: stored.curve for stored in study.history.trials.values()}
+    at_most = math.prod(each.size or math.inf for each in dimensions.values()) if dimensions else math.inf
     return {
         "objective": objective,
         "is_validated": study.is_validated,
@@ -105,7 +103,7 @@ def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
         "mutated": {name for stage in lineage for name, _ in stage.params.items() - ranked[0].params.items()},
         "curves": curves,
         "dimensions": dimensions,
-        "progress": findings.assess_progress(trials, objective, _space_size(dimensions)),
+        "progress": findings.assess_progress(trials, objective, at_most),
         "effects": findings.effects(trials, objective, dimensions, curves, space),
         "has_ranges": any(isinstance(dimension, Range) for dimension in dimensions.values()),
         "bounds": checked,
@@ -126,26 +124,8 @@ def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: SearchSp
     return found
 
 
-def _space_size(dimensions: Mapping[str, Dimension]) -> float:
-    """At least as many as the space has configurations."""
-
-    def size(dimension: Dimension) -> float:
-        if isinstance(dimension, Choice):
-            return len(dimension.values)
-        step = dimension.step or dimension.is_integer
-        return round((dimension.max - dimension.min) / step) + 1 if step else math.inf
-
-    return math.prod(map(size, dimensions.values())) if dimensions else math.inf
-
-
 def _number(value: object, digits: int = 4) -> str:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    return (
-        f"{value:,.0f}"
-        if isinstance(value, int) or 10**digits <= abs(value) < 1e12
-        else f"{value:.{digits}g}"
-    )
+    return f"{value:,}" if type(value) is int else number(value, digits)
 
 
 def _yaml(tree: Any) -> str:

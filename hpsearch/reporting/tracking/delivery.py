@@ -19,7 +19,7 @@ _BATCH_SECONDS = 2.0
 _LONGEST_PAUSE = 15.0
 _TRIES_BEFORE_WARNING = 3
 _SECONDS_TO_CLOSE = 10.0
-"""Of the command's wait, this much is kept for `close`, or half of a short wait."""
+"""Of the run's wait, this much is kept for `close`, or half of a short wait."""
 
 
 class _SearchConnection:
@@ -89,7 +89,7 @@ class _SearchConnection:
 
 
 class _GaveUp(Exception):
-    """The command has ended, and the service still fails."""
+    """The run has ended, and the service still fails."""
 
 
 class _Delivery:
@@ -150,7 +150,7 @@ class _Delivery:
                 if tries >= _TRIES_BEFORE_WARNING:
                     self._link.warn(
                         f"{name} is failing: {cause_of(error)}. The search is not affected. "
-                        f"What {name} has not taken when this command ends will be missing there."
+                        f"What {name} has not taken when this run ends will be missing there."
                     )
                     if is_last_chance:
                         raise _GaveUp from error

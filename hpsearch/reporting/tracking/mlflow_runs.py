@@ -55,22 +55,16 @@ class MlflowTracker:
     def trial_started(self, trial: Trial, time: float) -> None:
         with refusals():
             # An unanswered request may have made the run all the same.
-            found = (
-                self._children_where(f"tags.`{_TRIAL}` = '{trial.number}'")
-                if trial.number in self._children
-                else []
-            )
+            is_repeat = trial.number in self._children
+            found = self._children_where(f"tags.`{_TRIAL}` = '{trial.number}'") if is_repeat else []
             self._children[trial.number] = None
-            run = (
-                found[0]
-                if found
-                else self._client.create_run(
-                    self._experiment,
-                    start_time=round(time * 1000),
-                    tags={_PARENT: self._parent, _TRIAL: str(trial.number)},
-                    run_name=f"trial {trial.number}",
+            if found:
+                run = found[0]
+            else:
+                tags = {_PARENT: self._parent, _TRIAL: str(trial.number)}
+                run = self._client.create_run(
+                    self._experiment, round(time * 1000), tags, f"trial {trial.number}"
                 )
-            )
             self._children[trial.number] = run.info.run_id
             params = fit_params({**self._study.fixed, "seed": trial.seed, **trial.params})
             log_params_and_tags(self._client, run.info.run_id, params, {})

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -13,7 +14,6 @@ from filelock import FileLock
 from hpsearch.config.settings import Settings
 from hpsearch.reporting.tracking.tracker import Refused
 
-_METRICS_PER_REQUEST, _PARAMS_PER_REQUEST = 800, 100
 _CLIENT_DEFAULTS = {
     # We repeat requests ourselves. MLflow's own retries would hide a dead server for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -64,7 +64,7 @@ def refusals() -> Iterator[None]:
 
 @contextmanager
 def upload_refusals() -> Iterator[None]:
-    """More answers are final for a model, which is costly to send again, and which the next command sends."""
+    """More answers are final for a model, which is costly to send again, and which the next run sends."""
     from mlflow.exceptions import MlflowException
     from requests import HTTPError
 
@@ -87,20 +87,11 @@ def log_metrics(client: Any, run_id: str, metrics: Sequence[Mapping[str, Any]]) 
     """Safe to repeat: MLflow keeps one copy of points that agree in key, value, timestamp and step."""
     from mlflow.entities import Metric
 
-    for start in range(0, len(metrics), _METRICS_PER_REQUEST):
-        batch = [Metric(**each) for each in metrics[start : start + _METRICS_PER_REQUEST]]
-        client.log_batch(run_id, metrics=batch, synchronous=True)
+    client.log_batch(run_id, metrics=[Metric(**each) for each in metrics], synchronous=True)
 
 
 def log_params_and_tags(client: Any, run_id: str, params: Mapping[str, str], tags: Mapping[str, str]) -> None:
     from mlflow.entities import Param, RunTag
 
-    entries = [Param(*pair) for pair in params.items()] + [RunTag(*pair) for pair in tags.items()]
-    for start in range(0, len(entries), _PARAMS_PER_REQUEST):
-        batch = entries[start : start + _PARAMS_PER_REQUEST]
-        client.log_batch(
-            run_id,
-            params=[each for each in batch if isinstance(each, Param)],
-            tags=[each for each in batch if isinstance(each, RunTag)],
-            synchronous=True,
-        )
+    as_params, as_tags = list(starmap(Param, params.items())), list(starmap(RunTag, tags.items()))
+    client.log_batch(run_id, params=as_params, tags=as_tags, synchronous=True)

@@ -1,7 +1,6 @@
 """Metrics as Google Pub/Sub messages: {"run_id": ..., "metrics": [{"key", "value", "timestamp", "step"}]}."""
 
 import json
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +41,7 @@ class Publisher:
 
     def __init__(self, topic: Topic, warn: Callable[[str], None]) -> None:
         self._topic, self._warn = topic, warn
-        self._client, self._unanswered, self._changed = None, 0, threading.Condition()
+        self._client, self._unanswered = None, set[Any]()
         try:
             from google.cloud import pubsub_v1
 
@@ -58,20 +57,17 @@ class Publisher:
             future = self._client.publish(
                 self._topic.path, message.encode(), retry=retry_for(_PATIENCE), timeout=_ATTEMPT_SECONDS
             )
-            with self._changed:
-                self._unanswered += 1
+            self._unanswered.add(future)
             future.add_done_callback(self._answered)
 
     def wait(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._unanswered)
+        for future in self._unanswered.copy():
+            self._answered(future)
 
     def _answered(self, future: Any) -> None:
-        if error := future.exception():
+        if error := future.exception():  # It waits for the answer.
             self._failed(error)
-        with self._changed:
-            self._unanswered -= 1
-            self._changed.notify_all()
+        self._unanswered.discard(future)
 
     def _failed(self, error: BaseException) -> None:
         self._warn(

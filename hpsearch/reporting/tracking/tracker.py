@@ -5,7 +5,7 @@
 - A call that raises is made again until it succeeds, so it must be safe to repeat. `Refused` skips it.
 - `open` comes first and `close` last, even if calls between were given up. Otherwise every `trial_started`
   is followed by one `trial_ended`.
-- If the command is about to stop waiting, `close` is also called early, on a thread beside the call at hand.
+- If the run is about to stop waiting, `close` is also called early, on a thread beside the call at hand.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ _INTERRUPTED_FLUSH_SECONDS = 10.0
 
 
 def patience(status: Status, flush_seconds: float) -> float:
-    """How long a command that ended so waits for its trackers."""
+    """How long a run that ended so waits for its trackers."""
     return min(flush_seconds, _INTERRUPTED_FLUSH_SECONDS) if status == "interrupted" else flush_seconds
 
 
@@ -35,7 +35,7 @@ class StudyFacts:
     name: str
     objective: str
     fixed: Mapping[str, Any]
-    """The settings that all of this command's trials share, nested as in the space file."""
+    """The settings that all of this run's trials share, nested as in the space file."""
     has_late_params: bool
     """Whether a trial may gain parameters until it ends, as those of a user's model do."""
 
@@ -52,7 +52,7 @@ Point = tuple[Mapping[str, float], float, int]
 
 
 class Search(Protocol):
-    """What a tracker may ask of the command that it follows."""
+    """What a tracker may ask of the run that it follows."""
 
     def warn(self, problem: str) -> None:
         """Only a tracker's first warning is shown."""

@@ -4,7 +4,7 @@
 - Every process has its own pruner, and tells it of the trials of all. Another process's trial counts for
   comparison once it has ended or paused.
 - A paused trial holds no worker. It goes on as a new trial, which spends no more budget.
-- `resume` and `admits` change nothing, since their transaction may be tried again.
+- `resume` changes nothing, since its transaction may be tried again.
 """
 
 from collections.abc import Collection, Sequence
@@ -79,10 +79,6 @@ class Pruner:
     def resume(self, running: Sequence[Observation], can_start: bool) -> Resume | None:
         """What a free worker should go on with. `can_start` is whether a new trial could have it instead."""
         return None
-
-    def admits(self, running: Sequence[Observation]) -> bool:
-        """Whether a new trial may start. While nothing runs, either one may or one is resumed."""
-        return True
 
     def unfinished(self) -> int:
         """How many of the paused trials are sure to go on."""

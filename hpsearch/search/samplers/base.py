@@ -131,10 +131,10 @@ class Sampler:
         """The next parameter of a define-by-run trial, on a branch that is not used up."""
         if (wanted := dimension.member((given or {}).get(name, OUTSIDE))) is not OUTSIDE:
             return wanted
-        for value in self._candidates(number, name, dimension):
+        for value in self.candidates(number, name, dimension):
             if self.is_untried({**drawn, name: value}):
                 return value
-        return next(self._candidates(number, name, dimension))
+        return next(self.candidates(number, name, dimension))
 
     def as_known(self, name: str, dimension: Dimension) -> Dimension:
         """A study that began with None as text keeps to that: Optuna allows a name one list of choices."""
@@ -164,7 +164,7 @@ class Sampler:
             rivals = [rivals[index] for index in best_first([each.costs for each in rivals])]
         self.elite = rivals[: self.elite_size]
 
-    def _candidates(self, number: int, name: str, dimension: Dimension) -> Iterator[Scalar]:
+    def candidates(self, number: int, name: str, dimension: Dimension) -> Iterator[Scalar]:
         """The method's favourite, then some by chance, then all."""
         if dimension.size != 1:
             random = np.random.default_rng([self.seed, number, zlib.crc32(name.encode())])

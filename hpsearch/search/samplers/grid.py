@@ -1,10 +1,9 @@
 """Every combination. Drawing at random without repeats, until none is left, is a shuffled grid."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from hpsearch.base.errors import SettingError
-from hpsearch.base.trial import Params, Scalar
+from hpsearch.base.trial import Scalar
 from hpsearch.config.dimensions import Dimension
 from hpsearch.config.settings import Settings
 from hpsearch.search.samplers.base import Sampler
@@ -15,16 +14,9 @@ class Grid(Sampler):
     def check(cls, settings: Settings) -> None:
         _refuse_continuous(settings.space.dimensions())
 
-    def suggest(
-        self,
-        number: int,
-        drawn: Params,
-        name: str,
-        dimension: Dimension,
-        given: Mapping[str, Any] | None = None,
-    ) -> Scalar:
+    def candidates(self, number: int, name: str, dimension: Dimension) -> Iterator[Scalar]:
         _refuse_continuous({name: dimension})
-        return super().suggest(number, drawn, name, dimension, given)
+        return super().candidates(number, name, dimension)
 
 
 def _refuse_continuous(dimensions: Mapping[str, Dimension]) -> None:

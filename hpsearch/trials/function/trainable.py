@@ -1,4 +1,4 @@
-"""A function, as the command sees it. Only workers import it."""
+"""A function, as the searching process sees it. Only workers import it."""
 
 import json
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Takes the user's code to workers, and runs it there: only what the command's own settings name."""
+"""Takes the user's code to workers, and runs it there: only what the run's own settings name."""
 
 import importlib.util
 import os
@@ -90,7 +90,7 @@ def look_up(code: Code, key: KeyPath) -> Any:
             return unpickled(code)
     version = (code.file, code.digest(key))
     if is_new := version not in _modules:
-        # Not first on the command's own path, which the workers that it starts would inherit.
+        # Not first on the run's own path, which the workers that it starts would inherit.
         siblings.add_folder(code.file.parent, first=is_worker())
     siblings.claim(code.file.parent, _module_name(code.file), is_new=is_new)
     if is_new:

@@ -74,10 +74,8 @@ class OwnCode(Trainable):
 
     def _described(self, **facts: str) -> Description:
         facts["objective"] = ", ".join(f"{each} ({direction_of(each)})" for each in self.settings.objectives)
-        lines, readings = (
-            [f"{key.capitalize()}: {text}" for key, text in facts.items()],
-            self.settings.space.readings(),
-        )
+        lines = [f"{key.capitalize()}: {text}" for key, text in facts.items()]
+        readings = self.settings.space.readings()
         lines += ["Parameters:"] * bool(readings) + [f"  {name}: {text}" for name, text in readings.items()]
         return Description(facts | {"parameters": readings}, "\n".join(lines))
 
