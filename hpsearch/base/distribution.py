@@ -4,7 +4,7 @@ from importlib import metadata
 
 
 def own_name() -> str:
-    return "hpsearch-core" if any(metadata.distributions(name="hpsearch-core")) else "hpsearch"
+    return "hpsearch" if any(metadata.distributions(name="hpsearch")) else "hpsearch-core"
 
 
 def own_version() -> str:

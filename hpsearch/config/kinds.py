@@ -2,25 +2,24 @@
 
 import pkgutil
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from hpsearch.base.distribution import own_name
 from hpsearch.base.errors import InputError
 
 
 class Kind(NamedTuple):
     trainable: str
     """The path of its class, which is loaded only for a space file that asks for it."""
-    packages: tuple[str, ...] = ()
-    """Those that it needs and `hpsearch-core` lacks."""
+    is_in_core: bool = True
+    """Whether `hpsearch-core` installs all that it needs."""
 
 
-_KERAS = ("tensorflow", "polars")
 KINDS = {
     "function": Kind("hpsearch.trials.function.trainable:Function"),
     "command": Kind("hpsearch.trials.command.trainable:Command"),
-    "model": Kind("hpsearch.models.keras_tuner.trainable:KerasTunerModel", _KERAS),
-    "data": Kind("hpsearch.models.built_in.trainable:BuiltIn", _KERAS),
+    "model": Kind("hpsearch.models.keras_tuner.trainable:KerasTunerModel", is_in_core=False),
+    "data": Kind("hpsearch.models.built_in.trainable:BuiltIn", is_in_core=False),
 }
 """Of several keys in one file, the first here counts."""
 
@@ -34,8 +33,9 @@ def kind_named_in(written: Mapping[str, Any]) -> Any:
 
 
 def require_packages(key: str) -> None:
-    if missing := [name for name in KINDS[key].packages if find_spec(name) is None]:
+    if not KINDS[key].is_in_core and own_name() == "hpsearch-core":
         raise InputError(
-            f"Tables and Keras models need {' and '.join(missing)}, which hpsearch-core leaves out. "
-            "For the whole of hpsearch, run in your copy: pip uninstall -y hpsearch-core && pip install ."
+            "Tables and Keras models need TensorFlow, Polars and more, which hpsearch-core leaves out. "
+            "For the whole of hpsearch, run in a copy of its repository: "
+            "pip uninstall -y hpsearch-core && pip install ."
         )
