@@ -245,3 +245,9 @@ def test_among_text_files_only_markers_are_skipped(tmp_path):
 )
 def test_the_encoding_of_a_short_file(tmp_path, codec, town):
     assert cells(read(tmp_path, f"y,a\n1,{town}".encode(codec))) == {"y": ["1"], "a": [town]}
+
+
+@pytest.mark.parametrize("codec", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", ["имя", "名前"])
+def test_utf16_that_starts_in_another_alphabet(tmp_path, codec, name):
+    assert cells(read(tmp_path, f"{name},y\r\n東京,1\r\n".encode(codec))) == {name: ["東京"], "y": ["1"]}

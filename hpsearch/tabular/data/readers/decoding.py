@@ -11,14 +11,10 @@ from contextlib import contextmanager, suppress
 from itertools import chain, pairwise
 from typing import IO, Any
 
-import filetype
-
 from hpsearch.base.errors import InputError
 from hpsearch.tabular.data.readers.part import ReadRequest
 
-_COMPRESSIONS: dict[str, Any] = {"gz": gzip, "bz2": bz2, "xz": lzma}
-_WIDE_CODECS = ("utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_CODECS = ("utf-8", "utf-8-sig", "cp1252", *_WIDE_CODECS)
+_COMPRESSIONS = {b"\x1f\x8b\x08": gzip, b"BZh": bz2, b"\xfd7zXZ\0": lzma}
 _WINDOWS = {
     0xDC00 + byte: bytes([byte]).decode("cp1252", errors="ignore") or chr(byte) for byte in range(128, 256)
 }
@@ -28,7 +24,7 @@ _LONE_RETURN = re.compile(rb"\r(?!\n|\Z)")
 
 def compression(head: bytes) -> Any:
     """The module that unpacks a file that starts like this, if it is compressed."""
-    return _COMPRESSIONS.get(filetype.guess_extension(head[:8]))
+    return next((library for start, library in _COMPRESSIONS.items() if head.startswith(start)), None)
 
 
 @contextmanager
@@ -79,13 +75,15 @@ def as_utf8(name: str, pieces: Iterator[bytes], request: ReadRequest, notes: lis
 
 def _wide_codec(content: bytes) -> str | None:
     """UTF-16 or UTF-32. Other text is taken for UTF-8 until a byte, however late, shows that it is not."""
-    if b"\0" not in content[:4096]:  # in those two, every separator and line end has one
-        return None
-    import chardet  # its models take 40 MB
-
-    sample = content * 2 if len(content) < 10 else content  # chardet does not judge less
-    found = chardet.detect(sample, max_bytes=4096, include_encodings=_CODECS, compat_names=False)
-    return found["encoding"] if found["encoding"] in _WIDE_CODECS else None
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    head = content[:100_000]  # With no mark, it is UTF-16 if most of its line ends are.
+    for codec in ("utf-16-le", "utf-16-be") if b"\0" in head else ():
+        if head.decode(codec, errors="ignore").count("\n") > head.count(b"\n") / 2:
+            return codec
+    return None
 
 
 def _decoder(codec: str, head: bytes) -> codecs.IncrementalDecoder:
