@@ -52,7 +52,7 @@ def read_info(folder: Path) -> tuple[Path, dict[str, Any]]:
     found = next((place for place in places if (place / INFO_FILE).is_file()), None)
     if found is None:
         raise InputError(f"{folder}: not a model folder, since it has no {INFO_FILE}. Try <output>/best.")
-    with damage_in(found):
+    with damage_in(found / INFO_FILE):
         info = json.loads((found / INFO_FILE).read_text("utf-8"))
         if info["format_version"] > FORMAT_VERSION:
             raise InputError(
@@ -71,11 +71,14 @@ def export_of(study: str | None, output: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def damage_in(folder: Path) -> Iterator[None]:
+def damage_in(file: Path) -> Iterator[None]:
+    remedy = "Restore it from a copy, or export the model again."
     try:
         yield
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{folder}: the model folder is damaged: {error}. Export it again.") from None
+    except OSError as error:
+        raise InputError(f"{file}: cannot be read: {error.strerror}. {remedy}") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged. {remedy}") from None
 
 
 def keep_copy(folder: Path, info: dict[str, Any]) -> Path:

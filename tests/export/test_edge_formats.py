@@ -18,10 +18,15 @@ from hpsearch.launchers.local import local_pool
 from hpsearch.models.built_in.mlp.network import build_network
 from hpsearch.models.built_in.trainer import MlpTrainer
 from hpsearch.models.export import conversion
-from hpsearch.models.export.formats import FORMATS
 from hpsearch.models.export.model import Model
 from hpsearch.models.export.plan import ExportPlan, TrainedNetwork
-from hpsearch.models.export.runtimes import in_batches, light_runner, load_saved_model, tensorflow_runner
+from hpsearch.models.export.runtimes import (
+    in_batches,
+    light_runner,
+    load_keras,
+    load_saved_model,
+    tensorflow_runner,
+)
 from hpsearch.models.export.scoring import loss_table
 from hpsearch.models.export.verification import with_awkward_rows
 from hpsearch.models.settings.space import Space
@@ -160,8 +165,18 @@ def test_a_damaged_file_is_named(export, tmp_path, monkeypatch, file, absent, da
         Model(path.parent).predict(export.rows)
 
 
+def test_a_keras_file_that_is_cut_short_is_not_called_missing(export, tmp_path):
+    with pytest.raises(InputError, match=r"model\.keras: cannot be loaded: it is missing"):
+        load_keras(tmp_path)
+    (tmp_path / "model.keras").write_bytes((export.folder / "model.keras").read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"model\.keras: cannot be loaded: it is cut short"):
+        load_keras(tmp_path)
+
+
 @pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("part", FORMATS["saved_model"].parts)
+@pytest.mark.parametrize(
+    "part", ["saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001"]
+)
 def test_a_damaged_saved_model_is_named(tmp_path, part, damage):
     import tensorflow as tf
 

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from hpsearch.base.errors import InputError, RunError
-from hpsearch.models.export import folder
 from hpsearch.models.export.folder import read_folder
+from hpsearch.storage import export_folder
 from hpsearch.storage.export_folder import replacing
 
 
@@ -18,7 +18,7 @@ def write(best, text):
 @pytest.fixture(params=["one step", "two steps"])
 def best(request, tmp_path, monkeypatch):
     if request.param == "two steps":
-        monkeypatch.setattr(folder, "_exchange", lambda *_: False)
+        monkeypatch.setattr(export_folder, "_exchange", lambda *_: False)
     write(tmp_path / "best", "old")
     return tmp_path / "best"
 
@@ -40,7 +40,7 @@ def test_a_full_disk_leaves_the_earlier_export(best):
 def test_a_kill_leaves_the_earlier_export_and_no_lock(best):
     script = f"""
 import os, pathlib
-from hpsearch.models.export.folder import replacing
+from hpsearch.storage.export_folder import replacing
 with replacing(pathlib.Path({str(best)!r})) as draft:
     (draft / "half").touch()
     os.kill(os.getpid(), 9)
@@ -64,4 +64,14 @@ def test_a_kill_between_two_renames_is_undone(best):
 def test_unreadable_folders_are_explained(tmp_path, info, message):
     (tmp_path / "info.json").write_text(info)
     with pytest.raises(InputError, match=message):
+        read_folder(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["info.json", "assets/encoding.json"])
+@pytest.mark.parametrize("content", ["", "{}", "[]"])
+def test_a_damaged_description_is_named_in_one_line(tmp_path, name, content):
+    (tmp_path / "assets").mkdir()
+    (tmp_path / "info.json").write_text('{"format_version": 2}')
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=rf"^\S*/{name} is damaged\. Restore it .*again\.$"):
         read_folder(tmp_path)

@@ -18,5 +18,5 @@ def read_folder(folder: Path) -> tuple[Path, dict[str, Any], Encoding]:
         raise InputError(
             f"{found}: it holds the files that your own code left, which only that code can load."
         )
-    with damage_in(found):
+    with damage_in(found / ENCODING_FILE):
         return found, info, Encoding.model_validate_json((found / ENCODING_FILE).read_bytes())

@@ -12,8 +12,6 @@ class ModelFormat:
     converts_with: tuple[str, ...] = ()
     """Optional packages. With any, its module has `write(saved_model, path)`; with none, `write(model,
     sample, path)`. Either has `run(path, inputs)`."""
-    parts: tuple[str, ...] = ("",)
-    """The files in it, if it is a folder."""
 
     @property
     def module(self) -> ModuleType:
@@ -21,10 +19,9 @@ class ModelFormat:
         return import_module(f"{__package__}.{self.module_name}")
 
 
-_SAVED_PARTS = ("saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001")
 FORMATS = {
     "keras": ModelFormat("model.keras", "to_keras"),
-    "saved_model": ModelFormat("saved_model", "to_saved_model", parts=_SAVED_PARTS),
+    "saved_model": ModelFormat("saved_model", "to_saved_model"),
     "litert": ModelFormat("model.tflite", "to_litert", ("ai_edge_litert",)),
     "onnx": ModelFormat("model.onnx", "to_onnx", ("tf2onnx", "onnx", "onnxruntime")),
 }

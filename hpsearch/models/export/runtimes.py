@@ -1,6 +1,7 @@
 """Runs an exported model from its files. ONNX Runtime and LiteRT do so without loading TensorFlow."""
 
 import threading
+import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -108,6 +109,10 @@ def _loaded(
         raise
     except Exception as error:  # The runtimes' errors have no other base in common.
         cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+        if not path.exists():
+            cause = "it is missing"
+        elif format_name == "keras" and not zipfile.is_zipfile(path):  # which Keras calls "File not found"
+            cause = "it is cut short, or is not a Keras file"
         raise InputError(
             f"{path}: cannot be loaded: {cause}. If it is damaged, restore it from a copy, "
             "or delete it and export the model again."
