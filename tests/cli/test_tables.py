@@ -36,7 +36,7 @@ def test_init_then_check(tmp_path):
     write(tmp_path, trips(), "my trips.csv")
     assert hpsearch("init", "my trips.csv", "--label", "FARE", "-o", "spaces/t.yaml")[0] == 0
     written = read_document(tmp_path / "spaces/t.yaml").value
-    assert written["data"] == {"train": "../my trips.csv", "label": "fare", "task": "regression"}
+    assert written["data"] == {"train": "../my trips.csv", "label": "fare"}
     jsonschema.validate(written, build_schema())
 
     status, out, _ = hpsearch(
@@ -49,6 +49,18 @@ def test_init_then_check(tmp_path):
     assert lines["riders"].startswith("left out (in data.drop) 0% ")
     price = next(column for column in checked("spaces/t.yaml")["columns"] if column["name"] == "price")
     assert price["kind"] == "numeric" and 0.05 < price["missing"] < 0.2
+
+
+def test_init_leaves_its_guess_of_the_task_open(tmp_path):
+    write(tmp_path, {"x": [at / 7 for at in range(60)], "stars": [1, 2, 3, 4, 5] * 12})
+    arguments = ["init", "table.csv", "--label", "stars", "--force"]
+    assert hpsearch(*arguments)[0] == 0
+    assert "# task: multiclass" in Path("space.yaml").read_text()
+    assert checked("space.yaml")["task"] == "multiclass"
+    assert checked("space.yaml", "--set", "objective=rmse")["task"] == "regression"
+
+    assert hpsearch(*arguments, "--set", "data.task=count")[0] == 0
+    assert read_document(tmp_path / "space.yaml").value["data"]["task"] == "count"
 
 
 def test_init_keeps_an_existing_file_and_the_options_that_it_needed(tmp_path):

@@ -3,14 +3,11 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hpsearch.base.errors import InputError
-
-if TYPE_CHECKING:
-    pass
 
 
 def init(

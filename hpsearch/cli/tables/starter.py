@@ -23,12 +23,9 @@ def starter_text(settings: ModelSettings, table: Table, folder: Path) -> str:
     for key in given.keys() & {"train", "validation", "test"}:
         given[key] = _source(given[key], folder)
     labels = [each.column for each in table.label.parts]
-    data = (
-        {"train": given.pop("train")}
-        | given
-        | {"label": labels if labels[1:] else labels[0], "task": table.task}
-    )
+    data = {"train": given.pop("train")} | given | {"label": labels if labels[1:] else labels[0]}
     suggestions = {
+        "task": f"{table.task}  # inferred from the label and the objective",
         "test": "0.1  # a fraction or a file that the search never sees, for an honest final score",
         "split": "{time: COLUMN}  # or {group: COLUMN}; without it, the validation rows are drawn at random",
         "drop": "[COLUMN]  # list what will not be known when you predict",
