@@ -182,9 +182,10 @@ class SearchClassifier(ClassifierMixin, _Search):  # type: ignore[misc]
 
 
 def _weights(given: Any, rows: int) -> Array:
-    if isinstance(given, Real):
-        return np.full(rows, float(given))
+    given = np.full(rows, float(given)) if isinstance(given, Real) else given
     weights = check_array(given, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.min() < 0:
+        raise _RefusedInput(f"sample_weight must be 0 or more, but has {weights.min():g}.")
     if not weights.any():
         raise ValueError("Every sample weight is zero.")
     return np.asarray(column_or_1d(weights))

@@ -55,6 +55,12 @@ def test_sparse_rows_and_one_weight_for_all_give_the_model_of_plain_ones():
     np.testing.assert_array_equal(predicted, expected)
 
 
+@pytest.mark.parametrize("weights", [-1, np.nan, np.r_[np.ones(len(X) - 1), -1]], ids=["all", "nan", "one"])
+def test_a_wrong_weight_is_refused_under_its_own_name(weights):
+    with pytest.raises(ValueError, match="sample_weight"):
+        fitted_here(X, X[:, 0], sample_weight=weights)
+
+
 def test_verbose_shows_the_progress(capsys):
     with jobs_in_process():
         estimator = SearchRegressor(LINEAR, trials=1).fit(X, X[:, 0])
