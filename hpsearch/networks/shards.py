@@ -4,6 +4,7 @@ Reading rows is then a collective operation, in which each rank supplies those t
 the same rows, so training takes the very steps that it would on a whole copy.
 """
 
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,26 +18,8 @@ from hpsearch.tabular.data.dataset import Dataset, is_streamed
 _PIECE_BYTES = 16 * 2**20
 
 
-class _Header(NamedTuple):
-    rows: int
-    width: int
-    dtype: np.dtype[Any]
-    length: int
-
-    @classmethod
-    def of(cls, path: Path) -> "_Header":
-        with path.open("rb") as file:
-            np.lib.format.read_magic(file)
-            (rows, width), _, dtype = np.lib.format.read_array_header_1_0(file)
-            return cls(rows, width, dtype, file.tell())
-
-    @property
-    def row_bytes(self) -> int:
-        return self.width * self.dtype.itemsize
-
-
 class Shard(NamedTuple):
-    """Its file has the header of the whole matrix, and then its own rows."""
+    """Its rows are an .npy file of their own."""
 
     rank: int
     ranks: int
@@ -45,40 +28,31 @@ class Shard(NamedTuple):
         return f"{matrix}.{self.rank}-of-{self.ranks}"
 
     def size(self, matrix: Path) -> int:
-        header = _Header.of(matrix)
-        return header.length + self._count(header) * header.row_bytes
+        return len(next(self.cut_from(matrix))) + self.map(matrix).nbytes
 
     def cut_from(self, matrix: Path) -> Iterator[bytes]:
-        header = _Header.of(matrix)
-        row_bytes = max(1, header.row_bytes)
-        with matrix.open("rb") as file:
-            yield file.read(header.length)
-            while piece := file.read((_PIECE_BYTES // (row_bytes * self.ranks) + 1) * row_bytes * self.ranks):
-                yield np.frombuffer(piece, np.uint8).reshape(-1, row_bytes)[self.rank :: self.ranks].tobytes()
+        own, header = self.map(matrix), io.BytesIO()
+        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(own))
+        yield header.getvalue()
+        step = _PIECE_BYTES // max(1, own[:1].nbytes * self.ranks) + 1
+        for start in range(0, len(own), step):  # Mapped anew for each piece, which gives its pages back.
+            yield self.map(matrix)[start : start + step].tobytes()
 
-    def map(self, matrix: Path) -> tuple[Array, int]:
-        """Its rows, and how many the whole has. The chief of a `multi` group holds the whole anyway."""
+    def map(self, matrix: Path) -> Array:
+        """Its rows. The chief of a `multi` group holds the whole anyway."""
         if matrix.exists():
-            whole = np.load(matrix, mmap_mode="r")
-            return whole[self.rank :: self.ranks], len(whole)
-        header = _Header.of(path := matrix.with_name(self.name(matrix.name)))
-        shape = self._count(header), header.width
-        return np.memmap(path, header.dtype, "r", header.length, shape), header.rows
-
-    def _count(self, header: _Header) -> int:
-        return len(range(self.rank, header.rows, self.ranks))
+            return np.asarray(np.load(matrix, mmap_mode="r")[self.rank :: self.ranks])
+        return np.asarray(np.load(matrix.with_name(self.name(matrix.name)), mmap_mode="r"))
 
 
 class _ShardedMatrix:
     """Indexed by rows, as an array is. Every rank must ask for the same ones at the same point."""
 
-    def __init__(self, path: Path) -> None:
-        from hpsearch.networks.replicas import (
-            replicas_for,
-        )  # The command, which cuts shards, has no TensorFlow.
+    def __init__(self, path: Path, rows: int) -> None:
+        from hpsearch.networks.replicas import replicas_for  # Cutting shards needs no TensorFlow.
 
         self._replicas = replicas_for("multi")
-        self._own, rows = Shard(self._replicas.rank, self._replicas.ranks).map(path)
+        self._own = Shard(self._replicas.rank, self._replicas.ranks).map(path)
         self.shape, self.dtype = (rows, self._own.shape[1]), self._own.dtype
 
     def __len__(self) -> int:
@@ -98,4 +72,4 @@ class ShardedDataset(Dataset):
 
     def _map(self, name: str) -> Any:
         path = self.folder / f"{name}.npy"
-        return _ShardedMatrix(path) if is_streamed(path) else super()._map(name)
+        return _ShardedMatrix(path, len(self.folds())) if is_streamed(path) else super()._map(name)

@@ -6,6 +6,7 @@ import pytest
 from hpsearch.config.loading import load_settings
 from hpsearch.launchers.shipping import files_for, files_in, pack, store
 from hpsearch.networks import shards
+from hpsearch.networks.needs import TensorFlowNeeds
 from hpsearch.trials.needs import Needs
 
 
@@ -36,12 +37,10 @@ def test_the_shards_of_a_streamed_matrix_hold_each_row_once(tmp_path, monkeypatc
     for rank in range(ranks):
         shard, node = shards.Shard(rank, ranks), tmp_path / str(rank)
         node.mkdir()
-        for file, chunks in (sent := files_for(shard, job)).items():
+        for file, chunks in (sent := files_for(rank, ranks, job, TensorFlowNeeds.of([]))).items():
             store(node, file, chunks)
         assert set(files_in(node)) == sent.keys(), "or they would be sent again"
         assert not (node / "streamed.npy").exists()
         np.testing.assert_array_equal(np.load(node / "resident.npy"), matrix)
         for folder in (node, job):
-            own, rows = shard.map(folder / "streamed.npy")
-            np.testing.assert_array_equal(own, matrix[rank::ranks])
-            assert rows == len(matrix)
+            np.testing.assert_array_equal(shard.map(folder / "streamed.npy"), matrix[rank::ranks])
