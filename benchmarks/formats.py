@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from hpsearch.models.export.folder import read_folder
-from hpsearch.tabular.data.new_rows import read_examples
+from tests.data.tables import read_examples
 from tests.export.standalone import outputs_of
 
 

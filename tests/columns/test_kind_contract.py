@@ -14,9 +14,8 @@ from hpsearch.models.settings.space import Space
 from hpsearch.networks.tensors import network_inputs
 from hpsearch.tabular.columns.registry import KINDS
 from hpsearch.tabular.data.encoding import Encoding
-from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.transform import encode_inputs
-from tests.data.tables import load, trips
+from tests.data.tables import load, read_examples, trips
 
 TRIPS = trips()
 CELLS = {"numeric": "price", "datetime": "start", "ordinal": "member", "one_hot": "town", "embedding": "zone"}

@@ -5,9 +5,8 @@ import pytest
 from hpsearch.config.loading import load_settings
 from hpsearch.models.table_reading import read_table
 from hpsearch.search.opening import open_study
-from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.summary import summarize
-from tests.data.tables import feature, load, with_label, write
+from tests.data.tables import feature, load, read_examples, with_label, write
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,11 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from hpsearch.tabular.data import writing
+from hpsearch.tabular.data.new_rows import as_examples, request_for
+from hpsearch.tabular.data.readers.sources import read_source
 from hpsearch.tabular.data.table import load_table
 from hpsearch.tabular.settings.data import DataSettings
+from hpsearch.tabular.settings.sources import as_rows
 
 
 def trips(count=60, seed=0):
@@ -71,3 +74,9 @@ def arrays(table, folder):
 
 def write_csv(columns, path):
     writing._write_csv([columns], path)
+
+
+def read_examples(source, encoding, *, labelled, options=None):
+    """The rows that a trained model is given, all in one batch."""
+    request = request_for(encoding, labelled=labelled, options=options)
+    return as_examples(read_source(as_rows(source), request), encoding, request)

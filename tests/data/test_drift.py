@@ -9,8 +9,7 @@ import pytest
 from hpsearch.tabular.columns.drift import plausible_range
 from hpsearch.tabular.data import reservoir
 from hpsearch.tabular.data.encoding import Encoding
-from hpsearch.tabular.data.new_rows import read_examples
-from tests.data.tables import feature, load, with_label
+from tests.data.tables import feature, load, read_examples, with_label
 
 TRAINING = with_label(
     age=[18 + at * 7 % 60 + 0.37 for at in range(100)],
@@ -21,6 +20,7 @@ TRAINING = with_label(
 )
 ORDINARY = {"x": 0.5, "age": 95.0, "mass": None, "day": "2025-01-31", "town": "Graz", "member": "no"}
 NEWLY_MISSING = '"{}" was never missing in training, but is in 1 of 2 rows.'
+HUGE = '"{}" is infinite or too large, and taken as missing, in 1 of 2 rows.'
 FAR = '"{}" is far outside its training range in 1 of 2 rows, such as {}.'
 
 
@@ -39,7 +39,8 @@ def warnings_for(encoding, rows):
     [
         ({}, []),
         ({"age": None}, [NEWLY_MISSING.format("age")]),
-        ({"age": np.inf}, [NEWLY_MISSING.format("age")]),
+        ({"age": np.inf}, [NEWLY_MISSING.format("age"), HUGE.format("age")]),
+        ({"age": -1e300}, [NEWLY_MISSING.format("age"), HUGE.format("age")]),
         ({"day": None}, [NEWLY_MISSING.format("day")]),
         ({"town": None}, [NEWLY_MISSING.format("town")]),
         ({"member": "NA"}, [NEWLY_MISSING.format("member")]),

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from hpsearch.base.errors import InputError
-from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.transform import encode_inputs
 from hpsearch.tabular.settings.data import ReadOptions
-from tests.data.tables import csv_text, load, with_label, write, write_csv
+from tests.data.tables import csv_text, load, read_examples, with_label, write, write_csv
 
 
 def trained(folder, content, **settings):

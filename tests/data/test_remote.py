@@ -20,12 +20,11 @@ from werkzeug.serving import make_server
 
 from hpsearch.base.errors import InputError
 from hpsearch.cli.tables.starter import _source
-from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.readers import remote
 from hpsearch.tabular.data.table import load_table
 from hpsearch.tabular.settings.data import DataSettings
 from tests.data.streams import assert_alike, both_ways, shrink
-from tests.data.tables import csv_text, trips, write
+from tests.data.tables import csv_text, read_examples, trips, write
 
 
 @contextmanager

@@ -15,11 +15,10 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.table import load_table
 from hpsearch.tabular.data.transform import encode_inputs
 from hpsearch.tabular.settings.data import DataSettings
-from tests.data.tables import arrays, csv_text, trips, write
+from tests.data.tables import arrays, csv_text, read_examples, trips, write
 
 TRIPS = trips()
 

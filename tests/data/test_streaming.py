@@ -15,14 +15,14 @@ import pytest
 from hpsearch.base.errors import InputError
 from hpsearch.tabular.data import reservoir
 from hpsearch.tabular.data import table as table_module
-from hpsearch.tabular.data.new_rows import as_examples, read_examples, request_for
+from hpsearch.tabular.data.new_rows import as_examples, request_for
 from hpsearch.tabular.data.readers import blocks
 from hpsearch.tabular.data.readers.part import ReadRequest
 from hpsearch.tabular.data.readers.sources import read_blocks
 from hpsearch.tabular.data.table import load_table
 from hpsearch.tabular.settings.data import DataSettings
 from tests.data.streams import assert_alike, both_ways, shrink
-from tests.data.tables import csv_text, feature, load, trips, with_label, write
+from tests.data.tables import csv_text, feature, load, read_examples, trips, with_label, write
 
 TRIPS = trips(150)
 TEXT = csv_text(TRIPS)

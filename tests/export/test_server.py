@@ -110,6 +110,17 @@ def test_a_client_of_the_saved_model_needs_no_change(port):
     assert call(port, PREDICT, {"signature_name": "serving_default", "instances": [theirs]}) == expected
 
 
+@pytest.mark.parametrize(
+    ("size", "read_as", "warning"), [(10**50, None, "too large"), (True, 1, '"true" count as 1 or 0')]
+)
+def test_a_stand_in_for_a_number_is_told(port, size, read_as, warning):
+    got, expected = (
+        call(port, PREDICT, {"instances": [ROW | {"size": each}]})[1] for each in (size, read_as)
+    )
+    assert got["predictions"] == expected["predictions"]
+    assert any(warning in each for each in got["warnings"])
+
+
 def test_odd_values_get_warnings_which_are_logged_without_flooding(models, caplog, monkeypatch):
     far = '"size" is far outside its training range in 1 of 3 rows, such as 5000.'
     missing = '"size" was never missing in training, but is in 1 of 3 rows.'
@@ -169,7 +180,6 @@ def test_metadata_is_the_saved_models_signature(models, port):
         (PREDICT, {"instances": [ROW, {"agee": 1}]}, 400, '2 lacks the input "age". Did you mean "agee"'),
         (PREDICT, {"instances": [ROW | {"size": "1\ud800"}]}, 400, "is not a number"),
         (PREDICT, {"instances": [ROW, ROW | {"size": "big"}]}, 400, 'row 2: "big" in "size" is not a number'),
-        (PREDICT, {"instances": [ROW | {"size": 10**50}]}, 400, "32 bits"),
         (PREDICT, {"instances": [ROW | {"day": "01/02/2024"}]}, 400, "ambiguous"),
         (PREDICT, {"instances": [ROW | {"age": [1]}]}, 400, '"age" holds lists'),
         (PREDICT, {"instances": [ROW | {"colour": {"b64": "?"}}]}, 400, "Base64"),

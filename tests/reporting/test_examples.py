@@ -58,7 +58,7 @@ def test_mlflow_loads_the_model_and_predicts_what_onnx_does(output, tmp_path):
     import mlflow
 
     from hpsearch.models.export.folder import read_folder
-    from hpsearch.tabular.data.new_rows import read_examples
+    from tests.data.tables import read_examples
     from tests.export.standalone import outputs_of
 
     uri = f"sqlite:///{output}/mlflow.db"

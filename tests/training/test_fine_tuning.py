@@ -7,8 +7,8 @@ import pytest
 from hpsearch.base.errors import InputError
 from hpsearch.models.built_in.mlp.fitting import MlpFitting
 from hpsearch.models.export.model import Model
-from hpsearch.tabular.data.new_rows import read_examples
 from hpsearch.tabular.data.transform import encode_inputs
+from tests.data.tables import read_examples
 from tests.export.exports import exported
 from tests.small_tables import COLOURS, RICH_SPACES, prepared, table
 

@@ -25,6 +25,10 @@ class Ranged(ColumnKind, frozen=True):
 
     def check_new(self, values: Values) -> list[Drift]:
         drifts, floats = super().check_new(values), np.asarray(values, np.float64)
+        if huge := int(np.isinf(floats).sum()):
+            drifts.append(
+                Drift(self.column, "is infinite or too large, and taken as missing,", huge, len(floats))
+            )
         if self.plausible is None:
             return drifts
         far = floats[(floats < self.plausible[0]) | (floats > self.plausible[1])]

@@ -48,6 +48,8 @@ class Column:
     """The texts that reading changed."""
     sample: Callable[[], Sequence[TablePart]] = tuple
     """Of every file, where the parts are only some blocks. It is asked for only when a cell is ambiguous."""
+    is_model_input: bool = False
+    """A trained model takes a number that 32 bits cannot hold as it takes infinity."""
     lone_truth_is_boolean: bool = False
     found_lone_truth: bool = False
     """Whether that made a difference. `Inference` says what it is."""
@@ -110,8 +112,12 @@ class Column:
                 if not (is_boolean(words.unique().head(30).to_list()) and numbers.is_in([0.0, 1.0]).all()):
                     self._refuse(part, cells, wrong, "a number")
                 numbers = numbers.scatter(wrong, words.replace_strict(TRUTH, return_dtype=pl.Float64))
+                if self.is_model_input:
+                    self.notes.append(
+                        f"{quoted(self.name)} is numeric, so cells like {quoted(words[0])} count as 1 or 0."
+                    )
         numbers = self._without_sentinels(numbers)
-        if numbers.dtype in (pl.Float32, pl.Int64):
+        if self.is_model_input or numbers.dtype in (pl.Float32, pl.Int64):
             return numbers
         extremes = pl.Series([numbers.min(), numbers.max()], dtype=pl.Float64)
         if (extremes.abs() > _LARGEST).any():

@@ -16,7 +16,7 @@ from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
 from hpsearch.tabular.data.readers.joining import with_columns
 from hpsearch.tabular.data.readers.part import ReadRequest, TablePart
-from hpsearch.tabular.data.readers.sources import read_blocks, read_source
+from hpsearch.tabular.data.readers.sources import read_blocks
 from hpsearch.tabular.data.reservoir import Reservoir
 from hpsearch.tabular.data.rows import keep_rows
 from hpsearch.tabular.settings.data import ReadOptions
@@ -26,22 +26,17 @@ BATCH_CELLS = 1_000_000
 """Blocks and small files are put together until they have that many cells."""
 
 
-def read_examples(
-    source: Any, encoding: Encoding, *, labelled: bool, options: ReadOptions | None = None
-) -> Examples:
-    """Every row in order; or if `labelled`, those with a label, and their weights if there are any.
-
-    `source` is anything that `data.train` takes. `options` override what is worked out from the files.
-    """
-    request = request_for(encoding, labelled=labelled, options=options)
-    return as_examples(read_source(_as_rows(source), request), encoding, request)
-
-
 def stream_examples(
     source: Any, encoding: Encoding, request: ReadRequest
 ) -> Iterator[tuple[Examples, list[TablePart]]]:
-    """As `read_examples`, in one batch or more of a bounded size, each with the parts that it came from."""
-    rows = _as_rows(source)
+    """In one batch or more of a bounded size, each with the parts that it came from.
+
+    `source` is anything that `data.train` takes. To predict, every row comes; else those with a label.
+    """
+    try:
+        rows = as_rows(source)
+    except ValueError as error:
+        raise InputError(str(error)) from None
     sample = cache(lambda: _sample(rows, encoding, replace(request, kept=())))
     wanted, before = [*request.names, *request.kept], 0
     blocks = (_named_by_position(block, encoding) for block in read_blocks(rows, request))
@@ -111,7 +106,9 @@ def as_examples(
 
     inputs, drifts = {}, []
     for feature in encoding.features:
-        column = Column(feature.column, parts, like_training(request, feature), sample=sample)
+        column = Column(
+            feature.column, parts, like_training(request, feature), sample=sample, is_model_input=True
+        )
         inputs[feature.column] = as_input(values := feature.read(column))
         notes += column.notes
         drifts += feature.check_new(values)
@@ -121,13 +118,6 @@ def as_examples(
 def like_training(request: ReadRequest, feature: ColumnKind) -> ReadRequest:
     order = feature.date_order or request.usual.date_order
     return replace(request, usual=request.usual.model_copy(update={"date_order": order}))
-
-
-def _as_rows(source: Any) -> Rows:
-    try:
-        return as_rows(source)
-    except ValueError as error:
-        raise InputError(str(error)) from None
 
 
 def _batches(blocks: Iterator[TablePart]) -> Iterator[list[TablePart]]:
