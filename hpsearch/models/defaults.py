@@ -31,11 +31,8 @@ def _check_metrics(settings: ModelSettings, task: str) -> None:
         if isinstance(name, Objective) and name.function is None and name not in METRICS and name != LOSS:
             raise SettingError(("objective",), f'say what computes "{name}": add function: file.py:name.')
         if name not in (*fitting, LOSS) and not is_own(name):
-            section = (
-                ("training", "metrics") if name in settings.training.metrics else ("study", "constraints")
-            )
             raise SettingError(
-                ("objective",) if name in settings.objectives else section,
+                settings.key_of_metric(name),
                 f'"{name}" does not fit a {task} label. Use one of {", ".join(fitting)}, or set data.task.',
             )
     searched = settings.space.dimensions()

@@ -16,14 +16,7 @@ def retraining(losses: Sequence[float]) -> Figure:
 
 
 def predicted_against_actual(errors: Mapping[str, Any], label: str) -> Figure:
-    ends = [min(errors["actual"]), max(errors["actual"])]
-    diagonal = {
-        "x": ends,
-        "y": ends,
-        "mode": "lines",
-        "line": {"color": GREY, "width": 1},
-        "hoverinfo": "skip",
-    }
+    diagonal = _diagonal([min(errors["actual"]), max(errors["actual"])])
     points = {
         "x": errors["actual"],
         "y": errors["predicted"],
@@ -63,7 +56,6 @@ def precision_against_recall(curves: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def reliability(bins: Mapping[str, Any]) -> Figure:
-    diagonal = {"x": [0, 1], "y": [0, 1], "mode": "lines", "line": {"color": GREY, "width": 1}}
     points = {
         "x": bins["predicted"],
         "y": bins["observed"],
@@ -72,7 +64,11 @@ def reliability(bins: Mapping[str, Any]) -> Figure:
         "line": {"color": BLUE},
         "hovertemplate": "%{customdata} rows: predicted %{x:.3f}, observed %{y:.3f}<extra></extra>",
     }
-    traces = [diagonal | {"hoverinfo": "skip"}, points]
+    traces = [_diagonal([0, 1]), points]
     return as_figure(
         traces, titled_axis("predicted probability"), titled_axis("observed share"), legend=False
     )
+
+
+def _diagonal(ends: list[float]) -> dict[str, Any]:
+    return {"x": ends, "y": ends, "mode": "lines", "line": {"color": GREY, "width": 1}, "hoverinfo": "skip"}

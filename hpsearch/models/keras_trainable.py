@@ -151,8 +151,8 @@ class KerasTrainable(Trainable):
 
     def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]:
         """Fewer predictions than validation rows are for the first of them."""
-        labels, weights = self._validation_labels(len(predictions))
-        return score([name for name in metrics if name != LOSS], labels, predictions, weights)
+        rows = self.dataset.held_out(predictions)
+        return score([name for name in metrics if name != LOSS], rows.labels, predictions, rows.weights)
 
     def fixed_trial(self, job: JobContext, given: Params) -> Trial:
         """The one trial of `hpsearch train`. `given` has values for what the user's model draws."""
@@ -309,15 +309,10 @@ class KerasTrainable(Trainable):
         if (loss := as_cost(objective, now - trial)) <= _CLEARLY_WORSE * error:
             return None
         if before is not None and objective != LOSS:
-            labels, weights = self._validation_labels(len(before))
-            if loss <= 2 * error_of_difference(objective, labels, before, retrained.predictions, weights):
+            rows, after = self.dataset.held_out(before), retrained.predictions
+            if loss <= 2 * error_of_difference(objective, rows.labels, before, after, rows.weights):
                 return None  # A few rows could have fallen either way.
         return f"retraining gave a clearly worse {objective}, {now:.4g} against {trial:.4g}"
-
-    def _validation_labels(self, count: int) -> tuple[Array, Array | None]:
-        """The first ones, and their weights."""
-        rows, weights = self.dataset.validation_rows()[:count], self.dataset.weights()
-        return self.dataset.labels()[rows], None if weights is None else weights[rows]
 
     def _encode(self, folder: Path, scalings: Iterable[str]) -> None:
         try:

@@ -96,7 +96,7 @@ def described(table: "Table", settings: ModelSettings) -> Description:
 
 
 def _columns_table(columns: "list[ColumnSummary]") -> str:
-    from rich.cells import cell_len
+    from rich.cells import cell_len, set_cell_size
 
     lines = [("column", "kind", "missing", "examples")]
     for column in columns:
@@ -106,11 +106,7 @@ def _columns_table(columns: "list[ColumnSummary]") -> str:
         kind = f"{column.kind} ({detail})" if detail else column.kind
         lines.append((printable(column.name), kind, missing.rjust(len("missing")), examples))
     widths = [max(cell_len(line[at]) for line in lines) for at in range(4)]
-    padded = (
-        [cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        for line in lines
-    )
-    return "\n".join("  ".join(cells).rstrip() for cells in padded)
+    return "\n".join("  ".join(map(set_cell_size, line, widths)).rstrip() for line in lines)
 
 
 def _decisions(found: Mapping[str, Any], whose: str) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hpsearch.base.files import replacing_file
 from hpsearch.base.objective import Array
 
 FORMAT_VERSION = 1
@@ -45,14 +46,9 @@ class Retrained:
 
 def write_if_possible(path: Path, content: bytes) -> None:
     """Whole or not at all. A checkpoint only saves time, so a full disk must not stop the search."""
-    draft = path.with_name(f"{path.name}.partial")
-    with suppress(OSError):
+    with suppress(OSError), replacing_file(path) as draft:
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        draft.write_bytes(content)
 
 
 def pack(facts: Mapping[str, Any], groups: list[list[Array]]) -> bytes:

@@ -111,13 +111,12 @@ class FamilyFitting(Fitting):
         if self._on_all_rows:
             refitted, units = family.refit(dataset.split_for_retraining(), self._weights)
             self._weights = [refitted]
-        rows, weights = dataset.validation_rows()[: len(units)], dataset.weights()
-        labels, weights = family.labels[rows], None if weights is None else weights[rows]
         predictions = label.predictions(label.output_layer(tf.constant(units, tf.float32))).numpy()
-        scores = score([name for name in self._metrics if name != LOSS], labels, predictions, weights)
+        rows, names = dataset.held_out(predictions), [name for name in self._metrics if name != LOSS]
+        scores = score(names, rows.labels, predictions, rows.weights)
         if LOSS in self._metrics:
-            loss = UnitLoss(label, labels, family.config.loss)
-            scores[LOSS] = float(np.average(loss(labels, units)[0], weights=weights)) * loss.unit
+            loss = UnitLoss(label, rows.labels, family.config.loss)
+            scores[LOSS] = float(np.average(loss(rows.labels, units)[0], weights=rows.weights)) * loss.unit
         watch(1, Epoch(math.nan, scores, predictions, all(map(math.isfinite, scores.values()))))
 
     def costs(self) -> dict[str, float]:

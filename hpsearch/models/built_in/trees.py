@@ -10,6 +10,7 @@ from hpsearch.base.objective import Array
 from hpsearch.models.built_in.categories import CategoryFeatures
 from hpsearch.models.built_in.family import Family, UnitLoss, Weights
 from hpsearch.models.settings.config import Config
+from hpsearch.tabular.columns.base import side_by_side
 from hpsearch.tabular.data.dataset import Dataset, Split
 from hpsearch.tabular.metrics import Tensor
 
@@ -74,8 +75,7 @@ class Trees(Family):
             *([inputs["numbers"]] if "numbers" in inputs else []),
             *self._categories.layers(inputs, tables),
         ]
-        blocks = blocks or [ops.cast(inputs["categories"][:, :1], "float32")]
-        features = ops.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0]
+        features = side_by_side(blocks or [ops.cast(inputs["categories"][:, :1], "float32")])
         answers = ops.cast(
             ops.greater(ops.take(features, columns.ravel(), axis=1), thresholds.ravel()), "float32"
         )

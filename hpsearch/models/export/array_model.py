@@ -64,13 +64,15 @@ class ArrayModel:
         return Examples({}, labels, weights, positions=rows), predictions
 
     def _evaluate_as_compiled(self, data: Any) -> dict[str, float]:
+        import keras
+
         arrays, model = self._read(data, labelled=True), self._load() if self._runs_keras else None
         if not (model and model.compiled):
             raise InputError(
                 f"{self._folder}: the model is scored by code of your own, which the export does not hold. "
                 "Score the outputs of `predict` with that."
             )
-        x, y = (_filled(self._arrays[part], arrays) for part in "xy")
+        x, y = (keras.tree.map_structure(arrays.get, self._arrays[part]) for part in "xy")
         try:
             scores = model.evaluate(x, y, sample_weight=arrays.get(WEIGHTS), verbose=0, return_dict=True)
         except ValueError as error:
@@ -127,12 +129,6 @@ def as_columns(outputs: list[Array], info: Mapping[str, Any], label: Task) -> pl
         names = np.array(label.classes, object)[predictions.argmax(axis=1)]
         served = {"prediction": names, "probabilities": predictions}
     return pl.DataFrame(label.output_columns(served))
-
-
-def _filled(names: Any, arrays: Mapping[str, Array]) -> Any:
-    if isinstance(names, Mapping):
-        return {key: _filled(each, arrays) for key, each in names.items()}
-    return [_filled(each, arrays) for each in names] if isinstance(names, list) else arrays.get(names)
 
 
 def _entries(outputs: Mapping[str, Array]) -> dict[str, Array]:

@@ -6,13 +6,11 @@ from itertools import chain, count, islice
 import numpy as np
 from keras import ops
 
-from hpsearch.tabular.columns.base import ColumnKind, Tensors, picked
+from hpsearch.tabular.columns.base import ColumnKind, Tensors, picked, side_by_side
 from hpsearch.tabular.columns.registry import sharing
 from hpsearch.tabular.columns.scaling import AffineScaling, QuantileScaling
-from hpsearch.tabular.data.encoding import CLIP, Encoding
+from hpsearch.tabular.data.encoding import CLIP, FAR, Encoding
 from hpsearch.tabular.metrics import Tensor
-
-_FAR = 1e15  # past this the soft clip is flat, and float32 could not hold the square
 
 
 class EncodedColumns:
@@ -23,12 +21,12 @@ class EncodedColumns:
         self._inputs: Tensors = {}
         self._numbers: Tensors = {}
         if groups := sharing(encoding.categorical, "index_layers"):
-            indices = _joined([group[0].index_layers(group, columns) for group in groups])
+            indices = side_by_side([group[0].index_layers(group, columns) for group in groups])
             order = _in_order(groups, encoding.categorical, lambda each: each.index_count)
             self._inputs["categories"] = picked(indices, order)
         if groups := sharing(features := encoding.measured, "measure_layers"):
             blocks = [group[0].measure_layers(group, columns) for group in groups]
-            values, known = (_joined(list(matrices)) for matrices in zip(*blocks, strict=True))
+            values, known = (side_by_side(list(matrices)) for matrices in zip(*blocks, strict=True))
             self._measures = picked(values, _in_order(groups, features, lambda each: len(each.measure_names)))
             places = list(zip(features, _in_order(groups, features, lambda _: 1), strict=True))
             self._known = picked(known, [at for each, at in places for _ in each.measure_names])
@@ -40,12 +38,8 @@ class EncodedColumns:
             return self._inputs
         if scaling not in self._numbers:
             scaled = ops.multiply(_scale(self._measures, self._encoding.scalings[scaling]), self._known)
-            self._numbers[scaling] = scaled if self._flags is None else _joined([scaled, self._flags])
+            self._numbers[scaling] = scaled if self._flags is None else side_by_side([scaled, self._flags])
         return self._inputs | {"numbers": self._numbers[scaling]}
-
-
-def _joined(matrices: list[Tensor]) -> Tensor:
-    return ops.concatenate(matrices, axis=1) if len(matrices) > 1 else matrices[0]
 
 
 def _in_order(
@@ -61,7 +55,7 @@ def _scale(measures: Tensor, scaling: AffineScaling | QuantileScaling) -> Tensor
     if isinstance(scaling, QuantileScaling):
         return _interpolate(measures, scaling)
     center, spread = np.array([scaling.center, scaling.spread], np.float32)
-    z = ops.clip(ops.divide(ops.subtract(measures, center), spread), -_FAR, _FAR)
+    z = ops.clip(ops.divide(ops.subtract(measures, center), spread), -FAR, FAR)
     return ops.multiply(z, ops.rsqrt(ops.add(ops.multiply(ops.square(z), 1 / CLIP**2), 1.0)))
 
 

@@ -13,6 +13,7 @@ from keras import ops
 
 from hpsearch.models.export.encoding_layers import EncodedColumns
 from hpsearch.models.export.names import Columns, input_names
+from hpsearch.tabular.columns.base import side_by_side
 from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.metrics import Tensor
 
@@ -51,7 +52,7 @@ def build_serving_model(networks: Sequence[Network], encoding: Encoding) -> kera
 def as_features(inputs: Mapping[str, Tensor]) -> Tensor:
     """A network's inputs side by side, as in `HeldOut.features`."""
     matrices = [ops.cast(inputs[name], "float32") for name in ("numbers", "categories") if name in inputs]
-    return ops.concatenate(matrices, axis=1) if len(matrices) > 1 else matrices[0]
+    return side_by_side(matrices)
 
 
 @contextmanager

@@ -94,7 +94,7 @@ class UserModel:
             return Built(model, hp, splits)
         shape = check_outputs(_first_call(model, inputs), len(as_scored(labels, self.label)), self.label)
         if not self.settings.data.loader:
-            targets = partial(table_targets, model, shape, self.label)
+            targets = partial(table_targets, model, shape)
             splits = Splits(*(rows._replace(labels=targets(rows.labels)) for rows in splits[:2]))
         return Built(model, hp, splits)
 

@@ -28,6 +28,7 @@ from hpsearch.models.keras_tuner.rows import Arrays, Splits, batches
 from hpsearch.networks.division import layers_in
 from hpsearch.networks.tensors import network_inputs
 from hpsearch.storage.export_folder import FORMAT_VERSION, INFO_FILE, write_json
+from hpsearch.tabular.columns.base import side_by_side
 from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
 from hpsearch.tabular.metrics import Tensor
@@ -161,7 +162,7 @@ def _as_network(member: _Member, encoding: Encoding, name: str) -> keras.Model:
     for index, feature in enumerate(encoding.categorical):
         positions = np.arange(1, len(feature.vocabulary) + 1, dtype=np.int32)[None]
         parts.append(ops.cast(ops.equal(inputs["categories"][:, index : index + 1], positions), "float32"))
-    outputs = ops.cast(model(ops.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]), "float32")
+    outputs = ops.cast(model(side_by_side(parts)), "float32")
     outputs = ops.reshape(outputs, (-1, int(np.prod(outputs.shape[1:]))))
     if encoding.label.classes:
         outputs = _as_logits(outputs, encoding.label, member.are_logits)

@@ -13,7 +13,7 @@ from hpsearch.base.objective import LOSS, Array
 from hpsearch.models.built_in.mlp.latency import measure_latency
 from hpsearch.models.keras_tuner.building import Draw, UserModel
 from hpsearch.models.keras_tuner.dividing import Divider
-from hpsearch.models.keras_tuner.fold import Fold, FoldEpoch
+from hpsearch.models.keras_tuner.fold import Fold, FoldEpoch, mean_metrics
 from hpsearch.models.keras_tuner.objectives import scored_metrics
 from hpsearch.models.keras_tuner.rows import Splits, batches
 from hpsearch.models.keras_tuner.turns import EndFit, in_turns
@@ -69,7 +69,7 @@ class UserFitting(Fitting):
             in_turns([partial(fold.run, first_epoch) for fold in self.folds], tell)
 
     def final_metrics(self) -> dict[str, float]:
-        returned = _mean([fold.returned for fold in self.folds]) if self._own_metrics else {}
+        returned = mean_metrics([fold.returned for fold in self.folds]) if self._own_metrics else {}
         # Layers that only a train_step calls have no weights until it has run.
         finite = {name: value for name, value in returned.items() if math.isfinite(value)}
         return finite | {"parameters": self._parameters()}
@@ -79,7 +79,8 @@ class UserFitting(Fitting):
 
     def _pooled(self, latest: list[FoldEpoch]) -> Epoch:
         loss, predictions = float(np.mean([each.training_loss for each in latest])), np.empty(0, np.float32)
-        metrics, is_finite = _mean([each.metrics for each in latest]), all(each.is_finite for each in latest)
+        metrics = mean_metrics([each.metrics for each in latest])
+        is_finite = all(each.is_finite for each in latest)
         if is_finite and (parts := [each.scored for each in latest if each.scored]):
             labels, predictions = (np.concatenate([part[index] for part in parts]) for index in (0, 1))
             weights = None if parts[0][2] is None else np.concatenate([part[2] for part in parts])
@@ -88,11 +89,6 @@ class UserFitting(Fitting):
         # Unlike processors may round a metric differently, and the ranks must stop together.
         metrics, is_finite = self.replicas.chief_says((metrics, is_finite))
         return Epoch(loss, metrics, predictions, is_finite and all(map(math.isfinite, metrics.values())))
-
-
-def _mean(parts: list[dict[str, float]]) -> dict[str, float]:
-    shared = [name for name in parts[0] if all(name in part for part in parts)]
-    return {name: float(np.mean([part[name] for part in parts])) for name in shared}
 
 
 def _all_outputs(model: keras.Model, inputs: Any) -> Any:

@@ -173,8 +173,11 @@ def _returned(result: Any, objective: str) -> dict[str, float]:
     """As in KerasTuner, a list of results is averaged."""
     if not isinstance(result, list):
         return _numbers(result if isinstance(result, Mapping) else {objective: result})
-    parts = [_returned(each, objective) for each in result]
-    shared = [name for name in parts[0] if all(name in part for part in parts)] if parts else []
+    return mean_metrics([_returned(each, objective) for each in result]) if result else {}
+
+
+def mean_metrics(parts: list[dict[str, float]]) -> dict[str, float]:
+    shared = [name for name in parts[0] if all(name in part for part in parts)]
     return {name: float(np.mean([part[name] for part in parts])) for name in shared}
 
 

@@ -50,7 +50,7 @@ def single_loss(model: keras.Model) -> Any:
     return keras.losses.get(given[0]) if len(given) == 1 else None
 
 
-def table_targets(model: keras.Model, shape: tuple[int, ...], label: Task, labels: Array) -> Array:
+def table_targets(model: keras.Model, shape: tuple[int, ...], labels: Array) -> Array:
     """A table's labels in the form that a model with outputs of this shape, and its loss, expect."""
     if shape[1:] in ((), (1,)):
         return labels.astype(np.float32).reshape(-1, *shape[1:])

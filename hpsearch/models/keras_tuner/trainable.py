@@ -161,9 +161,8 @@ def _for_unscored(settings: ModelSettings) -> ModelSettings:
     if settings.objective == AUTOMATIC:
         settings = settings.model_copy(update={"objectives": (LOSS,)})
     for name in (name for name in scored_metrics(settings) if name != LOSS):
-        section = ("training", "metrics") if name in settings.training.metrics else ("study", "constraints")
         raise SettingError(
-            ("objective",) if name in settings.objectives else section,
+            settings.key_of_metric(name),
             f"{name} needs one array of labels. With several or none, the objective is val_loss, or what "
             "the model logs, as in {name: val_price_mae, direction: minimize}.",
         )

@@ -38,6 +38,11 @@ class ModelSettings(Settings):
         names = [*self.objectives, *self.training.metrics, *self.study.constraints]
         return [name for name in dict.fromkeys(names) if name not in COSTS]
 
+    def key_of_metric(self, name: str) -> tuple[str, ...]:
+        if name in self.objectives:
+            return ("objective",)
+        return ("training", "metrics") if name in self.training.metrics else ("study", "constraints")
+
     @property
     def recorded_costs(self) -> list[str]:
         return [name for name in COSTS if name in self.objectives or name in self.study.constraints]

@@ -174,3 +174,9 @@ def picked(matrix: Tensor, places: list[int]) -> Tensor:
 
     is_whole = places == list(range(matrix.shape[1]))
     return matrix if is_whole else ops.take(matrix, np.array(places, np.int32), axis=1)
+
+
+def side_by_side(matrices: list[Tensor]) -> Tensor:
+    from keras import ops
+
+    return ops.concatenate(matrices, axis=1) if len(matrices) > 1 else matrices[0]

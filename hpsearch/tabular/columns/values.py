@@ -96,11 +96,11 @@ def texts_and_codes(values: Values) -> tuple[pl.Series | Array, Array]:
     return np.unique(values, return_inverse=True)
 
 
-def examples_of(values: Values, count: int = 3) -> list[str]:
-    """The commonest categories, or the least, middle and greatest of the numbers."""
+def examples_of(values: Values) -> list[str]:
+    """The three commonest categories, or the least, middle and greatest of the numbers."""
     if isinstance(values, Coded):
         counts = values.counts() * (values.texts != "").to_numpy()
-        return [values.texts[int(at)] for at in np.argsort(-counts, kind="stable")[:count] if counts[at]]
+        return [values.texts[int(at)] for at in np.argsort(-counts, kind="stable")[:3] if counts[at]]
     known = np.sort(values[np.isfinite(values)])
     picked = known[[0, len(known) // 2, -1]] if len(known) else known
     return list(dict.fromkeys(f"{float(str(value)):.12g}" for value in picked))

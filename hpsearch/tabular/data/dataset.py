@@ -83,16 +83,11 @@ class Dataset:
         """The indices of the rows that are validated on, fold by fold."""
         return np.concatenate([np.flatnonzero(self.folds() == fold) for fold in range(self.fold_count)])
 
-    def held_out(self, predictions: Array, rows: Array | None = None) -> HeldOut:
-        """Predictions from networks that did not train on these rows: by default the validation rows."""
-        rows, weights = self.validation_rows() if rows is None else rows, self.weights()
-        return HeldOut(
-            rows,
-            self.labels()[rows],
-            predictions,
-            None if weights is None else weights[rows],
-            self.class_weights(),
-        )
+    def held_out(self, predictions: Array) -> HeldOut:
+        """The validation rows with these predictions. Fewer predictions are for the first of them."""
+        rows, weights = self.validation_rows()[: len(predictions)], self.weights()
+        weights = None if weights is None else weights[rows]
+        return HeldOut(rows, self.labels()[rows], predictions, weights, self.class_weights())
 
     def fitted_rows(self) -> Array:
         """The indices of the rows that statistics may come from."""

@@ -22,6 +22,8 @@ from hpsearch.tabular.tasks.several import StoredTask
 
 CLIP = 5.0
 """Scaled measures are squeezed into +-CLIP by z / sqrt(1 + (z / CLIP)^2), so that no outlier dominates."""
+FAR = 1e15
+"""Past this the soft clip is flat, and float32 could not hold the square."""
 
 
 def _restored(registry: Mapping[str, type[BaseModel]], key: str) -> BeforeValidator:

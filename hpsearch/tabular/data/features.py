@@ -31,10 +31,12 @@ class Unused:
 class FeatureSelection:
     features: tuple[ColumnKind, ...]
     columns: dict[str, Values]
+    """The features' values, in the order of the first file's columns."""
     left_out: dict[str, Unused]
     reading: TrainingFiles
     notes: list[str]
     lone_truths: list[str]
+    """The columns like `yes` and `none`, which `Inference` can have read in another way."""
 
 
 def select_features(

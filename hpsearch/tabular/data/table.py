@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,15 +18,15 @@ from hpsearch.tabular.columns.scaling import Fits, fit_measure, gather_scalings,
 from hpsearch.tabular.columns.values import Coded, Values, as_input, is_missing
 from hpsearch.tabular.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
 from hpsearch.tabular.data.dataset import Dataset
-from hpsearch.tabular.data.encoding import Encoding, TrainingFiles
+from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
-from hpsearch.tabular.data.features import Unused, select_features
+from hpsearch.tabular.data.features import FeatureSelection, select_features
 from hpsearch.tabular.data.inference import Inference
 from hpsearch.tabular.data.leaks import find_leaks
 from hpsearch.tabular.data.readers.part import name_key
 from hpsearch.tabular.data.readers.sources import is_larger
 from hpsearch.tabular.data.reservoir import rows_to_hold
-from hpsearch.tabular.data.rows import ROLES, LabelledRows, may_fit, read_rows
+from hpsearch.tabular.data.rows import ROLES, may_fit, read_rows
 from hpsearch.tabular.data.splitting import TEST, TRAIN, VALIDATION
 from hpsearch.tabular.data.streaming import Stream
 from hpsearch.tabular.settings.data import DataSettings
@@ -50,16 +50,13 @@ class _Targets:
 
 
 @dataclass(frozen=True)
-class Table:
+class Table(FeatureSelection):
     """It holds every row that has a label, in the order of the files; or if it is streamed, a sample of them.
 
     `columns`, `labels`, `weights`, `roles` and `fit_rows` are of the rows that it holds. The rest covers all.
     """
 
     label: Task
-    features: tuple[ColumnKind, ...]
-    columns: dict[str, Values]
-    """The features' values, in the order of the first file's columns."""
     labels: Array
     weights: Array | None
     class_weights: Array | None
@@ -68,13 +65,8 @@ class Table:
     """For the rows that are not test rows only."""
     fit_rows: Array
     """The indices of the rows that statistics and vocabularies come from."""
-    reading: TrainingFiles
-    left_out: dict[str, Unused]
-    notes: list[str]
     leaks: list[str]
     """The notes that ask whether a column is known when predicting."""
-    lone_truths: list[str]
-    """The columns like `yes` and `none`, which `Inference` can have read in another way."""
     stream: Stream | None
     _every: _Targets
 
@@ -222,21 +214,12 @@ class Table:
 def load_table(settings: DataSettings, *, on_ray: bool = False, inference: Inference | None = None) -> Table:
     """`on_ray` lets the Ray cluster that this process is connected to read a streamed table's URLs."""
     inference = inference or Inference()
+    # The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`.
     if is_larger(settings.sources, STREAMED_PAST_BYTES) if settings.stream == "auto" else settings.stream:
         stream = Stream(settings, on_ray=on_ray)
-        return _fit_table(settings, *stream.survey(inference.objective), stream, inference)
-    rows = read_rows(settings, inference.objective)
-    return _fit_table(settings, rows, rows, None, inference)
-
-
-def _fit_table(
-    settings: DataSettings,
-    rows: LabelledRows,
-    every: LabelledRows,
-    stream: Stream | None,
-    inference: Inference,
-) -> Table:
-    """The features are fitted on `rows`, which may be a sample of `every`, and the label on `every`."""
+        rows, every = stream.survey(inference.objective)
+    else:
+        stream, rows = None, (every := read_rows(settings, inference.objective))
     fit_rows, is_fitted = np.flatnonzero(may_fit(rows.roles, settings)), may_fit(every.roles, settings)
     selection, balance = select_features(settings, rows, fit_rows, inference), None
     if settings.class_weight is not None:
@@ -246,21 +229,17 @@ def _fit_table(
     leaks = list(
         dict.fromkeys(note for each in by_label for note in find_leaks(selection.columns, each, fit_rows))
     )
+    notes = list(dict.fromkeys([*rows.notes, *selection.notes, *leaks]))
     return Table(
+        **vars(replace(selection, notes=notes)),
         label=every.label,
-        features=selection.features,
-        columns=selection.columns,
         labels=rows.labels,
         weights=rows.weights,
         class_weights=balance,
         roles=rows.roles,
         folds=rows.folds,
         fit_rows=fit_rows,
-        reading=selection.reading,
-        left_out=selection.left_out,
-        notes=list(dict.fromkeys([*rows.notes, *selection.notes, *leaks])),
         leaks=leaks,
-        lone_truths=selection.lone_truths,
         stream=stream,
         _every=_Targets(every.labels, every.weights, every.roles, is_fitted),
     )

@@ -7,10 +7,9 @@ import numpy as np
 from hpsearch.base.objective import Array
 from hpsearch.tabular.columns.scaling import AffineScaling, QuantileScaling
 from hpsearch.tabular.columns.values import Values
-from hpsearch.tabular.data.encoding import CLIP, Encoding
+from hpsearch.tabular.data.encoding import CLIP, FAR, Encoding
 
 _BLOCK_CELLS = 1 << 17  # small enough to stay in the processor's cache through every step
-_FAR = 1e15  # past this the soft clip is flat, and float32 could not hold the square
 
 
 def encode_inputs(inputs: Mapping[str, Array], encoding: Encoding, scaling: str) -> tuple[Array, Array]:
@@ -57,7 +56,7 @@ def _scale(block: Array, scaling: AffineScaling | QuantileScaling) -> None:
         with np.errstate(over="ignore"):
             block -= np.array(scaling.center, np.float32)[:, None]
             block /= np.array(scaling.spread, np.float32)[:, None]
-        np.clip(block, -_FAR, _FAR, out=block)
+        np.clip(block, -FAR, FAR, out=block)
         divisor = np.square(block)
         divisor *= 1 / CLIP**2
         divisor += 1

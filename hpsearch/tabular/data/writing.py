@@ -1,6 +1,5 @@
 """Writes a table, whole or not at all: as Parquet, or as CSV that is safe to open in a spreadsheet."""
 
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from hpsearch.base.errors import InputError, quoted
+from hpsearch.base.files import replacing_file
 from hpsearch.base.objective import Array
 from hpsearch.base.spreadsheet import Columns, write_rows
 
@@ -37,12 +37,8 @@ def _replacing(path: Path) -> Iterator[Path]:
             return
         target = path.resolve()
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{os.getpid()}")
-        try:
+        with replacing_file(target) as draft:
             yield draft
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}.") from None
 

@@ -9,6 +9,7 @@ from keras import ops
 from hpsearch.base.objective import Array
 from hpsearch.models.built_in.categories import CategoryFeatures
 from hpsearch.models.built_in.mlp.input_layers import bin_edges
+from hpsearch.tabular.columns.base import side_by_side
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.metrics import Tensor
 
@@ -58,4 +59,4 @@ class Basis:
         if "numbers" in inputs:
             above = ops.subtract(ops.take(inputs["numbers"], self._columns, axis=1), self._starts)
             blocks.insert(0, ops.multiply(ops.minimum(ops.relu(above), self._widths), self._slopes))
-        return ops.concatenate(blocks, axis=1) if len(blocks) > 1 else blocks[0]
+        return side_by_side(blocks)

@@ -13,7 +13,7 @@ from hpsearch.base.objective import Array
 from hpsearch.models.built_in.size import numeric_embedding_settings
 from hpsearch.models.export.names import input_names
 from hpsearch.models.settings.config import Config
-from hpsearch.tabular.columns.base import IndexInput
+from hpsearch.tabular.columns.base import IndexInput, side_by_side
 from hpsearch.tabular.columns.registry import sharing
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.data.encoding import Encoding
@@ -31,7 +31,7 @@ def embed_inputs(inputs: dict[str, Tensor], config: Config, dataset: Dataset, se
         parts += _embed_numbers(inputs["numbers"], config, dataset, seeds)
     if "categories" in inputs:
         parts += _embed_categories(inputs["categories"], config, dataset.encoding, seeds)
-    return parts[0] if len(parts) == 1 else ops.concatenate(parts, axis=1)
+    return side_by_side(parts)
 
 
 def _embed_numbers(numbers: Tensor, config: Config, dataset: Dataset, seeds: Iterator[int]) -> list[Tensor]:
