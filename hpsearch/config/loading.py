@@ -36,7 +36,7 @@ def load_settings(
 ) -> tuple[Any, Origins]:
     """The `Settings` of the kind of trial that they name. Later sources override earlier ones.
 
-    The first file's stem is the default name of the study.
+    The first file's stem is the default name of the study. Without `needs_kind`, they only say where a study is.
     """
     origins, files = Origins(), list(map(_open, sources))
     layers = [_parse_override(given) if isinstance(given, str) else given for given in overrides]
@@ -44,7 +44,7 @@ def load_settings(
     kind = kind_named_in(named | {key: value for each in layers for key, value in each.value.items()})
     if kind is None and needs_kind:
         raise _nothing_to_run(files, named)
-    form: type[Settings] = kind.Settings if kind else Settings
+    form: type[Settings] = kind.Settings if needs_kind else Settings
     stem = next((Path(source).stem for source in sources if isinstance(source, str | Path)), "study")
     tree: dict[str, Any] = {"study": {"name": stem}}
     for layer in files:
@@ -56,6 +56,7 @@ def load_settings(
     for layer in layers:
         tree = _merge(tree, layer.value, (), origins, form, path=next(iter(layer.places)))
         origins.places |= layer.places
+    tree = tree if needs_kind else {key: tree.get(key) for key in ("study", "output")}
     try:
         return form.model_validate(tree, context=form.runs_own_code and OWN_METRICS), origins
     except ValidationError as error:

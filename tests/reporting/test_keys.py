@@ -26,7 +26,7 @@ def test_parameters_are_flattened_and_cut_and_lists_are_skipped():
     fitted = fit_params(
         {"optimizer.SGD.momentum": 0.5, "a": {"b": {"c": True}, "d": [1], "e": None}, "f": "x" * 7000}
     )
-    assert fitted == {"optimizer.SGD.momentum": "0.5", "a.b.c": "True", "f": "x" * 6000}
+    assert fitted == {"optimizer.SGD.momentum": "0.5", "a.b.c": "True", "a.e": "None", "f": "x" * 6000}
 
 
 def test_a_nested_key_does_not_replace_a_dotted_one():
@@ -40,7 +40,8 @@ def test_metrics_are_finite_numbers_with_milliseconds():
     assert fit_metrics(values, 1.5, 3) == [{"key": "mae", "value": 2.0, "timestamp": 1500, "step": 3}]
 
 
-def test_a_warning_never_shows_a_login():
+def test_a_warning_never_shows_a_password():
     assert (
-        cause_of(ValueError("http://me:se@cret@127.0.0.1:1/api\nfailed.")) == "http://127.0.0.1:1/api failed"
+        cause_of(ValueError("http://me:se@cret@127.0.0.1:1/api\nfailed."))
+        == "http://me:***@127.0.0.1:1/api failed"
     )

@@ -22,7 +22,7 @@ def test_the_proposed_range_resumes_the_study(tmp_path):
     run(settings_with(tmp_path, space=space, trials=20, sampler="qmc"), FakeTrainer(epochs=2))
     body = body_of(tmp_path)
     assert "Mostly <code>learning_rate</code>" in body
-    assert "no test score" in body
+    assert "no export of this study" in body
     proposed = YAML(typ="safe").load(html.unescape(re.search(r'(?s)id="next-space">(.*?)</pre>', body)[1]))
     assert proposed == {"space": {"learning_rate": {"min": 1e-5, "max": 1e-2, "log": True}}}
     assert len(run(settings_with(tmp_path, space=proposed["space"], trials=21))[0]) == 21

@@ -72,8 +72,9 @@ def test_divergence_ends_the_trial_at_once(tmp_path):
 def test_the_default_median_pruner_judges_a_schedule_only_after_its_decay(tmp_path):
     layer = {"space": {"schedule": "cosine", "learning_rate": 0.5}, "training": {"early_stopping_epochs": 1}}
     settings, _, dataset = prepared(tmp_path, layer, {"training": {"epochs": 20}})
-    for study, first in ((settings.study, 1), (settings.study.with_tpe_and_median(), 18)):
-        reports = run(settings.model_copy(update={"study": study}), dataset)[1]
+    for waits, first in ((False, 1), (True, 18)):
+        methods = {"sampler": "tpe", "pruner": {"name": "median", "wait_for_schedule": waits}}
+        reports = run(settings.with_methods(methods), dataset)[1]
         assert next(report.epoch for report in reports if report.prunable) == first
 
 
