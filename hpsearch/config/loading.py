@@ -36,7 +36,7 @@ def load_settings(
 ) -> tuple[Any, Origins]:
     """The `Settings` of the kind of trial that they name. Later sources override earlier ones.
 
-    The first file's stem is the default name of the study. Without `needs_kind`, they only say where a study is.
+    The first file's stem is the default name of the study. Without `needs_kind`, they only locate a study.
     """
     origins, files = Origins(), list(map(_open, sources))
     layers = [_parse_override(given) if isinstance(given, str) else given for given in overrides]
