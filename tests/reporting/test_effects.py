@@ -50,8 +50,9 @@ def test_the_shares_hold_also_when_the_sampler_crowds_its_trials(sampler, tolera
         rest = abs(p["dropout"] - 0.2) + 20 / p["width"] + 0.2 * (p["opt"] == "sgd")
         return 0.2 * (math.log10(p["lr"]) + 2.5) ** 2 + rest
 
-    runs = [judged(space, searched(space, loss, sampler=sampler, seed=seed)) for seed in range(4)]
-    assert [clear[0] for _, clear in runs] == ["lr"] * 4
+    runs = [judged(space, searched(space, loss, sampler=sampler, seed=seed)) for seed in range(8)]
+    # One crowded search in about thirty puts another setting first, as when it tried no low rate.
+    assert [clear[0] for _, clear in runs].count("lr") >= (7 if sampler == "auto" else 8)
     means = {name: np.mean([shares[name] for shares, _ in runs]) for name in space}
     assert means == pytest.approx({"lr": 0.70, "width": 0.16, "dropout": 0.08, "opt": 0.06}, abs=tolerance)
 
