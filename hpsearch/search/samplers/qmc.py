@@ -69,7 +69,7 @@ def sobol(axes: int, random: np.random.Generator | None) -> Callable[[int], Arra
             row.append(np.bitwise_xor.reduce([row[-degree], *terms]))
         rows.append(row)
     matrices = (np.array(rows)[:, None] << places[:, None] >> places) & 1
-    shift = np.zeros((axes, _BITS))
+    shift: Array = np.zeros((axes, _BITS))
     if random:  # A random shift, and a random mix of each digit with those before it (Matoušek, 1998).
         shift = random.integers(2, size=shift.shape, dtype=np.uint32)[:, ::-1]
         matrices += np.tril(random.integers(2, size=matrices.shape, dtype=np.uint32), -1) @ matrices
