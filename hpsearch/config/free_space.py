@@ -4,17 +4,18 @@ import json
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any
 
 from pydantic import ConfigDict, PrivateAttr, model_serializer, model_validator
 
 from hpsearch.base.errors import InputError
+from hpsearch.base.redaction import redacted
 from hpsearch.base.trial import Params, Scalar
-from hpsearch.config.dimensions import Choice, Dimension, Suggest, draw, is_searched
+from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Suggest, draw, is_searched
 from hpsearch.config.rules import RANGE_KEYS, Number, Rule, Schema, inside, shown, wrong
 from hpsearch.config.search_space import STORED, SearchSpace
 
@@ -24,10 +25,18 @@ _LONGEST_NAME = 500
 _NO_NAME = "this cannot be the name of a parameter."
 
 
+class Group(dict[str, Any]):
+    """A mapping that is known to hold parameters, whatever it looks like."""
+
+
 @dataclass(frozen=True)
 class _Anything(Rule):
     has_groups: bool
     """A stored space has none: it has their dotted names, and what looks like one was read as a choice."""
+    defaults: dict[str, Scalar] = field(default_factory=dict)
+    """Those found so far, by the study's names."""
+    owner: str = ""
+    """How the study's names start here."""
 
     def parse_all(self, written: Mapping[str, Any], group: str = "") -> dict[str, Dimension]:
         parsed: dict[str, Dimension] = {}
@@ -40,12 +49,25 @@ class _Anything(Rule):
                 elif name in _RESERVED:
                     raise wrong(_NO_NAME)
                 else:
-                    one = self.parse(written[key])
-                    found = {name: one.with_secrets_hidden(name) if isinstance(one, Choice) else one}
+                    found = {name: self._parameter(name, written[key])}
                 for twice in found.keys() & parsed.keys():
                     raise wrong(f"{twice} is given twice: in its group, and by its dotted name. Keep one.")
                 parsed |= found
         return dict(sorted(parsed.items()))
+
+    def _parameter(self, name: str, given: Any) -> Dimension:
+        has_default = isinstance(given, dict) and "default" in given and _is_one_parameter(given)
+        rest = {key: each for key, each in given.items() if key != "default"} if has_default else given
+        one = replace(self, owner=f"{self.owner}{name}.").parse(rest)
+        one = one.with_secrets_hidden(name) if isinstance(one, Choice) else one
+        if has_default:
+            with inside("default"):
+                value = self.value(default := given["default"])
+                if (found := one.member(default if isinstance(default, list) else value)) is OUTSIDE:
+                    problem = f"{shown(redacted(value, name=name))} is outside the space: {_in_words(one)}."
+                    raise wrong(f"{problem} Make room for it, or leave the default out.")
+                self.defaults[self.owner + name] = found
+        return one
 
     def value(self, given: Any) -> Scalar:
         if isinstance(given, dict):
@@ -70,12 +92,16 @@ class _Anything(Rule):
                     raise wrong("expected a range {min, max}, or choices that each hold their own settings.")
                 if value is None or isinstance(value, tuple):
                     raise wrong("a choice with settings of its own needs a name.")
-                settings[self.value(value)] = self.parse_all(nested or {})
+                settings[self.value(value)] = replace(self, owner=f"{self.owner}{value}.").parse_all(
+                    nested or {}
+                )
         return Choice(self._choices(list(given)).values, {k: v for k, v in settings.items() if v})
 
 
 def is_group(given: Any) -> bool:
     """Whether a mapping holds parameters, and is neither one itself nor a choice among named settings."""
+    if isinstance(given, Group):
+        return True
     if not isinstance(given, dict) or _is_one_parameter(given):
         return False
     is_fixed = all(map(_is_one_value, given.values()))
@@ -113,6 +139,8 @@ class FreeSpace(SearchSpace):
     model_config = ConfigDict(extra="allow")
     _tree: dict[str, Dimension] = PrivateAttr()
     _names: dict[str, str] = PrivateAttr()
+    _defaults: dict[str, Scalar] = PrivateAttr()
+    """They are not stored, so that a new default does not make a new space."""
 
     @model_validator(mode="before")
     @classmethod
@@ -120,7 +148,8 @@ class FreeSpace(SearchSpace):
         return given or {}
 
     def model_post_init(self, context: Any) -> None:
-        self._tree = _Anything(has_groups=context != STORED).parse_all(self.model_extra or {})
+        rule = _Anything(has_groups=context != STORED)
+        self._tree, self._defaults = rule.parse_all(self.model_extra or {}), rule.defaults
         most = _count(self._tree, operator.or_, {})
         self._names = {name: key if most[key] == 1 else name for name, key, _ in _every(self._tree)}
 
@@ -140,6 +169,25 @@ class FreeSpace(SearchSpace):
             self._names[name]: deepcopy(meanings.get(name, {}).get(value, value))
             for name, value in self._active(params).items()
         }
+
+    def defaults(self) -> dict[str, Scalar]:
+        """Of the searched parameters that have one, as `fill` takes them.
+
+        Of choices with settings of their own, it has the first that is written with a default among those.
+        """
+        found: dict[str, Scalar] = {}
+
+        def choose(name: str, dimension: Dimension) -> Scalar:
+            branches = dimension.settings if isinstance(dimension, Choice) else ()
+            implied = (v for v in branches if any(each.startswith(f"{name}.{v}.") for each in self._defaults))
+            value = self._defaults.get(name, next(implied, OUTSIDE))
+            return dimension.at_quantile(0.5) if value is OUTSIDE else found.setdefault(name, value)
+
+        self.sample(choose)
+        return found
+
+    def starts(self) -> Sequence[Mapping[str, Any]]:
+        return [defaults] if (defaults := self.defaults()) else ()
 
     def with_secrets(self, config: dict[str, Any]) -> dict[str, Any]:
         known = {
@@ -171,7 +219,12 @@ class FreeSpace(SearchSpace):
             for value, nested in each.settings.items()
             for key in nested
         }
-        return {name: _in_words(each) + owners.get(name, "") for name, _, each in _every(self._tree)}
+        return {
+            name: _in_words(each)
+            + (f", by default {_spelt(each, self._defaults[name])}" if name in self._defaults else "")
+            + owners.get(name, "")
+            for name, _, each in _every(self._tree)
+        }
 
     def dimensions(self) -> dict[str, Dimension]:
         return {name: dimension for name, _, dimension in _every(self._tree) if is_searched(dimension)}
@@ -195,8 +248,13 @@ def _in_words(dimension: Dimension) -> str:
         kind = "a whole number" if dimension.is_integer else "a number"
         scale = ", on a log scale" if dimension.log else dimension.step and f", in steps of {dimension.step}"
         return f"{kind} from {dimension.min} to {dimension.max}{scale or ''}"
-    values = (json.dumps(dimension.lists.get(each, each), ensure_ascii=False) for each in dimension.values)
+    values = (_spelt(dimension, each) for each in dimension.values)
     return f"{'one of' if is_searched(dimension) else 'always'} {', '.join(values)}"
+
+
+def _spelt(dimension: Dimension, value: Scalar) -> str:
+    lists = dimension.lists if isinstance(dimension, Choice) else {}
+    return json.dumps(lists.get(value, value), ensure_ascii=False)
 
 
 def _walk(tree: Mapping[str, Dimension], suggest: Suggest, prefix: str = "") -> dict[str, Scalar]:

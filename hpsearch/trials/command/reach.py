@@ -23,7 +23,7 @@ _BYTES_READ = 2**24
 
 def refuse_unused_parameters(line: CommandLine, space: FreeSpace, search_path: str) -> None:
     """The "best" value of a parameter that the program never gets would be noise."""
-    used, known = line.placeholders(), [name for names in space.names() for name in names]
+    known = [name for names in space.names() for name in names]
 
     def known_as(name: str) -> str:
         return max((each for each in known if f".{name}".endswith(f".{each}")), key=len, default=name)
@@ -31,7 +31,7 @@ def refuse_unused_parameters(line: CommandLine, space: FreeSpace, search_path: s
     def is_used(name: str, dimension: Dimension) -> bool:
         """A choice also shows in which of its settings are passed."""
         branches = dimension.settings.items() if isinstance(dimension, Choice) else ()
-        return known_as(name) in used or any(
+        return line.passes(known_as(name)) or any(
             is_used(f"{name}.{value}.{key}", each)
             for value, nested in branches
             for key, each in nested.items()
@@ -40,16 +40,13 @@ def refuse_unused_parameters(line: CommandLine, space: FreeSpace, search_path: s
     unused = dict.fromkeys(
         known_as(name) for name, each in space.dimensions().items() if not is_used(name, each)
     )
-    if (
-        unused
-        and "args" not in used
-        and not _mentioned([PARAMS_VARIABLE], line, _files_named(line, search_path))
-    ):
+    if unused and not _mentioned([PARAMS_VARIABLE], line, _files_named(line, search_path)):
         first = next(iter(unused))
         raise SettingError(
             ("command",),
             f"the space searches {', '.join(unused)}, which the program is never given. "
-            f"Add --{first}={{{first}}}, or {{args}} for every parameter. If the program reads "
+            f"Add --{first}={{{first}}}, or {{args}} for every parameter. If the program takes a file of "
+            f"settings, name that under `config`, and write {{config}} in its place. If the program reads "
             f"{PARAMS_VARIABLE}, say so: name that variable in a comment of its script, "
             f"or start the command with: env READS={PARAMS_VARIABLE}",
         )
@@ -57,9 +54,18 @@ def refuse_unused_parameters(line: CommandLine, space: FreeSpace, search_path: s
 
 def vertex_folders_used(line: CommandLine, search_path: str) -> list[str]:
     """Only these are made. Any other program may want an empty folder, or a `model` of its own in it."""
+    return [VERTEX_FOLDERS[name] for name in _mentioned(VERTEX_FOLDERS, line, _code_of(line, search_path))]
+
+
+def reads_with_omegaconf(line: CommandLine, search_path: str) -> bool:
+    """Which resolves ${...} in a value. To any other reader, its escape would be part of the text."""
+    return bool(_mentioned(["OmegaConf.load", "@hydra.main"], line, _code_of(line, search_path)))
+
+
+def _code_of(line: CommandLine, search_path: str) -> set[Path]:
     scripts = list(_files_named(line, search_path))
     modules = {each for script in scripts if script.suffix == ".py" for each in script.parent.glob("*.py")}
-    return [VERTEX_FOLDERS[name] for name in _mentioned(VERTEX_FOLDERS, line, {*scripts, *modules})]
+    return {*scripts, *modules}
 
 
 def _mentioned(variables: Collection[str], line: CommandLine, files: Iterable[Path]) -> set[str]:

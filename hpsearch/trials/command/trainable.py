@@ -3,35 +3,56 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hpsearch.base.errors import SettingError
 from hpsearch.base.redaction import redacted
+from hpsearch.config.dimensions import Choice
 from hpsearch.config.objectives import AUTOMATIC
 from hpsearch.config.program import SCRIPTS, Program
 from hpsearch.trials.base import Description, JobContext, Plan
+from hpsearch.trials.command.config_file import Config, read_config
 from hpsearch.trials.command.line import CommandLine, Words
-from hpsearch.trials.command.reach import refuse_unused_parameters
+from hpsearch.trials.command.reach import reads_with_omegaconf, refuse_unused_parameters
 from hpsearch.trials.command.reports.pattern import check_pattern
 from hpsearch.trials.command.reports.settings import ReportSettings
+from hpsearch.trials.command.spelling import spelt
 from hpsearch.trials.command.trainer import CommandTrainer, search_path
 from hpsearch.trials.context import TrainerFactory
 from hpsearch.trials.own_code.importing import travelling_folder
 from hpsearch.trials.own_code.settings import OwnCodeSettings
 from hpsearch.trials.own_code.trainable import OwnCode
 
+_MOST_VALUES_TRIED = 100
+
 
 class CommandSettings(OwnCodeSettings):
     command: Words
-    """A program for each trial, with {name} for a parameter, {args} for all, {trial_dir} and {seed}."""
+    """A program for each trial, with {name} for a parameter, {trial_dir} and {seed}.
+    {flags}, {overrides}, {args} and {config} pass all parameters."""
+    config: Config | None = None
+    """The program's YAML, JSON or TOML file. {config} is a copy with the trial's values set in it."""
     reports: ReportSettings = Field(default_factory=ReportSettings)
     """How a command's reports are read."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_groups_by_config(cls, given: Any) -> Any:
+        with suppress(ValueError):  # The field says what is wrong with the file.
+            if given.get("config") and isinstance(given.get("space"), dict):
+                config = read_config(given["config"])
+                return given | {"config": config, "space": config.with_groups(given["space"])}
+        return given
+
+    def secrets(self) -> set[str]:
+        return super().secrets() | (self.config.secrets() if self.config else set())
 
 
 class Command(OwnCode):
@@ -42,8 +63,10 @@ class Command(OwnCode):
 
     def __init__(self, settings: CommandSettings) -> None:
         super().__init__(settings)
-        has_seed = any("seed" in names for names in self.settings.space.names())
-        self._line: CommandLine = replace(settings.command, seed_is_parameter=has_seed)
+        names = frozenset(name for names in settings.space.names() for name in names)
+        line = replace(settings.command, parameters=names, config=settings.config)
+        is_interpolated = line.uses("config") and reads_with_omegaconf(line, search_path(os.environ))
+        self._line: CommandLine = replace(line, is_config_interpolated=is_interpolated)
 
     def __str__(self) -> str:
         return shlex.join(redacted(self._line.words))
@@ -53,6 +76,7 @@ class Command(OwnCode):
             problem = "name what the command reports, such as {name: val_loss, direction: minimize}."
             raise SettingError(("objective",), problem)
         self._line.check(*self.settings.space.names())
+        self._refuse_values_without_a_spelling()
         if pattern := self.settings.reports.pattern:
             check_pattern(pattern, self._needed())
         if "{" not in self._line.words[0]:
@@ -63,11 +87,18 @@ class Command(OwnCode):
 
     def program(self) -> Program:
         line, written = self.settings.command, self._written("command", "reports", "env")
+        if self.settings.config:
+            written["config"] = self.settings.config.digest
         return Program.of_command(line.words, line.folder, settings=written, keeps_best_epoch=False)
 
     def check(self, job: JobContext) -> Description:
         example = shlex.join(redacted(self._example(), self.settings.secrets()))
-        return self._described(command=example, folder=str(self._line.folder))
+        facts = {"command": example, "folder": str(self._line.folder)}
+        if self._line.uses("config"):
+            config, values = self.settings.config, redacted(self._example_values(), self.settings.secrets())
+            changes = (f"{k}={spelt(v)}" for k, v in values.items() if not config or k in config.paths)
+            facts["config"] = f"{f'a copy of {config.path}' if config else 'JSON'}, with {', '.join(changes)}"
+        return self._described(**facts)
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:
         settings = self.settings
@@ -83,13 +114,30 @@ class Command(OwnCode):
     def _needed(self) -> list[str]:
         return list(dict.fromkeys([*self.settings.objectives, *self.settings.study.constraints]))
 
-    def _example(self) -> list[str]:
-        """What a trial from the middle of the space would run."""
+    def _example_values(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The defaults, and else the middle of the space."""
         space = self.settings.space
-        params = space.configure(space.sample(lambda _, dimension: dimension.at_quantile(0.5)))
-        return self._line.arguments(
-            params, self.settings.output / "trials" / self.settings.study.name / "0", self.settings.study.seed
+        return space.configure(
+            space.fill({**space.defaults(), **(given or {})}, lambda _, each: each.at_quantile(0.5))
         )
+
+    def _example(self) -> list[str]:
+        folder = self.settings.output / "trials" / self.settings.study.name / "0"
+        return self._line.arguments(self._example_values(), folder, self.settings.study.seed)
+
+    def _refuse_values_without_a_spelling(self) -> None:
+        """Now, and not in the first trial that draws one. Numbers always have one."""
+        choices = [
+            {name: value}
+            for name, each in self.settings.space.dimensions().items()
+            for value in (each.values if isinstance(each, Choice) else ())
+            if isinstance(value, str)
+        ]
+        for given in [{}, *choices[:_MOST_VALUES_TRIED]]:
+            values = self._example_values(given)
+            self._line.arguments(values, self.settings.output, 0)
+            if self._line.uses("config"):
+                self._line.config_text(values, self.settings.output)
 
     def _refuse_missing_files(self, program: str, *arguments: str) -> None:
         folder = self._line.folder

@@ -50,6 +50,7 @@ class CommandTrainer:
             reader = Reader(self._needed, self._reports, folder)
             reader.read(take_unread(folder))
             reader.begin_attempt()
+            self._line.write_config(context.config, folder)
             arguments = self._line.arguments(context.config, folder, context.seed)
             variables = self._environment | _variables(context, folder)
             with running(

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from hpsearch.base.errors import SettingError
 from hpsearch.base.redaction import SHORTEST_KNOWN, secrets_in
 from hpsearch.config.free_space import FreeSpace
+from hpsearch.config.rules import RANGE_KEYS
 from hpsearch.config.section import Section
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import Positive
@@ -30,6 +31,8 @@ class Steps(Section):
 
 
 class OwnCodeSettings(Settings):
+    space_forms = ((*RANGE_KEYS, "default"),)
+
     space: FreeSpace = Field(default_factory=FreeSpace)
     env: Variables = Field(default_factory=dict, repr=False)
     """Environment variables for a function or a command. Their values are never stored."""
