@@ -58,13 +58,13 @@ class ConfigFile:
     """As it was when the search started, so that an edit meanwhile reaches no trial."""
 
     @cached_property
-    def _outline(self) -> Any:
+    def outline(self) -> Any:
         return _FORMATS[self.path.suffix.lower()].outline(self.text)
 
     @cached_property
     def paths(self) -> dict[str, KeyPath]:
         """By dotted name. A key may have dots of its own, and the items of a list are numbered from 0."""
-        return {".".join(map(str, path)): path for path in _paths_in(self._outline)}
+        return {".".join(map(str, path)): path for path in _paths_in(self.outline)}
 
     @property
     def digest(self) -> str:
@@ -72,7 +72,7 @@ class ConfigFile:
         return digest(redacted(self.text.splitlines()))
 
     def secrets(self) -> set[str]:
-        return secrets_in(self._outline)
+        return secrets_in(self.outline)
 
     def with_values(self, values: Mapping[str, Any]) -> str:
         own = {self.paths[name]: value for name, value in values.items() if name in self.paths}

@@ -5,7 +5,7 @@ import math
 import os
 import signal
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,7 +42,9 @@ class CommandTrainer:
         self._environment["PATH"] = search_path(os.environ)
         self._vertex_folders = vertex_folders_used(line, self._environment["PATH"])
 
-    def __call__(self, context: TrialContext) -> TrialResult:
+    def __call__(
+        self, context: TrialContext, on_start: Callable[[list[str], Reader], None] = lambda *_: None
+    ) -> TrialResult:
         with holding(context.folder) as held:
             folder = held.path
             for name in self._vertex_folders:
@@ -53,6 +55,7 @@ class CommandTrainer:
             self._line.write_config(context.config, folder)
             arguments = self._line.arguments(context.config, folder, context.seed)
             variables = self._environment | _variables(context, folder)
+            on_start(arguments, reader)
             with running(
                 self._supervisor, arguments, self._line.folder, variables, held, self._grace
             ) as program:
