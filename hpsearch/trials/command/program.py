@@ -35,7 +35,8 @@ class Program:
                 self.status = self._supervisor.status()
             lines = self.output.add(waiting_in(terminal))
             is_last = self.status is not None
-            yield Written(lines + self.output.add_rest() if is_last else lines, waiting_in(pipe), is_last)
+            lines += self.output.add_rest() if is_last else []
+            yield Written(lines, waiting_in(pipe), is_last, self.status == 0)
 
     def stop(self) -> None:
         """It may still save its work, and say so, before it ends."""

@@ -22,7 +22,7 @@ from hpsearch.trials.command.config_file import Config, read_config
 from hpsearch.trials.command.line import CommandLine, Words
 from hpsearch.trials.command.reach import reads_with_omegaconf, refuse_unused_parameters
 from hpsearch.trials.command.reports.pattern import check_pattern
-from hpsearch.trials.command.reports.settings import ReportSettings
+from hpsearch.trials.command.reports.settings import Reports, ReportSettings
 from hpsearch.trials.command.spelling import spelt
 from hpsearch.trials.command.trainer import CommandTrainer, search_path
 from hpsearch.trials.context import TrainerFactory
@@ -39,8 +39,8 @@ class CommandSettings(OwnCodeSettings):
     {flags}, {overrides}, {args} and {config} pass all parameters."""
     config: Config | None = None
     """The program's YAML, JSON or TOML file. {config} is a copy with the trial's values set in it."""
-    reports: ReportSettings = Field(default_factory=ReportSettings)
-    """How a command's reports are read."""
+    reports: Reports = Field(default_factory=ReportSettings)
+    """The files that have a command's metrics, or how its reports are read."""
 
     @model_validator(mode="before")
     @classmethod
@@ -98,6 +98,8 @@ class Command(OwnCode):
             config, values = self.settings.config, redacted(self._example_values(), self.settings.secrets())
             changes = (f"{k}={spelt(v)}" for k, v in values.items() if not config or k in config.paths)
             facts["config"] = f"{f'a copy of {config.path}' if config else 'JSON'}, with {', '.join(changes)}"
+        if files := self.settings.reports.files:
+            facts["reports"] = ", ".join(files)
         return self._described(**facts)
 
     def trainer(self, configs: Iterable[Any] = ()) -> TrainerFactory:

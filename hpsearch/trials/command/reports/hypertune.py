@@ -45,7 +45,8 @@ class Hypertune(Source):
             metrics = {
                 spelt_as(tag, self.needed): float(value)
                 for tag, value in fields.items()
-                if tag not in _NOT_METRICS and (self._keeps(tag) or spelt_as(tag, self.needed) in self.needed)
+                if tag not in _NOT_METRICS
+                and (self._keeps(tag, "cloudml-hypertune") or spelt_as(tag, self.needed) in self.needed)
             }
             return Entry(metrics, step, (step,) if step else ())
         return None

@@ -100,7 +100,8 @@ class Metric:
         if self._chosen.bar.was_redrawn:
             return (
                 f"{self.name} was read from a progress bar, which rounds its values and may skip some. "
-                f"To be sure, print it on a line of its own after each evaluation."
+                f"To be sure, print it on a line of its own after each evaluation, "
+                "or name a file that has it under `reports`."
             )
         chosen = self._chosen.example.kind
         for other in (each.example for each in self._series.values()):

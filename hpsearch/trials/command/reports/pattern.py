@@ -58,7 +58,7 @@ class Matched(Source):
                 wrapped[1] if wrapped else text.strip().split("/")[0] if name in _STEPS else text.strip()
             )
             number = value.number_for(name) if name in self.needed else value.number
-            if number and self._keeps(group):
+            if number and self._keeps(group, found.string):
                 metrics[name] = float(number)
             if name in self.needed:
                 self._nulls[name].note(value.is_null)

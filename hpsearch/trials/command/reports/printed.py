@@ -53,13 +53,14 @@ class Printed(Source):
         others = {
             label: value
             for label, value in labelled
-            if self._keeps(label) and spelt_as(label, self.needed) not in self.needed
+            if self._keeps(label, text) and spelt_as(label, self.needed) not in self.needed
         }
         found = []
         for metric in self._metrics:
             above = self._above.get(metric.name)
             if entries := list(metric.follow(line, is_overwritten, others, above)):
                 self._above.pop(metric.name, None)
+                self._origins[metric.name] = text
             elif line.counters.step is not None and (
                 "epoch" in line.counters.steps or not above or "epoch" not in above.steps
             ):

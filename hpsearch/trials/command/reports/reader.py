@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpsearch.base.trial_folder import OURS, has_files
+from hpsearch.trials.command.reports.files.source import Files
 from hpsearch.trials.command.reports.history import History, Report
 from hpsearch.trials.command.reports.hypertune import Hypertune
 from hpsearch.trials.command.reports.pattern import Matched
@@ -12,8 +13,10 @@ from hpsearch.trials.command.reports.settings import ReportSettings
 from hpsearch.trials.command.reports.source import Entry, Source, Written
 
 
-def _sources(needed: Sequence[str], settings: ReportSettings) -> list[Source]:
+def _sources(needed: Sequence[str], settings: ReportSettings, folder: Path) -> list[Source]:
     """Once one has reported, those before it are ignored: beside hypertune, what is printed is for people."""
+    if settings.files:
+        return [Files(needed, settings.files, folder)]
     return [Matched(needed, settings.pattern)] if settings.pattern else [Printed(needed), Hypertune(needed)]
 
 
@@ -22,7 +25,8 @@ class Reader:
 
     def __init__(self, needed: Sequence[str], settings: ReportSettings, folder: Path) -> None:
         self.objective, self.settings, self._needed, self._folder = needed[0], settings, needed, folder
-        self.history = History(folder / f"{OURS}reports", self.objective, [*needed, settings.pattern])
+        key = [*needed, settings.pattern, *settings.files]
+        self.history = History(folder / f"{OURS}reports", self.objective, key)
         rank, memory = self.history.note or (0, None)
         self._rank: int = rank
         self._start_sources(memory)
@@ -34,6 +38,7 @@ class Reader:
     def begin_attempt(self) -> None:
         """What was read so far came from the attempts before."""
         self._start_sources(self.source.memory())
+        self.source.begin_attempt()
         self.history.begin_attempt(may_go_on=has_files(self._folder))
 
     def read(self, written: Written) -> list[Report]:
@@ -56,7 +61,7 @@ class Reader:
         return [name for name in self._needed if name not in self._pending.metrics]
 
     def _start_sources(self, memory: object) -> None:
-        self._sources, self._pending = _sources(self._needed, self.settings), Entry({})
+        self._sources, self._pending = _sources(self._needed, self.settings, self._folder), Entry({})
         if memory is not None:
             self.source.recall(memory)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from hpsearch.trials.command.output import Shown
+from hpsearch.trials.command.reports.words import spelt_as
 
 _MOST_NAMES = 50
 
@@ -21,6 +22,8 @@ class Written(NamedTuple):
     piped: bytes = b""
     """By `cloudml-hypertune`."""
     is_last: bool = False
+    has_ended_well: bool = False
+    """Then a file's last line is whole, even with no line ending."""
 
 
 class Entry(NamedTuple):
@@ -62,10 +65,20 @@ class Ambiguity(Protocol):
 class Source(ABC):
     def __init__(self, needed: Sequence[str]) -> None:
         self.needed = needed
-        self._names: dict[str, None] = {}
+        self._names: dict[str, str] = {}
+        self._origins: dict[str, str] = {}
+        """Where the last value of each needed metric came from."""
 
     @abstractmethod
     def entries(self, written: Written) -> Iterator[Entry]: ...
+
+    def begin_attempt(self) -> None:  # noqa: B027
+        """Just before the program starts. Without this call, it reads what the attempt before has left."""
+
+    def found(self) -> dict[str, str]:
+        """The metrics so far, the needed ones first, each with the line or the file that it came from."""
+        others = {k: v for k, v in self._names.items() if spelt_as(k, self._origins) not in self._origins}
+        return self._origins | others
 
     def ambiguity(self) -> Ambiguity | None:
         return None
@@ -85,8 +98,8 @@ class Source(ABC):
     def recall(self, memory: Any) -> None:  # noqa: B027
         """That of the attempt before."""
 
-    def _keeps(self, name: str) -> bool:
+    def _keeps(self, name: str, origin: str) -> bool:
         """Notes a name. Only the first few go into reports, which bounds their size."""
         if len(self._names) < _MOST_NAMES:
-            self._names[name] = None
+            self._names[name] = origin
         return name in self._names

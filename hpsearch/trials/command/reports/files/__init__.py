@@ -1,0 +1,1 @@
+"""Reports in the files that a program writes."""
