@@ -39,6 +39,8 @@ class Outcome(StrEnum):
     TIMED_OUT = "timed_out"
     LOST = "lost"
     INTERRUPTED = "interrupted"
+    STOPPED = "stopped"
+    DISCARDED = "discarded"
 
     @property
     def is_complete(self) -> bool:
@@ -47,15 +49,16 @@ class Outcome(StrEnum):
 
 
 class StopReason(StrEnum):
-    """Why a search ended. Each value is the key of the space file that set the limit."""
+    """Why a search ended. Each value is the key of the space file that set the limit, or the command."""
 
     BUDGET_SPENT = "trials"
     OUT_OF_TIME = "timeout"
     NO_GAIN = "patience"
     SPACE_EXHAUSTED = "space"
+    TOLD_TO_END = "stop"
 
 
-UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED)
+UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED, Outcome.DISCARDED)
 """These attempts spend no budget."""
 
 MAX_RETRIES = 2

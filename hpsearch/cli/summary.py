@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from hpsearch.base.errors import counted
 from hpsearch.base.listener import TrialRecord
-from hpsearch.base.trial import Outcome, StopReason
+from hpsearch.base.trial import UNSPENT, StopReason
 from hpsearch.config.study import StudySettings
 from hpsearch.job.steps import Summary
 from hpsearch.reporting.listing import (
@@ -39,7 +39,7 @@ def print_summary(finished: Summary, as_json: bool) -> None:
 
 def _results(finished: Summary) -> list[TrialRecord]:
     latest = without_resumed(finished.trials)
-    return [each for each in latest if each.outcome not in (None, Outcome.LOST, Outcome.INTERRUPTED)]
+    return [each for each in latest if each.outcome not in (None, *UNSPENT)]
 
 
 def _facts(finished: Summary) -> dict[str, Any]:
@@ -78,6 +78,8 @@ def _limit(reason: StopReason, study: StudySettings) -> str:
             return f"study.patience: the last {study.patience} results brought no gain."
         case StopReason.SPACE_EXHAUSTED:
             return "the space: every configuration has been tried."
+        case StopReason.TOLD_TO_END:
+            return "`hpsearch stop`. Run it again to go on."
 
 
 def _disk_used(output: Path) -> int:

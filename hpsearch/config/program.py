@@ -36,6 +36,8 @@ class Program:
     """Digests of whatever else does."""
     keeps_best_epoch: bool = True
     """Whether a trial that is cut short still has a model, with a score of its own."""
+    folder: Path | None = None
+    """Where a command runs."""
 
     @classmethod
     def of_code(cls, code: Code | None, **more: Any) -> Self:
@@ -52,7 +54,7 @@ class Program:
         configs = [_digest_of(path) for path in named if path.suffix.lower() in _CONFIGS or path in in_json]
         program = next((word for word in words if word != "env" and "=" not in word), "")
         name = scripts[0].name if scripts else Path(program).name
-        return cls(name, _with_those_used(scripts, folder), others=configs, **more)
+        return cls(name, _with_those_used(scripts, folder), others=configs, folder=folder, **more)
 
     @cached_property
     def version(self) -> str:
@@ -66,7 +68,8 @@ class Program:
 
     def as_stored(self) -> dict[str, Any]:
         file, digest = next(iter(self.scripts.items()), (None, None))
-        return {"name": self.name, "file": file and str(file), "digest": digest}
+        to_repeat = {"folder": self.folder and str(self.folder), "env": list(self.settings.get("env", ()))}
+        return {"name": self.name, "file": file and str(file), "digest": digest} | to_repeat
 
     def differs_from(self, stored: Mapping[str, Any]) -> tuple[str, str] | None:
         """Its name and ours, if that is another program, and not this one before an edit or a move."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hpsearch.base.errors import InputError
 from hpsearch.base.listener import TrialRecord
+from hpsearch.base.trial import Outcome
 from hpsearch.base.trial_folder import set_aside
 from hpsearch.config.section import digest
 from hpsearch.job.planning import Job
@@ -114,5 +115,6 @@ def _source(job: Job, study: "SharedStudy") -> str:
         settings.recorded_metrics,
         choice,
         job.trainable.export_facts(),
+        *(record.number for record in study.trials() if record.outcome == Outcome.DISCARDED),
     )
     return digest(repr(facts))

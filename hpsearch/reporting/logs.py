@@ -11,11 +11,15 @@ from hpsearch.base.trial_folder import as_folder_name
 from hpsearch.config.settings import Settings
 
 
+def log_path(settings: Settings, number: int) -> Path:
+    return settings.output / "logs" / as_folder_name(settings.study.name) / f"trial-{number}.log"
+
+
 class TrialLogs(Listener):
     """A full disk must not stop the search for the sake of a log."""
 
     def __init__(self, settings: Settings) -> None:
-        self._folder = settings.output / "logs" / as_folder_name(settings.study.name)
+        self._settings, self._folder = settings, log_path(settings, 0).parent
         self._has_logs = settings.runs_own_code
 
     def trial_started(self, trial: Trial) -> None:
@@ -35,4 +39,4 @@ class TrialLogs(Listener):
                     shutil.copyfile(log, self._path(trial))
 
     def _path(self, trial: Trial) -> Path:
-        return self._folder / f"trial-{trial.number}.log"
+        return log_path(self._settings, trial.number)

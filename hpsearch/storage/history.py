@@ -31,6 +31,8 @@ OWN_ATTRIBUTES = {
     "epoch_cap",
     "rerun_of",
 }
+GIVEN = "fixed_params"
+"""Optuna's attribute for the values that a trial was queued with."""
 AGAIN = "hpsearch:again"
 """Set on an unfinished attempt whose configuration is owed another."""
 ADVANCED = "hpsearch:advanced"
@@ -138,7 +140,8 @@ class History:
     def rank(self, trial: StoredTrial) -> tuple[bool, bool, float, int]:
         """Sorts any trials: those that can win first."""
         cost = self.cost(trial) if trial.values else (math.inf, -trial.number)
-        return trial.is_outdated, trial.state != TrialState.COMPLETE, *cost
+        is_out = trial.is_outdated or outcome_of(trial) == Outcome.DISCARDED
+        return is_out, trial.state != TrialState.COMPLETE, *cost
 
     def ranked(self, *, outdated: bool = False) -> list[StoredTrial]:
         """The complete trials that can win, or else the outdated ones."""

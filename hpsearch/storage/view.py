@@ -20,6 +20,7 @@ from hpsearch.storage.artifacts import StudyArtifacts
 from hpsearch.storage.database import Database
 from hpsearch.storage.history import History, lease_of, record_of
 from hpsearch.storage.identity import Identity
+from hpsearch.storage.orders import Orders, read_orders
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import STUDY_SYSTEM, StoredTrial
 from hpsearch.storage.versions import Versions
@@ -39,6 +40,8 @@ class StudyView:
         self.constraints, self.stored_settings = identity.constraints, identity.settings
         self.is_validated = is_validated
         self.was_warm_started = bool(identity.warm_start)
+        self.orders = database.read(lambda connection: read_orders(connection, identity.id))
+        """Those that `history` has taken in."""
         self.history = History(identity.id, identity.objectives, versions.is_outdated)
         self.versions = versions
         self.artifacts = StudyArtifacts(database, identity.id)
@@ -93,7 +96,7 @@ class StudyView:
 
     def space(self, number: int) -> SearchSpace:
         """The one that a trial was drawn from, which may not be today's."""
-        trial = self._stored(number)
+        trial = self.stored(number)
         return self.spaces.known(trial) or self.database.read(lambda each: self.spaces.of(each, trial))
 
     def config(self, number: int) -> Any:
@@ -113,17 +116,17 @@ class StudyView:
 
     def config_today(self, number: int) -> Any:
         """What a trial would train if it were run again."""
-        trial = self._stored(number)
+        trial = self.stored(number)
         return self.database.read(lambda connection: self.spaces.config_today(connection, trial))
 
     def ran_other_code(self, number: int) -> bool:
         """Another fixed value outdates a trial too, but its score still holds for its own configuration."""
-        trial = self._stored(number)
+        trial = self.stored(number)
         return trial.is_outdated and self.versions.conditions(trial).version != self.versions.current
 
     def attach(self, trial_number: int, path: Path) -> None:
         """Show a small file in the dashboard, as an artifact of the trial and of the study."""
-        self.artifacts.attach(self._stored(trial_number).id, path)
+        self.artifacts.attach(self.stored(trial_number).id, path)
 
     def agree(self, key: str, proposal: str | None, instead_of: str | None) -> str | None:
         """Settle one value for all processes, such as the id of the study's run in a tracker.
@@ -142,11 +145,28 @@ class StudyView:
 
         return self.database.write(swap)
 
+    def read_progress(self) -> None:
+        """Running trials gain reports while their state stays the same, which no other read looks for."""
+        running = [trial.id for trial in self.history.in_state(TrialState.RUNNING)]
+        self.database.read(lambda connection: self.history.refresh(connection, running))
+
+    def heed_orders(self, orders: Orders | None = None) -> bool:
+        """Whether trials have been discarded since the last look. Then the history is read anew."""
+        before = self.orders
+        self.orders = orders or self.database.read(lambda each: read_orders(each, self.history.study_id))
+        if has_discards := self.orders.discards != before.discards:
+            self._after_discards()
+        return has_discards
+
+    def _after_discards(self) -> None:
+        self.history = History(self.history.study_id, self.objectives, self.versions.is_outdated)
+
     def _fresh(self) -> History:
+        self.heed_orders()
         self.database.read(self.history.refresh)
         return self.history
 
-    def _stored(self, number: int) -> StoredTrial:
+    def stored(self, number: int) -> StoredTrial:
         trials = (self.history if number in self.history.trials else self._fresh()).trials
         if number not in trials:
             held = f"Its trials are 0 to {len(trials) - 1}" if trials else "It has none yet"

@@ -21,6 +21,7 @@ from hpsearch.base.objective import direction_of
 from hpsearch.base.trial import Params, Stage, Trial, TrialResult
 from hpsearch.config.kinds import kind_named_in
 from hpsearch.config.program import Program
+from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.settings import Settings as AnySettings
 from hpsearch.trials.context import TrainerFactory
 from hpsearch.trials.needs import Needs
@@ -159,6 +160,15 @@ class Description(NamedTuple):
     text: str
 
 
+class StoredRun(NamedTuple):
+    """What a study knows of how a trial ran. None of it holds a secret."""
+
+    settings: Mapping[str, Any]
+    program: Mapping[str, Any]
+    """As `Program.as_stored`. Like `settings`, of the last command to search."""
+    space: SearchSpace
+
+
 class Timed(NamedTuple):
     """A complete trial, and how long it took."""
 
@@ -266,6 +276,11 @@ class Trainable(ABC):
     @abstractmethod
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         """Fill the empty folder. Returns its info.json, which holds at least `selection.info`."""
+
+    @classmethod
+    def line_to_repeat(cls, trial: Trial, run: StoredRun, settings: AnySettings) -> str | None:
+        """For a shell, if there is one. `settings` are of no kind where only the output folder was given."""
+        return None
 
     def refuse_incomplete(self, info: Mapping[str, Any], folder: Path) -> None:  # noqa: B027
         """Raises if what was published lacks something that was asked for."""

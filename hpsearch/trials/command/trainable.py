@@ -13,14 +13,17 @@ from typing import Any
 from pydantic import Field, model_validator
 
 from hpsearch.base.errors import SettingError
-from hpsearch.base.redaction import redacted
+from hpsearch.base.redaction import HIDDEN, redacted
+from hpsearch.base.trial import Trial
 from hpsearch.config.dimensions import Choice
 from hpsearch.config.objectives import AUTOMATIC
 from hpsearch.config.program import SCRIPTS, Program
-from hpsearch.trials.base import Description, JobContext, Plan
+from hpsearch.config.settings import Settings as AnySettings
+from hpsearch.trials.base import Description, JobContext, Plan, StoredRun
 from hpsearch.trials.command.config_file import Config, read_config
 from hpsearch.trials.command.line import CommandLine, Words
 from hpsearch.trials.command.reach import reads_with_omegaconf, refuse_unused_parameters
+from hpsearch.trials.command.repeating import shell_line
 from hpsearch.trials.command.reports.pattern import check_pattern
 from hpsearch.trials.command.reports.settings import Reports, ReportSettings
 from hpsearch.trials.command.spelling import spelt
@@ -112,6 +115,23 @@ class Command(OwnCode):
             settings.study.grace,
             self.variables(),
         )
+
+    @classmethod
+    def line_to_repeat(cls, trial: Trial, run: StoredRun, settings: AnySettings) -> str:
+        """The words are the study's, since the space file may have been edited since."""
+        if isinstance(settings, CommandSettings):
+            folder, config, env = settings.command.folder, settings.config, settings.env
+        else:
+            folder = Path(run.program.get("folder") or Path(run.program.get("file") or ".").parent)
+            env = dict.fromkeys(run.program.get("env", ()), HIDDEN)
+            try:
+                config = run.settings.get("config") and read_config(run.settings["config"])
+            except ValueError as error:
+                raise SettingError(("config",), f"{error} Give the space file, not the folder.") from None
+        line = CommandLine(tuple(run.settings["command"]), folder)
+        own: dict[str, Any] = dict(settings) | {"command": line, "config": config, "space": run.space}
+        secrets = settings.secrets() | (config.secrets() if config else set())
+        return shell_line(cls(CommandSettings.model_construct(**own))._line, trial, env, secrets)
 
     def _needed(self) -> list[str]:
         return list(dict.fromkeys([*self.settings.objectives, *self.settings.study.constraints]))

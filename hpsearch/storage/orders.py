@@ -1,0 +1,29 @@
+"""How often a study has been told to end, and to discard. A worker that sees a count change acts on it."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from hpsearch.storage import sql
+from hpsearch.storage.sql import STUDY_SYSTEM
+
+_KEY = "hpsearch:orders"
+
+
+class Orders(NamedTuple):
+    ends: int = 0
+    discards: int = 0
+    """A refresh never reads a finished trial again, so only this shows that one has changed."""
+
+
+def read_orders(connection: Connection, study_id: int) -> Orders:
+    stored = sql.study_attribute(connection, STUDY_SYSTEM, study_id, _KEY) or {}
+    return Orders(*(stored.get(name, 0) for name in Orders._fields))
+
+
+def count_order(connection: Connection, study_id: int, kind: str) -> None:
+    """Hold the study's lock."""
+    stored = sql.study_attribute(connection, STUDY_SYSTEM, study_id, _KEY) or {}
+    sql.set_study_attribute(
+        connection, STUDY_SYSTEM, study_id, _KEY, stored | {kind: stored.get(kind, 0) + 1}
+    )
