@@ -3,25 +3,27 @@
 import json
 import os
 import sys
+import time
 import warnings
 import webbrowser
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hpsearch.base.errors import InputError
 from hpsearch.base.listener import TrialRecord
-from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, study_settings_from
+from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, reading_study
 from hpsearch.reporting.listing import (
     at_epoch,
     count_outcomes,
     front_row,
     outcome_name,
     outcome_words,
+    pairs,
     trial_columns,
     trial_row,
     without_resumed,
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from hpsearch.config.settings import Settings
     from hpsearch.storage.view import StudyView
 
+_WATCH_SECONDS = 1.0
+
 
 def status(
     spaces: SpaceFiles,
@@ -38,50 +42,18 @@ def status(
     storage: Storage = None,
     output: Output = None,
     as_json: Json = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
 ) -> None:
-    """Show a study's progress and its best trial."""
-    from hpsearch.base.objective import direction_of
-    from hpsearch.storage.export_folder import export_of
-    from hpsearch.storage.front import pareto_front
-
-    with _reading(spaces, sets, storage, output) as (study, settings):
-        records = without_resumed(study.trials())
-        front = [front_row(trial, study.objectives) for trial in pareto_front(records, study.objectives)]
-        done, running, best = study.done(), study.workers(), study.best()
-    info = export_of(study.name, settings.output)
-    confirmed = info["trial"] if "confirmation" in info else None
-    direction = direction_of(study.objective)
-    if as_json:
-        summary = {
-            "study": study.name,
-            "storage": str(study.database.address),
-            "objective": {"name": study.objective, "direction": direction},
-            "done": done,
-            "total": study.total,
-            "outcomes": Counter(map(outcome_name, records)),
-            "running": [{"number": number, "worker": worker} for number, worker in running.items()],
-            "best": trial_row(best) if best else None,
-            "front": front,
-        }
-        print(json.dumps(summary, indent=2))
-        return
-    counts = count_outcomes(records)
-    of_total = f" of {max(study.total, done)}" if study.total else ""
-    print(f"Study      {study.name}, in {study.database.address}")
-    print(f"Objective  {study.objective}{' on the validation rows' * study.is_validated} ({direction})")
-    print(f"Trials     {done}{of_total} done" + (f": {counts}" if counts else ""))
-    for number, worker in running.items():
-        print(f"Running    trial {number}, in {worker}")
-    if best is None:
-        print("Best       no trial has completed")
-        return
-    print(f"Best       trial {best.number}: {study.objective} {_cell(best.value)}{at_epoch(best.best_epoch)}")
-    if confirmed not in (None, best.number):
-        print(f"Winner     trial {confirmed}, by its mean over new seeds. Trial {best.number} had:")
-    for name, value in best.params.items():
-        print(f"             {name}: {value if value is None else _cell(value)}")
-    for row in front if len(study.objectives) > 1 else ():
-        print("Front      " + ", ".join(f"{name} {_cell(value)}" for name, value in row.items()))
+    """Show a study's progress, its running trials and its best one."""
+    if watch and as_json:
+        raise InputError("Give --watch or --json, not both.")
+    with reading_study(spaces, sets, storage, output) as (study, settings):
+        if as_json:
+            print(json.dumps(_status_facts(study, settings), indent=2, default=str))
+        elif watch:
+            _watch(lambda: "\n".join(_status_lines(study, settings)))
+        else:
+            print("\n".join(_status_lines(study, settings)))
 
 
 def trials(
@@ -100,7 +72,7 @@ def trials(
 
     if as_csv and as_json:
         raise InputError("Give --csv or --json, not both.")
-    with _reading(spaces, sets, storage, output) as (study, _):
+    with reading_study(spaces, sets, storage, output) as (study, _):
         records = study.listed_trials()
     if top:
         complete = [trial for trial in records if trial.can_win]
@@ -129,7 +101,7 @@ def dashboard(
     """Serve Optuna Dashboard on a study, also while it is being searched."""
     from hpsearch.storage.dashboard import Dashboard
 
-    with _reading(spaces, sets, storage, output) as (study, _), Dashboard(study, host, port) as server:
+    with reading_study(spaces, sets, storage, output) as (study, _), Dashboard(study, host, port) as server:
         if not server.is_private:
             print("Warning: whoever can reach this port can read and delete the studies.", file=sys.stderr)
         print(server.url, flush=True)
@@ -142,15 +114,85 @@ def dashboard(
             server.serve_forever()
 
 
-@contextmanager
-def _reading(
-    spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
-) -> "Iterator[tuple[StudyView, Settings]]":
-    settings, origins = study_settings_from(spaces, sets, storage, output)
-    from hpsearch.storage.reading import read_study
+def _status_facts(study: "StudyView", settings: "Settings") -> dict[str, Any]:
+    from hpsearch.base.objective import direction_of
+    from hpsearch.job.watching import Watcher
+    from hpsearch.storage.front import pareto_front
 
-    with origins.locating(), read_study(settings) as study:
-        yield study, settings
+    records, best, watcher = without_resumed(study.trials()), study.best(), Watcher(study, settings)
+    return {
+        "study": study.name,
+        "storage": str(study.database.address),
+        "objective": {"name": study.objective, "direction": direction_of(study.objective)},
+        "done": study.done(),
+        "total": study.total,
+        "outcomes": Counter(map(outcome_name, records)),
+        "running": [asdict(trial) for trial in watcher.running()],
+        "queued": [{"number": number, "params": params} for number, params in watcher.queued().items()],
+        "best": trial_row(best) if best else None,
+        "front": [front_row(trial, study.objectives) for trial in pareto_front(records, study.objectives)],
+    }
+
+
+def _status_lines(study: "StudyView", settings: "Settings") -> Iterator[str]:
+    from hpsearch.storage.export_folder import export_of
+
+    facts, info = _status_facts(study, settings), export_of(study.name, settings.output)
+    done, best, objective = facts["done"], facts["best"], study.objective
+    counts = count_outcomes(without_resumed(study.trials()))
+    of_total = f" of {max(study.total, done)}" if study.total else ""
+    yield f"Study      {study.name}, in {study.database.address}"
+    where = " on the validation rows" * study.is_validated
+    yield f"Objective  {objective}{where} ({facts['objective']['direction']})"
+    yield f"Trials     {done}{of_total} done" + (f": {counts}" if counts else "")
+    for index, line in enumerate(_running_table(facts["running"], objective)):
+        yield f"{'' if index else 'Running':<11}{line}"
+    for each in facts["queued"]:
+        yield f"Queued     trial {each['number']}: {pairs(each['params'])}"
+    if best is None:
+        yield "Best       no trial has completed"
+        return
+    score = _cell(best["value"]) + at_epoch(best["best_epoch"])
+    yield f"Best       trial {best['number']}: {objective} {score}"
+    if "confirmation" in info and info["trial"] != best["number"]:
+        yield f"Winner     trial {info['trial']}, by its mean over new seeds. Trial {best['number']} had:"
+    for name, value in best["params"].items():
+        yield f"             {name}: {value if value is None else _cell(value)}"
+    for row in facts["front"] if len(study.objectives) > 1 else ():
+        yield "Front      " + ", ".join(f"{name} {_cell(value)}" for name, value in row.items())
+
+
+def _running_table(running: Sequence[dict[str, Any]], objective: str) -> list[str]:
+    columns = [
+        ("trial", [each["number"] for each in running]),
+        ("step", [each["step"] for each in running]),
+        (objective, [each["value"] for each in running]),
+        ("settings", [pairs(each["params"]) for each in running]),
+        ("worker", [each["worker"] for each in running]),
+    ]
+    logs = [each["log"] and min(str(each["log"]), os.path.relpath(each["log"]), key=len) for each in running]
+    return _aligned(columns + [("log", logs)] * any(logs)) if running else []
+
+
+def _watch(read: Callable[[], str]) -> None:
+    """Redraws a terminal. Anywhere else, it prints each change."""
+    from rich.live import Live
+    from rich.text import Text
+
+    shown = None
+    with suppress(KeyboardInterrupt), Live(auto_refresh=False) as live:
+        while True:
+            if live.console.is_interactive:
+                live.update(Text(read()), refresh=True)
+            elif shown != (shown := read()):
+                print(shown, end="\n\n", flush=True)
+            time.sleep(_WATCH_SECONDS)
+
+
+def _aligned(columns: Sequence[tuple[str, Sequence[Any]]]) -> list[str]:
+    texts = [[header, *map(_cell, cells)] for header, cells in columns]
+    widths = [max(map(len, column)) for column in texts]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*texts, strict=True)]
 
 
 def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
@@ -161,10 +203,7 @@ def _print_table(records: Sequence[TrialRecord], objective: str) -> None:
     shown += [
         (name.partition(".")[2], cells) for name, cells in columns.items() if name.startswith("params.")
     ]
-    texts = [[header, *map(_cell, cells)] for header, cells in shown]
-    widths = [max(map(len, column)) for column in texts]
-    for row in zip(*texts, strict=True):
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print("\n".join(_aligned(shown)))
     troubled = [trial for trial in records if trial.reason and trial.value is None]
     if troubled:
         print()

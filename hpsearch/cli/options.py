@@ -1,5 +1,6 @@
 """The arguments and options that several commands share."""
 
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,11 +9,12 @@ import typer
 from hpsearch.base.errors import InputError
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
     from hpsearch.config.loading import Layer
     from hpsearch.config.origins import Origins
     from hpsearch.config.settings import Settings
+    from hpsearch.storage.view import StudyView
 
 SpaceFiles = Annotated[
     list[Path], typer.Argument(metavar="SPACE...", help="Space files. Later ones override earlier ones.")
@@ -83,3 +85,14 @@ def study_settings_from(
 
     layer = {"study": study_in(spaces[0]), "output": spaces[0]}
     return settings_from([layer, *spaces[1:]], sets, storage=storage, output=output, needs_kind=False)
+
+
+@contextmanager
+def reading_study(
+    spaces: list[Path], sets: list[str] | None, storage: str | None, output: Path | None
+) -> "Iterator[tuple[StudyView, Settings]]":
+    settings, origins = study_settings_from(spaces, sets, storage, output)
+    from hpsearch.storage.reading import read_study
+
+    with origins.locating(), read_study(settings) as study:
+        yield study, settings
