@@ -14,6 +14,7 @@ from hpsearch.base.trial import Params
 from hpsearch.config.free_space import FreeSpace
 from hpsearch.config.objectives import AUTOMATIC, Objectives
 from hpsearch.config.ray import RaySettings
+from hpsearch.config.requirements import Requirements
 from hpsearch.config.rules import RANGE_KEYS
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.section import LocalPath, Section
@@ -82,6 +83,9 @@ class Settings(Section):
     def checkpoint_name(self) -> str:
         """Differs for settings under which a retry could not go on from it."""
         return "trial.checkpoint"
+
+    def rules(self) -> Requirements:
+        return Requirements(self.study.require, self.space)
 
     def last_epoch(self, params: Params) -> int | None:
         return self.space.epochs_of(params, self.epochs or 0) or self.epochs

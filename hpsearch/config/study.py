@@ -4,13 +4,21 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, GetJsonSchemaHandler, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    GetJsonSchemaHandler,
+    field_validator,
+    model_validator,
+)
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import CoreSchema, core_schema
 
 from hpsearch.base.errors import SettingError, did_you_mean
+from hpsearch.config.expressions import Expression
 from hpsearch.config.objectives import Constraints
-from hpsearch.config.section import Duration, Location, Section, Whole
+from hpsearch.config.section import Duration, Location, OneOrMany, Section, Whole
 
 DEFAULT_TRIALS = 50
 
@@ -144,6 +152,9 @@ def _count_of_trials(given: Any) -> Any:
     return {"trials": given} if isinstance(given, int) else given
 
 
+Rule = Annotated[str, AfterValidator(lambda text: Expression(text).text)]
+
+
 class StudySettings(Section):
     name: Annotated[str, Field(min_length=1, max_length=255)] = "study"
     """Default: the space file's stem."""
@@ -168,6 +179,8 @@ class StudySettings(Section):
     """auto, median, asha, hyperband, pbt or none, or {name: ..., OPTION: VALUE}."""
     workers: Positive | Literal["auto"] = "auto"
     """Trials at a time on this machine."""
+    require: Annotated[tuple[Rule, ...], OneOrMany] = ()
+    """Rules between parameters, such as "width % heads == 0". What breaks one never becomes a trial."""
     start_with: tuple[dict[str, Any], ...] = ()
     """Configurations to try first, by parameter name. What one leaves out is sampled."""
     warm_start_from: Annotated[WarmStart | None, BeforeValidator(_name_or_storage)] = None

@@ -19,7 +19,10 @@ def check_study(settings: Settings, defined_by_run: bool = False) -> None:
     parse_url(settings.storage_url)
     SAMPLERS.method(settings.study.sampler.name).check(settings)
     PRUNERS.method(settings.study.pruner.name).check(settings)
-    start_with(settings, defined_by_run)
+    (rules := settings.rules()).check(defined_by_run)
+    for index, entry in enumerate(start_with(settings, defined_by_run)):
+        if refusal := rules.refusal(entry):
+            raise SettingError(("study", "start_with", index), refusal)
 
 
 def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
@@ -33,7 +36,7 @@ def start_with(settings: Settings, defined_by_run: bool) -> list[Params]:
                 if not isinstance(value, Scalar | list | tuple):
                     raise SettingError((name,), f"expected one value or a list, got {value!r}.")
             now = {name: value for name, value in written.items() if name not in later}
-            entries.append(redacted(later) | _as_params(now, settings.space))
+            entries.append(redacted(later) | as_params(now, settings.space))
     return list(entries)
 
 
@@ -42,11 +45,11 @@ def starts_of(space: SearchSpace) -> list[Params]:
     starts: list[Params] = []
     for start in space.starts():
         with suppress(SettingError):
-            starts.append(_as_params(start, space))
+            starts.append(as_params(start, space))
     return starts
 
 
-def _as_params(written: Mapping[str, Any], space: SearchSpace) -> dict[str, Scalar]:
+def as_params(written: Mapping[str, Any], space: SearchSpace) -> dict[str, Scalar]:
     dimensions, given = space.dimensions(), space.with_implied(written)
     params = {}
     for name in dimensions.keys() & given.keys():

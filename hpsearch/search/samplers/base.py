@@ -7,12 +7,15 @@ resumed study goes on as if it had never stopped.
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
+from random import Random
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hpsearch.base.trial import UNSPENT, Outcome, Params, Scalar
 from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Range, Suggest
+from hpsearch.config.requirements import Requirements
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import Method
@@ -23,6 +26,7 @@ from hpsearch.storage.observation import Observation
 BEST_MODELLED, RECENT_MODELLED = 25, 475
 """A model's cost grows with the trials that it sees, so it sees only the best and the latest."""
 _REDRAWS = 30
+_SECOND_CHOICES = 4
 
 
 class Sampler:
@@ -33,8 +37,15 @@ class Sampler:
     """Whether it models the results."""
 
     def __init__(
-        self, options: Any, space: SearchSpace, seed: int, objectives: int = 1, defined_by_run: bool = False
+        self,
+        options: Any,
+        space: SearchSpace,
+        seed: int,
+        objectives: int = 1,
+        defined_by_run: bool = False,
+        rules: Requirements | None = None,
     ) -> None:
+        self.rules = rules or Requirements((), space)
         self.options, self.space, self.seed = options, space, seed
         self.objectives, self.defined_by_run = objectives, defined_by_run
         self.dimensions = space.dimensions()
@@ -96,8 +107,33 @@ class Sampler:
     def ask(self, number: int, given: Mapping[str, Any] | None = None, repeat: bool = False) -> Params | None:
         """An untried configuration, with those values of `given` that lie in the space, if one turns up.
 
-        With `repeat` it may have been tried. A define-by-run trial gets the rest from `suggest`.
+        It obeys the rules. With `repeat` it may have been tried. A define-by-run trial gets the rest from
+        `suggest`.
         """
+        params = self._draw(number, given, repeat)
+        if params is None or self.rules.allow(params):
+            return params
+        random, fixed = Random(f"{self.seed} {number}"), given or {}
+        is_guided = self.learns and self.is_ready() and not repeat
+        others = chain(
+            self._next_best(number, params, fixed, random) if is_guided else (),
+            self.rules.allowed(fixed, random),
+        )
+        if repeat or (self.defined_by_run and given is not None):
+            return next(others, None) or self.rules.completed(fixed)
+        return next(filter(self.is_untried, others), None)
+
+    def _next_best(
+        self, number: int, favourite: Params, given: Mapping[str, Any], random: Random
+    ) -> Iterator[Params]:
+        """Where a model's favourite breaks a rule: its other choices, and then what lies closest."""
+        for _ in range(0 if self.defined_by_run else _SECOND_CHOICES):
+            suggest = self.propose(number, random.getrandbits(31), self._modelled(number), self.dimensions)
+            if self.rules.allow(params := self.space.fill(given, suggest)):
+                yield params
+        yield from self.rules.near(favourite, given, random)
+
+    def _draw(self, number: int, given: Mapping[str, Any] | None, repeat: bool) -> Params | None:
         if self.defined_by_run:
             if given is None and not self._tree.has_room():
                 return None

@@ -58,9 +58,10 @@ class Gp(Sampler):
 
         def promise(points: Array) -> Array:
             seen = cube.as_tried(points)
-            return np.where(
-                [point.tobytes() in tried for point in seen], -1, model.expected_improvement(seen)
-            )
+            is_out = np.array([point.tobytes() in tried for point in seen])
+            if self.rules:
+                is_out |= [not self.rules.allow_some(cube.params(point)) for point in points]
+            return np.where(is_out, -1, model.expected_improvement(seen))
 
         with one_thread():
             model = GaussianProcess(known, costs, cube.is_label)
