@@ -1,6 +1,7 @@
 """Which numbers are read from files. Those in written/ are by Lightning 2.6 and Transformers 5.27."""
 
 import csv
+import io
 import json
 import math
 import os
@@ -86,25 +87,25 @@ def test_hugging_faces_results(tmp_path):
     assert attempt.curve() == {2: 0.565} and not attempt.reader.source.warning()
 
 
-def events(folder, *scalars):
+def events(*scalars):
     """By TensorBoard's own writer: in turn as PyTorch and as TensorFlow 2 write a scalar."""
     pytest.importorskip("tensorboard")
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.proto.summary_pb2 import Summary
-    from tensorboard.plugins.scalar.summary_v2 import scalar_pb
-    from tensorboard.summary.writer.event_file_writer import EventFileWriter
+    from tensorboard.summary.writer.record_writer import RecordWriter
+    from tensorboard.util.tensor_util import make_tensor_proto
 
-    writer = EventFileWriter(str(folder))
+    writer = RecordWriter(content := io.BytesIO())
     for step, tag, value in scalars:
         image = Summary.Value(tag=tag, image=Summary.Image(encoded_image_string=b"x" * 50))
         simple = Summary(value=[image, Summary.Value(tag=tag, simple_value=value)])
-        writer.add_event(Event(step=step, summary=scalar_pb(tag, value) if step % 2 else simple))
-    writer.close()
-    return next(folder.iterdir()).read_bytes()
+        tensor = Summary(value=[Summary.Value(tag=tag, tensor=make_tensor_proto(float(value)))])
+        writer.write(Event(step=step, summary=tensor if step % 2 else simple).SerializeToString())
+    return content.getvalue()
 
 
 def test_events_that_come_a_few_bytes_at_a_time(tmp_path):
-    content = events(tmp_path / "whole", (0, "val/loss", 0.1), (1, "val/loss", 0), (300, "val/loss", -2.5))
+    content = events((0, "val/loss", 0.1), (1, "val/loss", 0), (300, "val/loss", -2.5))
     attempt = Attempt(tmp_path, "val_loss", "logs")
     for at in range(0, len(content), 7):
         attempt.write("logs/run/events.out.tfevents.1", content[at : at + 7], "a")
@@ -112,7 +113,7 @@ def test_events_that_come_a_few_bytes_at_a_time(tmp_path):
 
 
 def test_a_damaged_event_is_not_read(tmp_path):
-    content = events(tmp_path / "whole", (2, "loss", 0.5), (4, "loss", 0.25))
+    content = events((2, "loss", 0.5), (4, "loss", 0.25))
     attempt = Attempt(tmp_path, glob="*tfevents*").write("a.tfevents", content[:-8] + bytes(8))
     assert attempt.curve() == {2: 0.5}
 

@@ -44,5 +44,6 @@ def _files_alone(given: Any) -> Any:
 
 
 Reports = Annotated[
-    ReportSettings, BeforeValidator(_files_alone, json_schema_input_type=ReportSettings | str | list[str])
+    ReportSettings,
+    BeforeValidator(_files_alone, json_schema_input_type=ReportSettings | str | list[str] | None),
 ]
