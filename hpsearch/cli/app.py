@@ -13,8 +13,8 @@ import typer
 
 from hpsearch.base.distribution import own_version
 from hpsearch.base.errors import HpsearchError, InputError
-from hpsearch.cli import inspect, reporting, searching
-from hpsearch.cli.tables import init, predicting, serving, training
+from hpsearch.cli import init, inspect, reporting, searching, steering
+from hpsearch.cli.tables import predicting, serving, training
 from hpsearch.config.kinds import require_packages
 
 app = typer.Typer(
@@ -27,11 +27,11 @@ app = typer.Typer(
 )
 
 _FOR_ANY_SEARCH: list[Callable[..., None]] = [
-    *(searching.check, searching.run, searching.worker, searching.export),
+    *(init.init, searching.check, searching.run, searching.worker, searching.export),
     *(inspect.status, inspect.trials, inspect.dashboard, reporting.report, reporting.relay),
+    *(steering.logs, steering.show, steering.add, steering.stop, steering.discard),
 ]
 _FOR_TABLES: list[Callable[..., None]] = [
-    init.init,
     training.train,
     predicting.predict,
     predicting.evaluate,

@@ -40,6 +40,10 @@ def check(
     workers: WorkerCount = None,
     storage: Storage = None,
     output: Output = None,
+    is_tried: Annotated[
+        bool,
+        typer.Option("--try", help="Run a command's defaults until the first report, and show what is read."),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Find the mistakes that a run would, and show how the space file and its data are read."""
@@ -51,7 +55,14 @@ def check(
     settings, origins = loaded
     with origins.locating():
         facts, text = check_job(settings)
+        if is_tried:
+            from hpsearch.trials.command.trying import try_defaults
+
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            facts, text = try_defaults(settings, lambda line: print(line, file=sys.stderr))
     print(json.dumps(facts, indent=2) if as_json else text)
+    if is_tried and facts["problem"]:
+        raise typer.Exit(1)
 
 
 def run(

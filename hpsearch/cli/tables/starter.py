@@ -1,14 +1,12 @@
 """The text of the space file that `init` writes."""
 
-import json
 import os
-import re
 import textwrap
 from pathlib import Path
 from typing import Any
 
-from hpsearch.config.schema import SCHEMA_PATH
 from hpsearch.config.study import DEFAULT_TRIALS
+from hpsearch.config.writing import SCHEMA_LINE, as_yaml, study_name
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.tabular.data.table import Table
 
@@ -34,11 +32,11 @@ def starter_text(settings: ModelSettings, table: Table, folder: Path) -> str:
         "drop": "[COLUMN]  # list what will not be known when you predict",
     }
     first = settings.data.train[0] if isinstance(settings.data.train, tuple) else ""
-    name = re.sub(r"[^\w-]+", "-", Path(first).name.split(".")[0]).strip("-_")[:60] or "study"
+    name = study_name(Path(first).name)
     lines = [
-        f"# yaml-language-server: $schema={SCHEMA_PATH.as_uri()}",
+        SCHEMA_LINE,
         "data:",
-        *(f"  {key}: {_flow(value)}" for key, value in data.items()),
+        *(f"  {key}: {as_yaml(value)}" for key, value in data.items()),
         *(f"  # {key}: {text}" for key, text in suggestions.items() if key not in data),
         *(f"  # {line}" for question in table.leaks for line in textwrap.wrap(question, 100)),
         *([] if "features" in data else _inferred_kinds(table)),
@@ -51,7 +49,7 @@ def starter_text(settings: ModelSettings, table: Table, folder: Path) -> str:
         "#   learning_rate: {min: 1e-4, max: 3e-2, log: true}",
         "",
         "study:",
-        f"  name: {_flow(name)}  # the results go to runs/{name}",
+        f"  name: {as_yaml(name)}  # the results go to runs/{name}",
         f"  # The search ends at the first of these limits. With neither, it runs {DEFAULT_TRIALS} trials.",
         "  # timeout: 10m",
         "  # trials: 200",
@@ -65,7 +63,7 @@ def _inferred_kinds(table: Table) -> list[str]:
     lines = ["  # These kinds were inferred. To change one, uncomment the lines.", "  # features:"]
     for kind in dict.fromkeys(feature.kind for feature in table.features):
         # Spaces within a name are hidden from the wrapping.
-        names = [_flow(each.column).replace(" ", "\0") for each in table.features if each.kind == kind]
+        names = [as_yaml(each.column).replace(" ", "\0") for each in table.features if each.kind == kind]
         wrapped = textwrap.wrap(
             f"{kind}: [{', '.join(names)}]",
             width=100,
@@ -92,18 +90,3 @@ def _source(source: Any, folder: Path) -> Any:
         is_near = len(os.path.commonpath([path, folder.resolve()])) > 1
         paths.append(os.path.relpath(path, folder.resolve()) if is_near else str(path))
     return paths[0] if len(paths) == 1 else paths
-
-
-def _flow(value: Any) -> str:
-    """One line of YAML, in which text from the data stays text."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_flow(key)}: {_flow(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    if not isinstance(value, str):
-        return json.dumps(value)
-    is_plain = re.fullmatch(r"([^\W\d]|\.*/)[\w./-]*", value) and value.isprintable()
-    if is_plain and value.lower() not in ("true", "false", "null", "yes", "no", "on", "off", "y", "n"):
-        return value
-    escaped = json.dumps(value, ensure_ascii=False)
-    return "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped)

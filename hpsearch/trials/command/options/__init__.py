@@ -1,0 +1,1 @@
+"""Learns a script's options without training, and drafts its space file."""
