@@ -36,6 +36,7 @@ class Outcome(StrEnum):
     RULED_OUT = "ruled_out"
     PAUSED = "paused"
     FAILED = "failed"
+    OUT_OF_MEMORY = "out_of_memory"
     TIMED_OUT = "timed_out"
     LOST = "lost"
     INTERRUPTED = "interrupted"

@@ -15,6 +15,7 @@ from hpsearch.config.free_space import FreeSpace
 from hpsearch.config.objectives import AUTOMATIC, Objectives
 from hpsearch.config.ray import RaySettings
 from hpsearch.config.requirements import Requirements
+from hpsearch.config.resources import Resources
 from hpsearch.config.rules import RANGE_KEYS
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.section import LocalPath, Section
@@ -41,6 +42,7 @@ class Settings(Section):
     {name, direction} names a metric of your own. A list searches the trade-off between several."""
     space: SearchSpace = Field(default_factory=FreeSpace)
     study: StudySettings = Field(default_factory=StudySettings)
+    resources: Resources = Field(default_factory=Resources)
     ray: RaySettings = Field(default_factory=RaySettings)
     tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     output: LocalPath = Field(default_factory=lambda done: Path("runs", done["study"].name).resolve())

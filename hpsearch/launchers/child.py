@@ -21,6 +21,7 @@ import psutil
 from hpsearch.base.errors import HpsearchError, RunError
 from hpsearch.base.trial import EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.dimensions import Ask
+from hpsearch.launchers import gpu_memory
 from hpsearch.launchers.base import Reply
 from hpsearch.trials.context import Trainer, TrialContext, run_with_lineage
 from hpsearch.trials.own_code.main_program import own_this_process
@@ -32,10 +33,13 @@ _PROCESS = psutil.Process()
 
 
 def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
+    folder = trial.checkpoint and trial.checkpoint.parent
+    printed_before = gpu_memory.log_size(folder)
     try:
-        return run_with_lineage(trainer, trial, lambda each: TrialContext(each, send))
+        result = run_with_lineage(trainer, trial, lambda each: TrialContext(each, send))
     except Exception as error:
-        return TrialResult(Outcome.FAILED, reason=explain(error))
+        return gpu_memory.with_cause_from_error(TrialResult(Outcome.FAILED, reason=explain(error)), error)
+    return gpu_memory.with_cause_from_log(result, folder, printed_before)
 
 
 def explain(error: Exception) -> str:

@@ -96,7 +96,10 @@ def spare_worker() -> Iterator[None]:
 class LocalLauncher(Launcher):
     """A worker imports `preload` at once, and gets the least used share of `gpus`."""
 
-    def __init__(self, workers: int, preload: Sequence[str], gpus: Sequence[str]) -> None:
+    def __init__(
+        self, workers: int, preload: Sequence[str], gpus: Sequence[str], environment: Mapping[str, str] = {}
+    ) -> None:
+        self._environment = environment
         self._size, self._preload, self._shares = workers, preload, gpu_shares(gpus, workers)
         self._share_of: dict[Worker, str | None] = {}
 
@@ -107,7 +110,7 @@ class LocalLauncher(Launcher):
         self._share_of = {worker: its for worker, its in self._share_of.items() if not worker.channel.closed}
         share = min(self._shares, key=list(self._share_of.values()).count, default=None)
         device = {"CUDA_VISIBLE_DEVICES": share} if share else {}
-        environment = worker_environment(self._size) | device
+        environment = {**worker_environment(self._size), **device, **self._environment}
         if _spare:
             worker = _spare.pop()
             worker.receive()  # Its first start. If it died there, the pool finds that out too.
@@ -123,5 +126,6 @@ def local_pool(
     preload: Sequence[str] = (),
     gpus: Sequence[str] = (),
     notice: Callable[[str], None] = lambda text: None,
+    environment: Mapping[str, str] = {},
 ) -> Pool:
-    return Pool(LocalLauncher(workers, preload, gpus), notice)
+    return Pool(LocalLauncher(workers, preload, gpus, environment), notice)

@@ -16,6 +16,7 @@ from typing import Any, Literal, Self, TypeVar
 from hpsearch.base.errors import RunError
 from hpsearch.base.trial import MAX_RETRIES, EpochReport, Scalar, Trial, TrialResult
 from hpsearch.config.dimensions import Ask
+from hpsearch.launchers import gpu_memory
 from hpsearch.launchers.base import Launcher, Request, Worker
 from hpsearch.trials.context import TrainerFactory
 
@@ -199,7 +200,9 @@ class Pool:
         self._failed_starts = 0
         slot.settled_bytes = slot.settled_bytes or resident_bytes
         slot.trials_left -= 1
-        if not slot.trials_left or resident_bytes - slot.settled_bytes > GROWTH_PER_WORKER:
+        has_grown = resident_bytes - slot.settled_bytes > GROWTH_PER_WORKER
+        # A framework keeps the GPU memory that it took, which trials that share the card would lack.
+        if not slot.trials_left or has_grown or gpu_memory.ran_out(payload):
             self._dismiss(slot)
         return Finished(slot.task, payload)
 

@@ -4,7 +4,6 @@ An actor trains in a child process, as a local worker does, so a crash has the s
 Ray decides where and when a group is placed, and tells us when an actor or its node is gone.
 """
 
-import math
 import threading
 import time
 import uuid
@@ -23,12 +22,11 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from hpsearch.base.distribution import own_version
 from hpsearch.base.errors import RunError
 from hpsearch.base.trial_folder import OURS
-from hpsearch.config.ray import RaySettings
 from hpsearch.launchers import shipping
+from hpsearch.launchers.allotment import trial_environment
 from hpsearch.launchers.base import Reply
 from hpsearch.launchers.distributed import Caller, DistributedLauncher
 from hpsearch.launchers.rank import Rank
-from hpsearch.launchers.resources import worker_environment
 from hpsearch.trials.needs import Needs
 
 _RECOUNT_SECONDS = 2.0
@@ -48,8 +46,7 @@ class HpsearchRank(Rank):
             raise RunError(f"This node has hpsearch {own}, and the driver has {drivers_version}.")
         self._node = ExitStack()
         folder = self._node.enter_context(shipping.node_folder(run))
-        environment = worker_environment(1, math.ceil(cpus)) | ({} if gpus else {"CUDA_VISIBLE_DEVICES": ""})
-        super().__init__(folder, preload, environment, ray.util.get_node_ip_address())
+        super().__init__(folder, preload, trial_environment(cpus, gpus), ray.util.get_node_ip_address())
 
     def provide(self, stored: Stored) -> Reply:
         try:
@@ -71,9 +68,11 @@ _ACTOR = ray.remote(HpsearchRank)
 class RayLauncher(DistributedLauncher):
     """Needs a connection to Ray. It has as many workers as the cluster has room for, up to `limit`."""
 
-    def __init__(self, settings: RaySettings, limit: int | None, needs: Needs, folder: Path) -> None:
-        super().__init__(settings.ranks, needs, folder)
-        self._bundle = {"CPU": settings.cpus} | ({"GPU": settings.gpus} if settings.gpus else {})
+    def __init__(
+        self, bundle: dict[str, float], ranks: int, limit: int | None, needs: Needs, folder: Path
+    ) -> None:
+        super().__init__(ranks, needs, folder)
+        self._bundle = bundle
         self._limit, self._run = limit, uuid.uuid4().hex[:12]
         self._stored: Stored = {}
         self._storing, self._room, self._recount_at = threading.Lock(), 0, 0.0
@@ -129,6 +128,7 @@ class RayLauncher(DistributedLauncher):
             enable_task_events=False,
             num_cpus=cpus,
             num_gpus=gpus,
+            memory=self._bundle.get("memory"),
             scheduling_strategy=PlacementGroupSchedulingStrategy(group, bundle),
         ).remote(self._run, own_version(), self.needs.preload, cpus, gpus)
 

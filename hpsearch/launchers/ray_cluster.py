@@ -27,15 +27,20 @@ class OnRay(Workers):
 
     def start(self) -> None:
         ray, study = self.settings.ray, self.settings.study
+        bundle = ray.bundle(self.settings.resources)
         self.stack.enter_context(connected(str(ray.address)))
         from hpsearch.launchers.ray import RayLauncher  # Ray reads its settings as it is imported.
 
         limits = [limit for limit in (study.workers, study.budget) if isinstance(limit, int)]
-        launcher = RayLauncher(ray, min(limits, default=None), self.needs, self.folder)
+        launcher = RayLauncher(bundle, ray.ranks, min(limits, default=None), self.needs, self.folder)
         if not (room := launcher.room()):
-            need = f"a trial needs {ray.ranks} x ({ray.cpus:g} CPUs, {ray.gpus:g} GPUs)"
+            memory = f", {bundle['memory'] / 1e9:,.1f} GB" if "memory" in bundle else ""
+            need = (
+                f"a trial needs {ray.ranks} x ({bundle['CPU']:g} CPUs, {bundle.get('GPU', 0):g} GPUs{memory})"
+            )
             if ray.address == "local":
-                raise SettingError(("ray",), f"{need}, which is more than this machine has.")
+                key = "resources" if self.settings.resources.model_fields_set else "ray"
+                raise SettingError((key,), f"{need}, which is more than this machine has.")
             self.notice(f"Waiting for the Ray cluster to grow: {need}.")
         self.count = max(1, min([room, *limits]))
         self.start_far(launcher)

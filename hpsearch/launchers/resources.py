@@ -15,8 +15,8 @@ import psutil
 _CGROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
-def auto_workers(bytes_per_worker: int) -> int:
-    return max(1, min(usable_cores(), usable_memory() // bytes_per_worker))
+def auto_workers(bytes_per_worker: int, cores_per_worker: float = 1) -> int:
+    return max(1, min(int(usable_cores() / cores_per_worker), usable_memory() // bytes_per_worker))
 
 
 def usable_cores() -> int:
@@ -31,7 +31,11 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    memory = int(psutil.virtual_memory().available)
+    return min(int(psutil.virtual_memory().available), total_memory())
+
+
+def total_memory() -> int:
+    memory = int(psutil.virtual_memory().total)
     for folder in _control_groups("memory"):
         limits = _numbers(folder / "memory.max") or _numbers(folder / "memory.limit_in_bytes")
         memory = min([memory, *limits])

@@ -1,5 +1,6 @@
 """A job's workers: local processes, unless a registered launcher is asked for."""
 
+import math
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -7,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from hpsearch.base.errors import SettingError, counted
 from hpsearch.config.settings import Settings
+from hpsearch.launchers.allotment import room_for, trial_environment
 from hpsearch.launchers.base import Launcher
 from hpsearch.launchers.local import local_pool
 from hpsearch.launchers.pool import Pool
@@ -18,6 +21,7 @@ LAUNCHERS: dict[str, Callable[[Settings], object]] = {
     "hpsearch.launchers.ray_cluster:OnRay": lambda settings: settings.ray.address
 }
 """The path of each subclass of `Workers`, and whether the settings ask for it."""
+_GPUS = ("resources", "gpus")
 
 
 @dataclass
@@ -48,7 +52,10 @@ class Workers:
 
     def start(self) -> None:
         """Before the job is planned, so that workers import their libraries meanwhile."""
-        self._start_local(visible_gpus())
+        if self.needs.usable_gpu and (self.settings.resources.gpus or 0) > 1:
+            problem = "one model trains on several cards only with training.distribute_strategy: mirror."
+            raise SettingError(_GPUS, problem)
+        self._start_local([] if self.settings.resources.gpus == 0 else visible_gpus())
 
     def meet(self, fingerprint: Mapping[str, str], seconds_left: float) -> None:
         """Once the job is planned. In a process that does not lead, this raises what ends it."""
@@ -58,6 +65,10 @@ class Workers:
         if self.needs.usable_gpu and self._gpus:
             answers = self.pool.on_each_worker(self.needs.usable_gpu)
             usable = [gpu for gpu in self._gpus if gpu in answers]
+            if self.settings.resources.gpus and not usable:
+                raise SettingError(
+                    _GPUS, "a trial needs a GPU, and TensorFlow can use none of this machine's."
+                )
             if not all(answers) and (usable or self._local_count([]) != self.count):
                 self._local_stack.close()  # Their share of the cores was fixed as they started.
                 self._start_local(usable)
@@ -70,15 +81,31 @@ class Workers:
         self.count = self._local_count(gpus)
         is_undivided = self.needs.is_whole_machine and self.count == 1
         self._gpus = [] if is_undivided else gpus[: self.count] if self.needs.usable_gpu else gpus
+        if (asked := self.settings.resources).gpus:
+            self._gpus = gpus[: self.count * math.ceil(asked.gpus)]
         self._local_stack = self.stack.enter_context(ExitStack())
-        pool = local_pool(self.count, self.needs.preload, self._gpus, self.notice)
+        environment = trial_environment(asked.cpus, asked.gpus)
+        pool = local_pool(self.count, self.needs.preload, self._gpus, self.notice, environment)
         self.pool = self.here = self._local_stack.enter_context(pool)
 
     def _local_count(self, gpus: Sequence[str]) -> int:
-        study, fitting = self.settings.study, auto_workers(self.needs.memory)
-        by_default = 1 if self.needs.is_whole_machine else min(fitting, len(gpus) or fitting)
-        count = by_default if study.workers == "auto" else study.workers
+        study, room = self.settings.study, room_for(self.settings.resources, gpus)
+        count = self._by_default(gpus, room) if study.workers == "auto" else study.workers
+        if room and room[scarce := min(room, key=room.__getitem__)] < count:
+            count = room[scarce]
+            self.notice(
+                f"study.workers is {study.workers}, but by resources.{scarce} this machine has room for "
+                f"{counted(count, 'trial')} at a time."
+            )
         return min(count, study.trials or count)
+
+    def _by_default(self, gpus: Sequence[str], room: Mapping[str, int]) -> int:
+        """What `resources` leaves open is assumed: a core, the usual memory, and a card if there are any."""
+        if self.needs.is_whole_machine and "gpus" not in room and (gpus or "cpus" not in room):
+            return 1
+        asked = self.settings.resources
+        fitting = auto_workers(asked.memory or self.needs.memory, min(asked.cpus or 1, 1))
+        return min(fitting, room.get("gpus") or len(gpus) or fitting, *room.values())
 
 
 def workers_for(settings: Settings, needs: Needs) -> type[Workers]:

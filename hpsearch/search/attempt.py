@@ -8,6 +8,7 @@ from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import OUT_OF_TIME, Decision, EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.objectives import violation
 from hpsearch.config.study import StudySettings
+from hpsearch.launchers import gpu_memory
 from hpsearch.search.pruners.base import Pruner, Standing
 from hpsearch.storage.history import Lease
 
@@ -90,6 +91,10 @@ class Attempt:
     def result(self, returned: TrialResult | None, study: StudySettings) -> TrialResult:
         """`returned` is None for a trial that was killed because it did not stop in time."""
         result = returned or TrialResult(Outcome.PRUNED)
+        if gpu_memory.ran_out(result):
+            return replace(
+                result, outcome=Outcome.OUT_OF_MEMORY, reason=f"It ran out of GPU memory. {result.reason}"
+            )
         has_value = result.value is not None and math.isfinite(result.value)
         if result.outcome.is_complete and not has_value:
             # Optuna would count an infinite value as complete, and might name it the best.

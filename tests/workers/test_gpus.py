@@ -48,7 +48,7 @@ def install(tmp_path, monkeypatch):
     program = tmp_path / "nvidia-smi"
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(starting, "auto_workers", lambda _: 3)
+    monkeypatch.setattr(starting, "auto_workers", lambda *_: 3)
     return install
 
 

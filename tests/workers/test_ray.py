@@ -16,6 +16,7 @@ from hpsearch.base.listener import Listener
 from hpsearch.base.trial import Outcome, TrialResult
 from hpsearch.config.loading import load_settings
 from hpsearch.config.ray import RaySettings
+from hpsearch.config.resources import Resources
 from hpsearch.job.steps import run_search
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.ray_cluster import _require_listener
@@ -47,7 +48,9 @@ def on_ray(nodes, job_folder):
     from hpsearch.launchers.ray import RayLauncher
 
     return lambda folder=job_folder, limit=None, **ray: Pool(
-        RayLauncher(RaySettings(**ray), limit, TensorFlowNeeds(), folder)
+        RayLauncher(
+            RaySettings(**ray).bundle(Resources()), ray.get("ranks", 1), limit, TensorFlowNeeds(), folder
+        )
     )
 
 

@@ -25,6 +25,7 @@ _STATUS = {
     Outcome.EARLY_STOPPED: "FINISHED",
     Outcome.DIVERGED: "FAILED",
     Outcome.FAILED: "FAILED",
+    Outcome.OUT_OF_MEMORY: "FAILED",
 }
 """Any other trial was stopped from outside, by the pruner, a limit or the user: KILLED."""
 _PARENT_STATUS = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}

@@ -233,7 +233,9 @@ class Sampler:
 
     def _map(self, trial: Observation, change: int) -> None:
         """Only trials of this very code and space use configurations up. An edit may open new branches."""
-        says_nothing = trial.outcome in (Outcome.FAILED, Outcome.TIMED_OUT) and not trial.params
+        says_nothing = (
+            trial.outcome in (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.TIMED_OUT) and not trial.params
+        )
         if trial.is_exact and not self.defined_by_run:
             self._tried.add(frozenset(trial.params.items()))
         elif trial.is_exact and trial.outcome not in UNSPENT and not says_nothing:
