@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
-from hpsearch.base.errors import HpsearchError, RunError, SettingError
+from hpsearch.base.errors import HpsearchError, RunError, SettingError, counted
 from hpsearch.base.listener import Listener
 from hpsearch.base.redaction import redacted
 from hpsearch.base.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, StopReason, TrialResult
@@ -29,6 +29,8 @@ GRACE_SECONDS = 3.0
 SYNC_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 _OVERTIME_PATIENCE = 90.0
+_MOST_TOO_LARGE = 20
+"""So many trials that run out of GPU memory end a search that has no result yet."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,9 @@ class _SearchLoop:
     """By number, the reasons of the latest trials, if they all failed."""
     _new_failures: int = 0
     """Not those that failed in an earlier run too: they alone would stop every later run."""
+    _too_large: dict[int, str] = field(default_factory=dict)
+    """By number, the reasons of those that ran out of GPU memory, while no trial has got anywhere."""
+    _new_too_large: int = 0
     _stopping: set[Path] = field(default_factory=set)
     """The folders of the trials that were killed. A program there may still be saving."""
     _warned: set[str] = field(default_factory=set)
@@ -113,14 +118,17 @@ class _SearchLoop:
         return self.study.settings.secrets()
 
     def ask(self) -> Attempt | None:
-        if self._was_refused or (self._out_of_time and not self._needs_a_result()):
+        is_over = self._out_of_time or self.study.is_told_to_end
+        if self._was_refused or (is_over and not self._needs_a_result()):
             return None
-        self._ran_over = self._out_of_time
+        self._ran_over = self._out_of_time = is_over
         if self.program and self.study.program.is_edited():
             self.study.adopt(self.program())
             self._announce_reruns()
         attempt = self.study.ask()
         self._was_refused = attempt is None
+        while unsaid := self.study.planner.requests.unsaid:
+            self._notice(unsaid.pop(0))
         if attempt:
             for listener in self.listeners:
                 listener.trial_started(attempt.trial)
@@ -145,7 +153,10 @@ class _SearchLoop:
             self._fatal = RunError(f"Trial {trial.number} stopped the search: {result.reason}")
         if attempt.resumed_at or result.outcome == Outcome.PAUSED:
             self._shown = None  # The count may stay as it is, and a display waits for it to print a result.
-        if not counted:
+        record = None if counted else record_of(self.study.history.trials[trial.number])
+        if record and record.outcome in (Outcome.STOPPED, Outcome.DISCARDED):
+            result = TrialResult(record.outcome, record.value, record.best_epoch, reason=record.reason)
+        elif not counted:
             result = replace(result, outcome=Outcome.LOST, reason="It was given to another worker.")
             self._notice(f"Trial {trial.number} was given to another worker while this one was silent.")
         elif result.outcome not in UNSPENT:
@@ -155,8 +166,12 @@ class _SearchLoop:
             if result.outcome == Outcome.FAILED or all_slow:
                 self._failures[trial.number] = f"trial {trial.number}: {result.reason}"
                 self._new_failures += not self.study.is_second_chance(attempt)
+            elif result.outcome == Outcome.OUT_OF_MEMORY:
+                self._too_large[trial.number] = f"trial {trial.number}: {result.reason}"
+                self._new_too_large += not self.study.is_second_chance(attempt)
             elif result.outcome != Outcome.TIMED_OUT and not self._fatal:
                 self._failures, self._new_failures = {}, 0
+                self._too_large, self._new_too_large = {}, 0
         for listener in self.listeners:
             listener.trial_ended(trial, result)
         if (warning := result.attributes.get("warning")) and warning not in self._warned:
@@ -173,6 +188,8 @@ class _SearchLoop:
         if self._new_failures >= settings.max_consecutive_failures:
             *_, last = self._failures.values()
             self._give_up(RunError(f"{len(self._failures)} trials in a row failed. The last was {last}"))
+        if self._new_too_large >= max(_MOST_TOO_LARGE, settings.max_consecutive_failures):
+            self._give_up_if_nothing_fits()
         self._out_of_time = self._out_of_time or self.seconds_left() <= 0
         now, limit = self.study.database.clock(), settings.trial_timeout or math.inf
         for attempt in list(self.study.attempts.values()):
@@ -199,10 +216,17 @@ class _SearchLoop:
             and study.planner.stop_reason() is StopReason.BUDGET_SPENT
         ):
             self._sync()  # Before leaving the last trials to other workers, make sure that those are alive.
-        waits = (wait_for_others or study.suspects_a_death) and study.run_by_others()
+        waits = (wait_for_others or study.suspects_a_death) and study.has_peers_running()
         # Asked of the history, so that a finished study need not wait for a worker to start.
         reason = None if waits else study.planner.stop_reason()
+        if not (reason or waits) and study.is_told_to_end:
+            reason = StopReason.TOLD_TO_END
         reason = reason or (StopReason.OUT_OF_TIME if self._out_of_time else None)
+        if reason and study.heed_orders():  # A discard in the last second has freed budget.
+            self._was_refused = False
+            return None
+        if reason and self._too_large:
+            self._give_up_if_nothing_fits()
         if reason and self._failures and study.history.best is None:
             *_, last = self._failures.values()
             self._give_up(RunError(f"No trial has completed. The last one to fail was {last}"))
@@ -240,8 +264,11 @@ class _SearchLoop:
         )
 
     def _sync(self) -> None:
+        was_told = self.study.is_told_to_end
         for text in self.study.sync():
             self._notice(text)
+        if self.study.is_told_to_end and not was_told:
+            self._notice("No more trials start, because of `hpsearch stop`.")
         self._sync_at, self._was_refused = time.monotonic() + SYNC_SECONDS, False
         for attempt in list(filter(self.study.was_given_away, self.study.attempts.values())):
             self._kill(attempt)
@@ -258,6 +285,16 @@ class _SearchLoop:
     def _give_up(self, error: HpsearchError) -> NoReturn:
         self.study.excuse(self._failures)
         raise error
+
+    def _give_up_if_nothing_fits(self) -> None:
+        if self.study.history.best is None:
+            *_, last = self._too_large.values()
+            self._failures |= self._too_large
+            problem = (
+                f"No trial has completed: {counted(len(self._too_large), 'trial')} ran out of GPU memory."
+            )
+            advice = "Search smaller batches or models, or raise resources.gpus."
+            self._give_up(RunError(f"{problem} {advice} The last was {last}"))
 
     def _kill(self, attempt: Attempt) -> None:
         self.executor.kill(attempt.trial.number)

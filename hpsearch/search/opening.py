@@ -79,7 +79,8 @@ def open_study(
                     folders.claim()
                     migrations.move_own_folders(own.output, name, found.uid, trials, folders)
             if searches:
-                identity.store_settings(connection, found.id, own, spaces.planned_trials(own.study.budget))
+                total = spaces.planned_trials(own.study.budget, own.rules())
+                identity.store_settings(connection, found.id, own, total)
                 spaces.register(connection)
                 versions.store(connection, program.as_stored())
         return found, spaces, versions, own, kept

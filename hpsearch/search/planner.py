@@ -24,16 +24,15 @@ from hpsearch.config.study import PRUNERS, SAMPLERS
 from hpsearch.search.leaders import Leaders
 from hpsearch.search.patience import Patience
 from hpsearch.search.pruners.base import Pruner, Resume
+from hpsearch.search.requests import Requests
 from hpsearch.search.samplers.base import Sampler
 from hpsearch.storage.front import is_no_dearer
-from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, VERSION, History, Lease, lease_of
+from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, GIVEN, VERSION, History, Lease, lease_of
 from hpsearch.storage.observation import Observation
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import StoredTrial
 from hpsearch.storage.versions import Versions
 
-_GIVEN = "fixed_params"
-"""Optuna's attribute for the values that a trial was queued with."""
 _KEPT_BY_A_RETRY = ("seed", "resumed_from", "parent", "rerun_of")
 _MOST_RIVALS = 500
 _USUAL_EPOCHS = 40
@@ -57,8 +56,10 @@ class Planner:
         self._settings, self._history, self._spaces, self._owner = settings, history, spaces, owner
         self._first = {digest(dict(params)): params for params in first}
         study, objectives = settings.study, len(settings.objectives)
+        self._rules = settings.rules()
+        self.requests = Requests(self._rules)
         self.sampler: Sampler = SAMPLERS.method(study.sampler.name)(
-            study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run
+            study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run, self._rules
         )
         self.pruner = self._new_pruner()
         self.leaders, self._versions = Leaders(), versions
@@ -87,6 +88,8 @@ class Planner:
             self._running.pop(trial.number, None)
             if trial.outcome is None and lease_of(stored):
                 self._running[trial.number] = trial
+            elif trial.outcome == Outcome.DISCARDED:
+                pass  # Not even one that was lost is owed a retry.
             elif stored.system.get(AGAIN) and (trial.is_exact or self._can_begin_anew(trial)):
                 self._owed[trial.number] = trial
             elif len(trial.costs) > 1 and not trial.is_outdated:
@@ -110,10 +113,11 @@ class Planner:
 
     def next_queued(self) -> StoredTrial | None:
         """A trial that was added with Optuna's `enqueue_trial`."""
-        return next(iter(self._history.in_state(TrialState.WAITING)), None) if self._has_budget() else None
+        waiting = self._history.in_state(TrialState.WAITING) if self._has_budget() else ()
+        return next((t for t in waiting if self.requests.admit(t.number, t.system.get(GIVEN, {}))), None)
 
     def from_queue(self, waiting: StoredTrial) -> StoredTrial:
-        params = self.sampler.ask(waiting.number, waiting.system.get(_GIVEN, {}), repeat=True)
+        params = self.sampler.ask(waiting.number, waiting.system.get(GIVEN, {}), repeat=True)
         trial = self._new(waiting.number, params or {})
         return replace(
             trial, id=waiting.id, user=trial.user | waiting.user, system=waiting.system | trial.system
@@ -143,13 +147,13 @@ class Planner:
             if params is not None:
                 trial = self._new(number, params, requested=request)
                 if request and self._spaces.is_defined_by_run:
-                    trial.system[_GIVEN] = self._first[request]
+                    trial.system[GIVEN] = self._first[request]
                 return trial
             self._is_exhausted, resume = True, self.pruner.resume(self._in_progress(), False)
         return self._resumed(number, resume) if resume else None
 
     def suggest(self, trial: StoredTrial, ask: Ask) -> Scalar:
-        given = trial.system.get(_GIVEN, {})
+        given = trial.system.get(GIVEN, {})
         if ask.name in given and (lease := lease_of(trial)) and lease.requested:
             # Only now is it known whether the value fits.
             given = {ask.name: ask.dimension.fit(given[ask.name])}
@@ -157,7 +161,7 @@ class Planner:
 
     def unmet(self, trial: StoredTrial) -> list[str]:
         """The names in a define-by-run trial's `start_with` entry that it lacked, or had other values for."""
-        given = trial.system.get(_GIVEN, {})
+        given = trial.system.get(GIVEN, {})
         is_written = any(
             entry.keys() <= given.keys() and entry.items() <= given.items()
             for entry in self._settings.study.start_with
@@ -193,7 +197,13 @@ class Planner:
 
     def _observe(self, connection: Connection, stored: StoredTrial) -> Observation:
         trial = self._spaces.observe(connection, stored, self._settings.objectives)
-        if EXCUSED in stored.system:
+        if self._rules.refusal(trial.params):
+            trial = replace(trial, is_inside=False, is_exact=False)
+        if trial.outcome == Outcome.DISCARDED:
+            trial = replace(trial, costs=(), curve={})
+        elif trial.outcome == Outcome.STOPPED:
+            trial = replace(trial, outcome=Outcome.PRUNED if trial.costs else Outcome.TIMED_OUT)
+        elif EXCUSED in stored.system:
             trial = replace(trial, outcome=Outcome.INTERRUPTED)
         if trial.is_outdated:
             return replace(trial, version=self._versions.group_of(connection, stored))
@@ -247,7 +257,8 @@ class Planner:
 
     def _draw(self, number: int) -> tuple[Params | None, str | None]:
         for key, given in list(self._first.items()):
-            if key not in self._history.requested and (params := self.sampler.ask(number, given)) is not None:
+            is_due = key not in self._history.requested and self.requests.admit(key, given)
+            if is_due and (params := self.sampler.ask(number, given)) is not None:
                 return params, key
             del self._first[key]
         return self.sampler.ask(number), None
@@ -264,12 +275,12 @@ class Planner:
 
     def _anew(self, number: int, earlier: Observation, attributes: dict[str, Any]) -> StoredTrial:
         """With the earlier trial's values and seed, as far as today's code and space take them."""
-        given = {**self._history.trials[earlier.number].system.get(_GIVEN, {}), **earlier.params}
+        given = {**self._history.trials[earlier.number].system.get(GIVEN, {}), **earlier.params}
         params = self.sampler.ask(number, given, repeat=True) or {}
         trial = self._new(number, params, requested=f"as trial {earlier.number}")
         trial.user |= {"seed": self._history.trials[earlier.number].user["seed"]} | attributes
         if self._spaces.is_defined_by_run:
-            trial.system[_GIVEN] = given
+            trial.system[GIVEN] = given
         return trial
 
     def _retried(self, number: int, earlier: Observation) -> StoredTrial:
@@ -283,12 +294,13 @@ class Planner:
         losses = (0 if ADVANCED in stored.system else lease.losses) + (earlier.outcome == Outcome.LOST)
         trial = self._new(number, earlier.params, earlier.origin, losses=losses, requested=lease.requested)
         trial.user, trial.dimensions = trial.user | kept, dict(earlier.dimensions)
-        trial.system |= {key: value for key, value in stored.system.items() if key == _GIVEN}
+        trial.system |= {key: value for key, value in stored.system.items() if key == GIVEN}
         return trial
 
     def _resumed(self, number: int, resume: Resume) -> StoredTrial:
         source = resume.parent or self.pruner.paused[resume.paused]
-        trial = self._new(number, resume.params or source.params, None if resume.parent else source.origin)
+        params = self._rules.changed_within(source.params, resume.params or source.params)
+        trial = self._new(number, params, None if resume.parent else source.origin)
         seed = self._history.trials[source.number].user["seed"]
         trial.user |= {"seed": seed, "resumed_from": resume.paused, "parent": source.number}
         trial.dimensions = dict(source.dimensions)

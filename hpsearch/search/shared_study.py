@@ -34,6 +34,7 @@ from hpsearch.storage.distributions import distribution_of
 from hpsearch.storage.export_lock import ExportLock
 from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, OWN_ATTRIBUTES, History, lease_of
 from hpsearch.storage.identity import Identity
+from hpsearch.storage.orders import Orders, read_orders
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
 from hpsearch.storage.versions import Versions
@@ -41,7 +42,7 @@ from hpsearch.storage.view import StudyView
 
 _LONGEST_REASON = 2000
 # TPE ignores failed trials, so a diverged one is recorded as pruned.
-_AS_PRUNED = (Outcome.PRUNED, Outcome.PAUSED, Outcome.DIVERGED, Outcome.RULED_OUT)
+_AS_PRUNED = (Outcome.PRUNED, Outcome.PAUSED, Outcome.DIVERGED, Outcome.RULED_OUT, Outcome.OUT_OF_MEMORY)
 
 
 class SharedStudy(StudyView):
@@ -60,8 +61,8 @@ class SharedStudy(StudyView):
         self._timeout = settings.study.heartbeat_timeout
         database.longest_gap = self._timeout / 3
         self.settings, self.constraints = settings, settings.study.constraints
-        self.total = spaces.planned_trials(settings.study.budget)
-        self._owner = liveness.new_owner(self._timeout)
+        self.total = spaces.planned_trials(settings.study.budget, settings.rules())
+        self._owner = liveness.new_owner(self._timeout) | {"ends": self.orders.ends}
         self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)
         self.attempts: dict[int, Attempt] = {}
         """By number, the trials that this process runs."""
@@ -228,10 +229,21 @@ class SharedStudy(StudyView):
         """
         if self.run_by_others():  # Then there is much to learn, and most of it needs no lock.
             self.database.read(self._refresh)
-        released = self._save_all(self._sync)
+        released, orders = self._save_all(self._sync)
+        self.heed_orders(orders)
         if released:
             self.database.read(self._refresh)
         return released
+
+    @property
+    def is_told_to_end(self) -> bool:
+        """Whether `hpsearch stop` has come since this process joined."""
+        return bool(self.orders.ends > self._owner["ends"])
+
+    def has_peers_running(self) -> bool:
+        """Once told to end, it does not count the workers that joined later, since they go on."""
+        ends = (lease.owner.get("ends", 0) for lease in map(lease_of, self.run_by_others().values()) if lease)
+        return any(not self.is_told_to_end or each < self.orders.ends for each in ends)
 
     def was_given_away(self, attempt: Attempt) -> bool:
         return self.history.trials[attempt.trial.number].state.is_finished()
@@ -254,6 +266,14 @@ class SharedStudy(StudyView):
         )
         self.database.read(self._refresh)
 
+    def _after_discards(self) -> None:
+        if any(attempt.unsaved_params for attempt in self.attempts.values()):
+            self._save_all(self._save)
+        self._read_again()
+        for number, attempt in self.attempts.items():
+            if attempt.pruner and attempt.best and not self.history.trials[number].is_outdated:
+                attempt.pruner = self.planner.pruner_for(attempt.best.metrics)
+
     def _learn(self, own: StoredTrial) -> None:
         """Of a trial of ours, without reading it back."""
         self.history.add([own])
@@ -272,6 +292,9 @@ class SharedStudy(StudyView):
         if waiting and sql.move_trial(connection, waiting.id, TrialState.WAITING, TrialState.RUNNING, now):
             trial = self.planner.from_queue(waiting)
         elif chosen := self.planner.next_trial():
+            goes_on = chosen.user.keys() & {"retry_of", "resumed_from"}
+            if goes_on and read_orders(connection, self.history.study_id).discards != self.orders.discards:
+                return None  # The earlier trial may be a discarded one. The next sync tells.
             trial = replace(
                 chosen, id=sql.insert_trial(connection, self.history.study_id, chosen.number, now)
             )
@@ -308,8 +331,11 @@ class SharedStudy(StudyView):
             trial = self.history.trials[attempt.trial.number]
             self._insert_params(connection, trial, sql.param_names(connection, trial.id))
 
-    def _sync(self, connection: Connection) -> list[str]:
+    def _sync(self, connection: Connection) -> tuple[list[str], Orders]:
         self._save(connection)
+        return self._release_lost(connection), read_orders(connection, self.history.study_id)
+
+    def _release_lost(self, connection: Connection) -> list[str]:
         self.suspects_a_death = False
         if not (others := self.run_by_others()):
             return []

@@ -13,6 +13,7 @@ from hpsearch.base.errors import InputError
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import Params, Scalar
 from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension
+from hpsearch.config.requirements import Requirements
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.section import digest
 from hpsearch.storage import sql
@@ -61,12 +62,14 @@ class Spaces:
                     )
         sql.set_study_attribute(connection, STUDY_SYSTEM, self._study_id, _CHOICES, choices)
 
-    def planned_trials(self, budget: int | None) -> int | None:
+    def planned_trials(self, budget: int | None, rules: Requirements) -> int | None:
         """The budget, or the size of the space if that is known to be smaller."""
         if self.is_defined_by_run or any(each.size is None for each in self.dimensions.values()):
             return budget
         limit = min(budget or _MOST_COUNTED, _MOST_COUNTED)
-        size = sum(1 for _ in islice(self.current.every_configuration(), limit + 1))
+        if (configurations := rules.listed() if rules else self.current.every_configuration()) is None:
+            return budget
+        size = sum(1 for _ in islice(configurations, limit + 1))
         return size if size <= limit else budget
 
     def known(self, trial: StoredTrial) -> SearchSpace | None:
