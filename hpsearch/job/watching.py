@@ -1,5 +1,6 @@
 """What one trial is doing or did: its state, its folder, its log, and the line that repeats it."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -33,7 +34,7 @@ class RunningTrial:
     params: Params
     step: int | None
     value: float | None
-    """Its latest report, which is at most about a second old."""
+    """Its latest report, which is at most about a second old. None for a value that is not finite."""
     log: Path | None
 
 
@@ -58,14 +59,14 @@ class Watcher:
         self._places = [settings.model_copy(update={"output": each}) for each in outputs if self._has_logs]
 
     def running(self) -> list[RunningTrial]:
-        workers, found = self._study.workers(), []
-        self._study.read_progress()
-        for number, worker in sorted(workers.items()):
-            if (trial := self._study.stored(number)).state == TrialState.RUNNING:
-                step, value = max(trial.curve.items(), default=(None, None))
-                found.append(
-                    RunningTrial(number, worker, redacted(trial.params), step, value, self._log(number))
-                )
+        study, found = self._study, []
+        # A define-by-run trial gains parameters while its state stays the same.
+        known = [trial.id for trial in study.history.in_state(TrialState.RUNNING)]
+        study.database.read(lambda connection: study.history.refresh(connection, known))
+        for number, worker in sorted(study.workers().items()):
+            params, (step, value) = study.stored(number).params, study.latest_report(number) or (None, None)
+            finite = value if value is not None and math.isfinite(value) else None
+            found.append(RunningTrial(number, worker, redacted(params), step, finite, self._log(number)))
         return found
 
     def queued(self) -> dict[int, Params]:

@@ -227,6 +227,13 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
     return sorted(trials.values(), key=lambda trial: trial.id)
 
 
+def curve_so_far(connection: Connection, trial: int) -> dict[int, float]:
+    """Of a running trial, which `read_trials` gives no curve."""
+    decode = models.TrialIntermediateValueModel.stored_repr_to_intermediate_value
+    rows = connection.execute(_BY_TRIAL[CURVES], {"ids": [trial]})
+    return {row.step: decode(row.intermediate_value, row.intermediate_value_type) for row in rows}
+
+
 def last_step(connection: Connection, trial: int) -> int | None:
     step: int | None = connection.scalar(select(func.max(CURVES.c.step)).where(CURVES.c.trial_id == trial))
     return step

@@ -15,6 +15,7 @@ from sqlalchemy import Connection
 from hpsearch.base.errors import InputError
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import Outcome, Params
+from hpsearch.config.dimensions import OUTSIDE
 from hpsearch.storage import sql
 from hpsearch.storage.database import T
 from hpsearch.storage.history import GIVEN, History, outcome_of
@@ -63,8 +64,9 @@ def stop_trials(study: StudyView, numbers: Collection[int]) -> list[int]:
 def discard_trials(study: StudyView, numbers: Collection[int], *, again: bool) -> dict[int, int | None]:
     """By the last attempt of each discarded trial, the number of the queued one that runs it anew."""
     for number in numbers:
-        if study.stored(number).state == TrialState.WAITING and again:
-            raise InputError(f"Trial {number} is still queued, so there is nothing to run again.")
+        trial = study.stored(number)
+        if again:
+            _refuse_what_cannot_run_anew(study, trial)
 
     def change(connection: Connection, history: History) -> dict[int, int | None]:
         trials, queued = history.trials.values(), dict[int, int | None]()
@@ -89,6 +91,16 @@ def discard_trials(study: StudyView, numbers: Collection[int], *, again: bool) -
         return queued
 
     return _under_lock(study, change)
+
+
+def _refuse_what_cannot_run_anew(study: StudyView, trial: StoredTrial) -> None:
+    """A worker would draw another value in place of one that the space has lost."""
+    if trial.state == TrialState.WAITING:
+        raise InputError(f"Trial {trial.number} is still queued, so there is nothing to run again.")
+    for name, dimension in study.spaces.dimensions.items():
+        if name in trial.params and dimension.member(trial.params[name]) is OUTSIDE:
+            problem = f"its {name} is outside the space, which now has {dimension.as_written()}"
+            raise InputError(f"Nothing was discarded. Trial {trial.number} cannot run anew: {problem}.")
 
 
 def _under_lock(study: StudyView, change: Callable[[Connection, History], T]) -> T:
@@ -127,14 +139,15 @@ def _stop(connection: Connection, study: StudyView, trial: StoredTrial) -> None:
         sql.move_trial(connection, trial.id, trial.state, TrialState.FAIL, now)
         _mark(connection, trial, outcome=Outcome.DISCARDED, reason="It was taken out of the queue.")
     elif trial.state == TrialState.RUNNING:
-        finite = [step for step, value in trial.curve.items() if math.isfinite(value)]
-        best = min(finite, key=lambda step: as_cost(study.objective, trial.curve[step]), default=None)
+        curve = sql.curve_so_far(connection, trial.id)
+        finite = [step for step, value in curve.items() if math.isfinite(value)]
+        best = min(finite, key=lambda step: as_cost(study.objective, curve[step]), default=None)
         state = TrialState.FAIL if best is None else TrialState.PRUNED
         sql.move_trial(connection, trial.id, trial.state, state, now)
         if best is not None:
             others = (as_cost(name, math.inf) for name in study.objectives[1:])
-            sql.insert_values(connection, trial.id, [trial.curve[best], *others])
-        when = f"after step {max(trial.curve)}" if trial.curve else "before its first report"
+            sql.insert_values(connection, trial.id, [curve[best], *others])
+        when = f"after step {max(curve)}" if curve else "before its first report"
         reason = f"It was stopped on request {when}."
         _mark(connection, trial, outcome=Outcome.STOPPED, reason=reason, best_epoch=best)
 

@@ -145,10 +145,10 @@ class StudyView:
 
         return self.database.write(swap)
 
-    def read_progress(self) -> None:
-        """Running trials gain reports while their state stays the same, which no other read looks for."""
-        running = [trial.id for trial in self.history.in_state(TrialState.RUNNING)]
-        self.database.read(lambda connection: self.history.refresh(connection, running))
+    def latest_report(self, number: int) -> tuple[int, float] | None:
+        """The step and the value, also of a running trial."""
+        id = self.stored(number).id
+        return max(self.database.read(lambda each: sql.curve_so_far(each, id)).items(), default=None)
 
     def heed_orders(self, orders: Orders | None = None) -> bool:
         """Whether trials have been discarded since the last look. Then the history is read anew."""
