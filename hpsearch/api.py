@@ -17,10 +17,12 @@ from hpsearch.config.kinds import require_packages
 from hpsearch.config.loading import load_settings, override
 from hpsearch.config.origins import Origins
 from hpsearch.config.settings import Settings
+from hpsearch.job.steering import Steering
 from hpsearch.job.steps import export_study, run_search
 from hpsearch.reporting.listing import trial_columns
 from hpsearch.reporting.report.plots import plots
 from hpsearch.reporting.terminal import Display
+from hpsearch.search.optuna_objects import Callback, OptunaObjects
 from hpsearch.storage.export_folder import export_of
 from hpsearch.storage.reading import read_study, study_in
 
@@ -34,7 +36,7 @@ _Loader = Callable[[], tuple[Settings, Origins]]
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Steering):
     output: Path
     best: TrialRecord | None
     """The best trial: its `number`, `params`, `value`, `best_epoch` and `metrics`."""
@@ -45,7 +47,7 @@ class Result:
     _settings: Settings = field(repr=False)
     _load_to_train: _Loader = field(repr=False)
     ended_by: str | None = None
-    """The limit that ended `run`: trials, timeout, patience, or space if every configuration was tried."""
+    """What ended `run`: trials, timeout, patience, stop, or space if every configuration was tried."""
 
     @cached_property
     def trials(self) -> "pl.DataFrame":
@@ -82,6 +84,9 @@ def run(
     export: bool = True,
     keep_results: bool = False,
     verbose: bool = True,
+    sampler: optuna.samplers.BaseSampler | None = None,
+    pruner: optuna.pruners.BasePruner | None = None,
+    callbacks: Sequence[Callback] | None = None,
 ) -> Result:
     """Search or resume, then retrain and export, as `hpsearch run` does.
 
@@ -89,6 +94,7 @@ def run(
     `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets,
     and `function` and `model` may be the object itself. With `verbose=False` nothing is printed.
     `keep_results` says that the latest edit of the code changed no result.
+    `sampler`, `pruner` and `callbacks` are Optuna's, as `create_study` and `optimize` take them.
 
     Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
     """
@@ -100,8 +106,9 @@ def run(
         "output": None if output is None else Path(output),
     }
     settings, origins = _load((space, *layers), options, "hpsearch.run")
+    (objects := OptunaObjects(sampler, pruner, callbacks or ())).check(settings)
     with origins.locating(), _display(settings, verbose) as display:
-        finished = run_search(settings, [display], export=export, keep_results=keep_results)
+        finished = run_search(settings, [display], export=export, keep_results=keep_results, objects=objects)
     model = load(settings.output / "best") if finished.info and finished.info["formats"] else None
     return replace(_result(finished.settings, model, lambda: (settings, origins)), ended_by=finished.ended_by)
 

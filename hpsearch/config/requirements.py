@@ -53,9 +53,8 @@ class Requirements:
         if not self._rules or self.completed(given) is not None:
             return None
         rule = self._broken_by(params := self._by_chance(given, Random(0)))
-        return (
-            rule and f'it breaks the rule "{rule.text}" of study.require, with {self._shown(rule, params)}.'
-        )
+        assert rule is not None  # It is the first that `completed` drew.
+        return f'it breaks the rule "{rule.text}" of study.require, with {self._shown(rule, params)}.'
 
     def allowed(
         self, given: Mapping[str, Any], random: Random, steps: int = _STEPS_OF_A_SEARCH

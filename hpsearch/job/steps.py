@@ -6,6 +6,7 @@ The study is imported inside the functions, so that workers are starting while O
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.trial import StopReason
@@ -18,6 +19,9 @@ from hpsearch.launchers.workers import workers_for
 from hpsearch.reporting.logs import TrialLogs
 from hpsearch.reporting.session import reporting
 from hpsearch.trials.base import trainable_for
+
+if TYPE_CHECKING:
+    from hpsearch.search.optuna_objects import OptunaObjects
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,12 @@ class Summary:
 
 
 def run_search(
-    settings: Settings, listeners: Sequence[Listener], *, export: bool, keep_results: bool = False
+    settings: Settings,
+    listeners: Sequence[Listener],
+    *,
+    export: bool,
+    keep_results: bool = False,
+    objects: "OptunaObjects | None" = None,
 ) -> Summary:
     """Search or resume. With `export`, also wait for other workers' trials, and export the best."""
     with (
@@ -51,7 +60,7 @@ def run_search(
             study,
             job.workers.pool,
             trainable.trainer(),
-            listeners=[*own, *listeners],
+            listeners=[*own, *listeners, *([study.host(objects)] if objects else [])],
             seconds_left=deadline.seconds_left,
             program=trainable.program if trainable.reads_code_afresh and not job.is_remote else None,
             wait_for_others=export,

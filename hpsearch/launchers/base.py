@@ -16,6 +16,7 @@ import cloudpickle
 from hpsearch.base.trial import EpochReport, Outcome, Scalar, TrialResult
 
 Request = tuple[Literal["load", "trial", "job"], Any]
+Answer = Scalar | list[Any]
 
 
 class Reply(NamedTuple):
@@ -38,7 +39,7 @@ class Reply(NamedTuple):
 class Worker(ABC):
     channel: Connection
 
-    def send(self, message: Request | Scalar) -> None:
+    def send(self, message: Request | Answer) -> None:
         with suppress(OSError):  # `receive` reports the death.
             self.channel.send(message)
 

@@ -19,11 +19,10 @@ from typing import Any
 import psutil
 
 from hpsearch.base.errors import HpsearchError, RunError
-from hpsearch.base.trial import EpochReport, Outcome, Trial, TrialResult
-from hpsearch.config.dimensions import Ask
+from hpsearch.base.trial import Outcome, Trial, TrialResult
 from hpsearch.launchers import gpu_memory
 from hpsearch.launchers.base import Reply
-from hpsearch.trials.context import Trainer, TrialContext, run_with_lineage
+from hpsearch.trials.context import Message, Trainer, TrialContext, run_with_lineage
 from hpsearch.trials.own_code.main_program import own_this_process
 
 _PR_SET_PDEATHSIG = 1
@@ -32,7 +31,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PROCESS = psutil.Process()
 
 
-def run_trial(trainer: Trainer, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> TrialResult:
+def run_trial(trainer: Trainer, trial: Trial, send: Callable[[Message], Any]) -> TrialResult:
     folder = trial.checkpoint and trial.checkpoint.parent
     printed_before = gpu_memory.log_size(folder)
     try:
@@ -83,7 +82,7 @@ def _serve(parent: Connection, modules: list[str]) -> None:
     trainer: Trainer
     one_at_a_time = threading.Lock()
 
-    def report(message: EpochReport | Ask) -> Any:
+    def report(message: Message) -> Any:
         with one_at_a_time:  # Or a trial's threads would get each other's answers.
             parent.send(Reply("epoch", message))
             return parent.recv()

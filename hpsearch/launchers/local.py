@@ -11,8 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import Pipe
 
-from hpsearch.base.trial import Scalar
-from hpsearch.launchers.base import Launcher, Reply, Request, Worker
+from hpsearch.launchers.base import Answer, Launcher, Reply, Request, Worker
 from hpsearch.launchers.child import start_again
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.resources import gpu_shares, worker_environment
@@ -40,7 +39,7 @@ class WorkerProcess(Worker):
                 process_group=0,  # Ctrl-C at the terminal reaches the parent alone.
             )
 
-    def send(self, message: Request | Scalar) -> None:
+    def send(self, message: Request | Answer) -> None:
         if isinstance(message, tuple):  # Only this request's output can explain a death in it.
             self._log.truncate(0)
         super().send(message)

@@ -14,11 +14,10 @@ from multiprocessing.connection import wait
 from typing import Any, Literal, Self, TypeVar
 
 from hpsearch.base.errors import RunError
-from hpsearch.base.trial import MAX_RETRIES, EpochReport, Scalar, Trial, TrialResult
-from hpsearch.config.dimensions import Ask
+from hpsearch.base.trial import MAX_RETRIES, Trial, TrialResult
 from hpsearch.launchers import gpu_memory
-from hpsearch.launchers.base import Launcher, Request, Worker
-from hpsearch.trials.context import TrainerFactory
+from hpsearch.launchers.base import Answer, Launcher, Request, Worker
+from hpsearch.trials.context import Message, TrainerFactory
 
 T = TypeVar("T")
 
@@ -31,7 +30,7 @@ _FAILED_STARTS = 3
 @dataclass(frozen=True)
 class Reported:
     number: int
-    report: EpochReport | Ask
+    report: Message
 
 
 @dataclass(frozen=True)
@@ -106,8 +105,8 @@ class Pool:
     def start(self, trial: Trial) -> None:
         self._idle()[0].assign(("trial", trial), trial.number)
 
-    def answer(self, number: int, reply: Scalar) -> None:
-        """For an `Ask`, the value. For an epoch, a `Decision`, or how many more need no further leave.
+    def answer(self, number: int, reply: Answer) -> None:
+        """For a question, its answer. For an epoch, a `Decision`, or how many more need no further leave.
 
         A far worker may run those without waiting, and report them together a moment later.
         """

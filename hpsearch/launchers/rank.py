@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hpsearch.base.trial import Decision, EpochReport, Scalar
+from hpsearch.base.trial import Decision, EpochReport
 from hpsearch.base.trial_folder import OURS
 from hpsearch.launchers import shipping
-from hpsearch.launchers.base import Reply, Request
+from hpsearch.launchers.base import Answer, Reply, Request
 from hpsearch.launchers.local import WorkerProcess
 from hpsearch.launchers.resources import worker_environment
 
@@ -43,7 +43,7 @@ class Rank:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             return Reply("done", (f"{host}:{self._port or probe.getsockname()[1]}", reply.payload))
 
-    def step(self, message: Request | Scalar, files: shipping.Changes | None = None) -> Reply:
+    def step(self, message: Request | Answer, files: shipping.Changes | None = None) -> Reply:
         """Pass on a request, or the answer to an epoch. A trial finds `files` in its folder."""
         with self._busy:
             if isinstance(message, tuple) and message[0] == "trial" and (trial := message[1]).checkpoint:

@@ -112,6 +112,7 @@ class Attempt:
 
     def _as_stopped(self, result: TrialResult, study: StudySettings) -> TrialResult:
         when = f"after epoch {self.last_epoch}" if self.last_epoch else "in its first epoch"
+        pruner = (self.pruner.options if self.pruner else study.pruner).name
         match self.stop:
             case Stop.TRIAL_TIME:
                 reason = f"It passed study.trial_timeout, {study.trial_timeout:g} s, {when}."
@@ -125,9 +126,9 @@ class Attempt:
                 outcome = Outcome.INTERRUPTED if result.value is None else Outcome.EARLY_STOPPED
                 return replace(result, outcome=outcome, reason=f"{OUT_OF_TIME} {when}.")
             case Stop.PRUNED:
-                return replace(result, reason=f"The {study.pruner.name} pruner stopped it {when}.")
+                return replace(result, reason=f"The {pruner} pruner stopped it {when}.")
             case Stop.PAUSED:
-                reason = f"The {study.pruner.name} pruner paused it {when}."
+                reason = f"The {pruner} pruner paused it {when}."
                 return replace(result, outcome=Outcome.PAUSED, reason=reason)
         return result
 

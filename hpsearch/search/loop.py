@@ -22,7 +22,8 @@ from hpsearch.search.attempt import Attempt, Stop
 from hpsearch.search.shared_study import SharedStudy
 from hpsearch.storage.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
 from hpsearch.storage.history import record_of
-from hpsearch.trials.context import TrainerFactory
+from hpsearch.storage.mirror import all_frozen
+from hpsearch.trials.context import AskForTrials, TrainerFactory
 
 GRACE_SECONDS = 3.0
 """How much longer than its last epoch a trial whose time is up has to reach the end of this one."""
@@ -71,6 +72,8 @@ def search(
                 match event:
                     case Reported(number, Ask() as ask):
                         executor.answer(number, study.suggest(attempt, ask))
+                    case Reported(number, AskForTrials()):
+                        executor.answer(number, all_frozen(study.history, study.spaces.dimensions))
                     case Reported(number, EpochReport() as report):
                         executor.answer(number, run.decide(attempt, report))
                         for listener in listeners:

@@ -22,6 +22,7 @@ from hpsearch.config.section import digest
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import PRUNERS, SAMPLERS
 from hpsearch.search.leaders import Leaders
+from hpsearch.search.optuna_objects import OptunaHost
 from hpsearch.search.patience import Patience
 from hpsearch.search.pruners.base import Pruner, Resume
 from hpsearch.search.requests import Requests
@@ -52,15 +53,17 @@ class Planner:
         versions: Versions,
         first: Sequence[Params],
         owner: dict[str, Any],
+        host: OptunaHost | None = None,
     ) -> None:
+        self._host = host
         self._settings, self._history, self._spaces, self._owner = settings, history, spaces, owner
         self._first = {digest(dict(params)): params for params in first}
         study, objectives = settings.study, len(settings.objectives)
         self._rules = settings.rules()
         self.requests = Requests(self._rules)
-        self.sampler: Sampler = SAMPLERS.method(study.sampler.name)(
-            study.sampler, spaces.current, study.seed, objectives, spaces.is_defined_by_run, self._rules
-        )
+        given = spaces.current, study.seed, objectives, spaces.is_defined_by_run, self._rules
+        method: type[Sampler] = SAMPLERS.method(study.sampler.name)
+        self.sampler = (host and host.sampler(*given)) or method(study.sampler, *given)
         self.pruner = self._new_pruner()
         self.leaders, self._versions = Leaders(), versions
         self._patience = Patience(objectives)
@@ -217,7 +220,8 @@ class Planner:
     def _new_pruner(self) -> Pruner:
         study, epochs = self._settings.study, self._settings.epochs or _USUAL_EPOCHS
         method: type[Pruner] = PRUNERS.method(study.pruner.name)
-        return method(study.pruner, self._spaces.current, epochs, study.seed)
+        given = self._spaces.current, epochs, study.seed
+        return (self._host and self._host.pruner(*given)) or method(study.pruner, *given)
 
     def _has_budget(self) -> bool:
         running = sum(not trial.is_outside_budget for trial in self._running.values())

@@ -26,6 +26,7 @@ from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
 from hpsearch.config.settings import Settings
 from hpsearch.search.attempt import Attempt
+from hpsearch.search.optuna_objects import OptunaHost, OptunaObjects
 from hpsearch.search.planner import DrawFirst, Planner
 from hpsearch.storage import liveness, sql
 from hpsearch.storage.checkpoints import folders_for
@@ -64,6 +65,7 @@ class SharedStudy(StudyView):
         self.total = spaces.planned_trials(settings.study.budget, settings.rules())
         self._owner = liveness.new_owner(self._timeout) | {"ends": self.orders.ends}
         self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)
+        self._host: OptunaHost | None = None
         self.attempts: dict[int, Attempt] = {}
         """By number, the trials that this process runs."""
         self.suspects_a_death = False
@@ -84,6 +86,12 @@ class SharedStudy(StudyView):
         with liveness.beating(self.database, self._timeout, beat):
             yield
         self.checkpoints.sweep(self.history, self.planner.checkpoints())
+
+    def host(self, objects: OptunaObjects) -> OptunaHost:
+        """Search with these, in place of the settings' methods. The result must listen to the search."""
+        self._host = OptunaHost(objects, self.settings, lambda: self.history)
+        self._read_again()
+        return self._host
 
     def adopt(self, program: Program) -> None:
         """Go on with the program as it has been edited. Trials that are running finish as outdated ones."""
@@ -183,7 +191,8 @@ class SharedStudy(StudyView):
         if attempt.unsaved_params:
             self._save_all(self._save)
         attempt.note(report, self.database.clock())
-        if report.prunable and math.isfinite(report.value) and report.epoch > attempt.resumed_at:
+        is_comparable = report.prunable and math.isfinite(report.value) and report.epoch > attempt.resumed_at
+        if is_comparable or self.planner.pruner.hears_all:
             attempt.decide(report, attempt.pruner or self.planner.pruner_for(report.metrics))
 
     def tell(self, attempt: Attempt, result: TrialResult) -> bool:
@@ -237,8 +246,8 @@ class SharedStudy(StudyView):
 
     @property
     def is_told_to_end(self) -> bool:
-        """Whether `hpsearch stop` has come since this process joined."""
-        return bool(self.orders.ends > self._owner["ends"])
+        """Whether `hpsearch stop` has come since this process joined, or a callback's `study.stop()`."""
+        return bool(self.orders.ends > self._owner["ends"] or (self._host and self._host.is_stopped))
 
     def has_peers_running(self) -> bool:
         """Once told to end, it does not count the workers that joined later, since they go on."""
@@ -262,7 +271,7 @@ class SharedStudy(StudyView):
         """For when trials that have ended come to count differently."""
         self.history = History(self.history.study_id, self.objectives, self.versions.is_outdated)
         self.planner = Planner(
-            self.settings, self.history, self.spaces, self.versions, self._first, self._owner
+            self.settings, self.history, self.spaces, self.versions, self._first, self._owner, self._host
         )
         self.database.read(self._refresh)
 

@@ -14,10 +14,17 @@ from hpsearch.base.trial import Decision, EpochReport, Outcome, Scalar, Trial, T
 from hpsearch.config.dimensions import Ask, Dimension
 
 
+class AskForTrials:
+    """Sent like a report, and answered with a list of the study's trials as Optuna has them."""
+
+
+Message = EpochReport | Ask | AskForTrials
+
+
 class TrialContext:
     """`send` takes a message to the search, wherever that is, and waits for its answer."""
 
-    def __init__(self, trial: Trial, send: Callable[[EpochReport | Ask], Any]) -> None:
+    def __init__(self, trial: Trial, send: Callable[[Message], Any]) -> None:
         self.number, self.seed, self.config = trial.number, trial.seed, trial.config
         self.params = dict(trial.params)
         self.checkpoint = trial.checkpoint
@@ -28,7 +35,9 @@ class TrialContext:
     def alone(cls, trial: Trial, decide: Callable[[int], bool] = lambda step: True) -> "TrialContext":
         """For a trial that is run again outside the search, with the values that it drew."""
 
-        def answer(message: EpochReport | Ask) -> bool:
+        def answer(message: Message) -> object:
+            if isinstance(message, AskForTrials):
+                return []
             if isinstance(message, Ask):
                 raise RunError(
                     f'The model asks for "{message.name}", which the trial never drew. If its file has been '
@@ -48,6 +57,10 @@ class TrialContext:
         if name not in self.params:
             self.params[name] = self._send(Ask(name, dimension))
         return self.params[name]
+
+    def trials(self) -> list[Any]:
+        """The study's trials so far. A trial that is run again outside the search sees none."""
+        return list(self._send(AskForTrials()))
 
     def report(self, step: int, metrics: Mapping[str, float], *, prunable: bool = True) -> Decision:
         """Without the objective among `metrics`, the step counts as diverged."""

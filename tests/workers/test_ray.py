@@ -182,3 +182,24 @@ def test_a_wrong_address_is_refused_at_once():
             _require_listener(f"127.0.0.1:{unused.getsockname()[1]}")
     with pytest.raises(SettingError, match="expected local, auto or HOST:PORT"):
         _require_listener("cluster")
+
+
+@pytest.mark.slow
+def test_a_function_gets_its_resources_and_reads_its_study(nodes, tmp_path):
+    node = nodes.add(num_gpus=2)
+    (tmp_path / "tune.py").write_text(
+        "import os\ndef objective(trial):\n"
+        "    trial.set_user_attr('cards', os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "    return len(trial.study.trials) + trial.suggest_float('x', 0, 0.1)"
+    )
+    try:
+        summary = searched(
+            tmp_path,
+            function=f"{tmp_path}/tune.py:objective",
+            ray={"address": nodes.address},
+            resources={"gpus": 2, "memory": "50MB"},
+        )
+    finally:
+        nodes.kill(node)
+    seen = [(int(each.value), each.attributes["cards"]) for each in summary.trials]
+    assert seen == [(1, "0,1"), (2, "0,1"), (3, "0,1")]

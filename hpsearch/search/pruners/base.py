@@ -52,6 +52,8 @@ class Pruner:
 
     Options: ClassVar[type[Method]] = Method
     pauses = False
+    hears_all = False
+    """Whether it also decides at step 0, on values that are not finite, and on those too early to compare."""
 
     def __init__(self, options: Any, space: SearchSpace, epochs: int, seed: int) -> None:
         self.options, self.space, self.epochs, self.seed = options, space, epochs, seed

@@ -26,7 +26,7 @@ class OutOfReach(RunError):
     def __init__(self, *_: object) -> None:
         super().__init__(
             "This trial has ended, or runs on another machine. Here it has the values that it had drawn, "
-            "and can neither draw, report nor store anything."
+            "and can neither draw, report nor store anything, nor read the study."
         )
 
 
@@ -69,6 +69,9 @@ class TrialState:
 
     def facts(self) -> Facts:
         return Facts(**{name: copy(value) for name, value in vars(self._facts).items()})
+
+    def trials(self) -> list[Any]:
+        return self._context.trials()
 
     def should_prune(self) -> bool:
         return self._facts.decision != Decision.CONTINUE

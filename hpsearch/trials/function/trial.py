@@ -24,6 +24,7 @@ Number = TypeVar("Number", int, float)
 
 _LONGEST_ATTRIBUTE = 60_000
 """MySQL's texts stop at 64 KB."""
+_READ_FROM_TRIALS = ("trials", "get_trials", "best_trial", "best_trials", "best_value", "best_params")
 
 
 class _Storage(_CachedStorage, RDBStorage):
@@ -46,15 +47,23 @@ class _Storage(_CachedStorage, RDBStorage):
 
 
 class _Study:
-    """What pruning callbacks read of `trial.study`. The study itself is in another process."""
+    """`trial.study`. The study itself is in another process, which is asked for its trials at each read."""
 
-    def __init__(self, objectives: Sequence[str], storage: _Storage) -> None:
+    def __init__(self, objectives: Sequence[str], storage: _Storage, line: Line) -> None:
+        self._objectives, self._line = objectives, line
         self.directions = [StudyDirection[direction_of(name).upper()] for name in objectives]
         self.direction, self.metric_names = self.directions[0], list(map(str, objectives))
         self._storage = storage
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"A trial runs apart from its study, so trial.study has no {name}.")
+        if name not in _READ_FROM_TRIALS:
+            raise AttributeError(
+                f"A trial runs apart from its study, so trial.study has no {name}. "
+                f"It can only read: {', '.join(_READ_FROM_TRIALS)}, direction, directions and metric_names."
+            )
+        from hpsearch.storage.mirror import MirrorStudy  # With SQLAlchemy, which a worker seldom needs.
+
+        return getattr(MirrorStudy("study", self._objectives, lambda: self._line.call("trials")), name)
 
 
 class FunctionTrial(BaseTrial):
@@ -63,7 +72,7 @@ class FunctionTrial(BaseTrial):
     def __init__(self, context: TrialContext, objectives: Sequence[str]) -> None:
         self._line = Line(TrialState(context))
         self.storage = _Storage(self._line)
-        self.study = _Study(objectives, self.storage)
+        self.study = _Study(objectives, self.storage, self._line)
         self._trial_id, self._started, self._declared = context.number, datetime.now(), set(context.config)
 
     def __deepcopy__(self, _: object) -> "FunctionTrial":
