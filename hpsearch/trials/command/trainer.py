@@ -43,7 +43,7 @@ class CommandTrainer:
         self._vertex_folders = vertex_folders_used(line, self._environment["PATH"])
 
     def __call__(
-        self, context: TrialContext, on_start: Callable[[list[str], Reader], None] = lambda *_: None
+        self, context: TrialContext, on_start: Callable[[list[str], Program, Reader], None] = lambda *_: None
     ) -> TrialResult:
         with holding(context.folder) as held:
             folder = held.path
@@ -55,10 +55,10 @@ class CommandTrainer:
             self._line.write_config(context.config, folder)
             arguments = self._line.arguments(context.config, folder, context.seed)
             variables = self._environment | _variables(context, folder)
-            on_start(arguments, reader)
             with running(
                 self._supervisor, arguments, self._line.folder, variables, held, self._grace
             ) as program:
+                on_start(arguments, program, reader)
                 result = _follow(program, reader, context)
             return replace(result, attributes={**result.attributes, **files_left(folder)})
 

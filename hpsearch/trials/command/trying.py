@@ -1,9 +1,10 @@
 """`check --try`: runs a command's defaults until the first report, outside any study."""
 
 import shlex
-import signal
 import tempfile
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from hpsearch.base.redaction import redacted
 from hpsearch.base.trial import Outcome, Trial
 from hpsearch.config.settings import Settings
 from hpsearch.trials.base import Description, trainable_for
+from hpsearch.trials.command.program import Program
 from hpsearch.trials.command.reports.reader import Reader
 from hpsearch.trials.command.trainable import CommandSettings
 from hpsearch.trials.command.trainer import CommandTrainer
@@ -26,9 +28,14 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
     assert isinstance(trainer, CommandTrainer)
     params = space.fill(space.defaults(), lambda _, dimension: dimension.at_quantile(0.5))
     config, readers, found = space.configure(params), list[Reader](), dict[str, str]()
+    is_cut_short, problem = threading.Event(), None
     facts: dict[str, Any] = {"values": redacted(config, secrets)}
 
-    def on_start(arguments: list[str], reader: Reader) -> None:
+    def on_start(arguments: list[str], program: Program, reader: Reader) -> None:
+        if settings.study.timeout:
+            timer = threading.Timer(settings.study.timeout, lambda: (is_cut_short.set(), program.stop()))
+            stack.callback(timer.cancel)
+            timer.start()
         readers.append(reader)
         facts["command"] = shlex.join(redacted(arguments, secrets))
         say(f"Running until {reader.objective} is reported. Ctrl-C shows what was found so far.")
@@ -37,22 +44,19 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
         found.update(readers[0].source.found())  # What it prints on being stopped is no metric.
         return False
 
-    with tempfile.TemporaryDirectory(prefix="hpsearch-try-") as folder:
+    with tempfile.TemporaryDirectory(prefix="hpsearch-try-") as folder, ExitStack() as stack:
         trial = Trial(0, params, settings.study.seed, Path(folder, "checkpoint"), config, settings.objective)
         context = TrialContext.alone(trial, goes_on)
-        handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, settings.study.timeout or 0)
         try:
             result = trainer(context, on_start)
             problem = result.reason if result.outcome == Outcome.FAILED else None
         except KeyboardInterrupt:
             if not readers:
                 raise
-            problem = f"It was stopped before it reported {' and '.join(readers[0].missing())}."
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            signal.signal(signal.SIGALRM, handler)
+            is_cut_short.set()
     (reader,) = readers
+    if is_cut_short.is_set() and not reader.history.reports:
+        problem = f"It was stopped before it reported {' and '.join(reader.missing())}."
     first = next(iter(reader.history.reports), None)
     facts |= {
         "metrics": {

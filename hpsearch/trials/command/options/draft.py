@@ -134,6 +134,10 @@ def _use_options(draft: Draft, line: _Arguments, options: list[Option], is_by_na
     for option in searched:
         is_named = is_by_name or not _spelling(option).startswith("--")
         line.put(option, *([_spelling(option), f"{{{option.name}}}"] if is_named else []))
+    for option in options:
+        if (option.name, option.value) == ("eval_strategy", "no") and not line.has(option):
+            line.put(option, _spelling(option), "epoch")  # Else Hugging Face's Trainer reports no score.
+            draft.others.remove(option)
     if not is_by_name:
         line.put(None, "{flags}")
 

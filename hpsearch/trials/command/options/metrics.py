@@ -57,7 +57,7 @@ def _measure(name: str) -> str | None:
 
 
 def best_objective(found: Sequence[Reported], options: Sequence[Option]) -> Reported | None:
-    """The script's own criterion if it has one, then a validation metric, and last a test metric."""
+    """A validation metric, best the one that the script watches; then a test metric; then any other."""
     watched = [
         words_of(each.value)
         for each in options
@@ -69,8 +69,8 @@ def best_objective(found: Sequence[Reported], options: Sequence[Option]) -> Repo
         return (
             not each.is_validation,
             words not in watched,
+            ROLES.isdisjoint(words),
             bool(REMARKS.intersection(words)),
-            "test" in words,
             list(_DIRECTIONS).index(_measure(each.name) or ""),
             each.files is not None,
         )
@@ -129,7 +129,11 @@ def _names_in(
         reader = LineReader(())
         for line in _printed_by(node).splitlines():
             for each in reader.read(line).readings:
-                yield each.label, None
+                if _measure(each.name):
+                    yield each.label, None
+                elif subject := next(filter(_measure, map(" ".join, each.own)), None):
+                    # As in "Accuracy on the test images: 55".
+                    yield " ".join([*sorted(ROLES.intersection(each.words)), subject]), None
 
 
 def _lightning_files(everything: str) -> str | None:

@@ -162,7 +162,7 @@ def _plain(value: Any) -> Any:
 def _option(spellings: list[str], value: Any, kind: str = "", **more: Any) -> dict[str, Any]:
     """The fields of `Option`."""
     name = max(spellings, key=lambda each: (each.startswith("--"), len(each) > 4)).lstrip("-")
-    kind = kind or type(value).__name__
+    kind = kind or type(_plain(value)).__name__
     return {"name": name, "spellings": spellings, "value": _plain(value), "kind": kind, **more}
 
 
@@ -253,7 +253,9 @@ def _read_click(frame: FrameType) -> dict[str, Any] | None:
         if each.param_type_name == "argument":
             missing += [each.name] * is_missing
         elif each.expose_value:
-            spellings, kind = each.opts, each.type.name.partition(" ")[0].replace("integer", "int")
+            declared = getattr(each, "type", None)  # Typer's newer options have none.
+            kind = declared.name if declared else type(each.default).__name__
+            spellings, kind = each.opts, kind.partition(" ")[0].replace("integer", "int")
             if each.is_flag:
                 kind, value = "flag", value is True
                 if value and each.secondary_opts:
@@ -263,8 +265,8 @@ def _read_click(frame: FrameType) -> dict[str, Any] | None:
             elif kind not in ("int", "float"):
                 kind = ""
             elif isinstance(value, str):
-                value = each.type.convert(value, each, context)
-            choices = _plain(list(getattr(each.type, "choices", ())))
+                value = int(value) if kind == "int" else float(value)
+            choices = _plain(list(getattr(declared, "choices", ())))
             options.append(
                 _option(spellings, value, kind, help=each.help or "", choices=choices, is_missing=is_missing)
             )

@@ -11,7 +11,7 @@ from hpsearch.config.study import DEFAULT_TRIALS
 from hpsearch.config.writing import SCHEMA_LINE, as_yaml, study_name
 from hpsearch.trials.command.options.draft import Draft
 from hpsearch.trials.command.options.reading import Option
-from hpsearch.trials.command.reports.words import words_of
+from hpsearch.trials.command.reports.words import ROLES, words_of
 
 _WIDTH = 110
 _MOST_LISTED = 300
@@ -34,6 +34,8 @@ def notes_on(draft: Draft) -> Iterator[str]:
         yield _printable(f"Ranks by {objective.name} ({draft.direction}){_whence(draft)}.")
         if "test" in words_of(objective.name):
             yield "That is a test score. The winner's will be too good, so keep other rows for a final test."
+        elif ROLES.isdisjoint(words_of(objective.name)) and objective.source:
+            yield "If that is measured on the training rows, choose another with --objective."
     if not draft.has_folder:
         yield _NO_FOLDER
 

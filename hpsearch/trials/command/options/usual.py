@@ -1,7 +1,7 @@
 """The settings that are usually worth a search, by their names, and a range around each one's default."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hpsearch.trials.command.options.reading import Option
@@ -65,7 +65,13 @@ _USUAL = (
         1e-3,
     ),
     _Usual(r"weight ?decay|wd|wdecay|l 2( reg)?", _decay, 1e-4),
-    _Usual(r"(\w+ )?(dropout|drop out)( (rate|prob|p))?|drop( (rate|prob))?|p drop", _dropout, 0.1),
+    _Usual(
+        r"((hidden|attention|attn|embed|emb|input|resid|classifier|mlp|head) )?"
+        r"(dropout|drop out)( (rate|prob|p))?"
+        r"|drop( (rate|prob))?|p drop",
+        _dropout,
+        0.1,
+    ),
     _Usual(r"(sgd )?momentum", _momentum, 0.9),
     _Usual(
         r"(per (device|gpu) )?(train )?batch ?size( per (device|gpu))?( train)?|bs", _halved_and_doubled, 32
@@ -97,7 +103,7 @@ def _words(option: Option) -> str:
     return " ".join(words_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", option.name.rpartition(".")[2])))
 
 
-def usual_search(option: Option, others: Iterable[Option]) -> Searched | None:
+def usual_search(option: Option, others: Sequence[Option]) -> Searched | None:
     """With the option's present value as the default."""
     usual = next((each for each in _USUAL if re.fullmatch(each.names, _words(option))), None)
     if (
@@ -107,19 +113,25 @@ def usual_search(option: Option, others: Iterable[Option]) -> Searched | None:
     ):
         return None
     value = usual.typical if option.is_missing else option.value
-    if option.kind not in ("int", "float") or not isinstance(value, int | float):
+    if not (option.is_missing or option.kind in ("int", "float")) or not isinstance(value, int | float):
+        return None
+    if usual.around is _momentum and any(map(_is_adam, others)):
         return None
     is_whole = usual.around is _halved_and_doubled
     if is_whole and usual.names == _WIDTHS and not _may_change_width(option, others):
         return None
-    if option.kind == "int" and option.spellings and not is_whole and not _words(option).endswith("decay"):
+    if option.kind == "int" and option.spellings and not is_whole:  # The parser would refuse a fraction.
         return None
     value = value if is_whole else float(value)
     searched = usual.around(value)
     return searched and searched | {"default": value}
 
 
-def _may_change_width(option: Option, others: Iterable[Option]) -> bool:
+def _is_adam(option: Option) -> bool:
+    return bool(re.fullmatch(r"opt|optim|optimizer", _words(option))) and "adam" in str(option.value).lower()
+
+
+def _may_change_width(option: Option, others: Sequence[Option]) -> bool:
     """A width must stay a multiple of the number of heads, and one beside a height is an image's."""
     for other in others:
         if re.fullmatch(r"((n|num) ?)?(attention )?heads?", _words(other)) and isinstance(other.value, int):
@@ -135,7 +147,7 @@ def outputs_among(options: Iterable[Option]) -> dict[str, str]:
     found = {}
     for option in options:
         value = option.value if isinstance(option.value, str) else ""
-        if option.kind not in ("str", "NoneType", "PosixPath") or "${" in value or option.choices:
+        if option.kind not in ("str", "NoneType") or "${" in value or option.choices:
             continue
         file = re.search(r"[\w-][\w.-]*\.[a-z]\w{0,10}$", value)
         if file and re.fullmatch(_OUTPUT_FILES, _words(option)):
