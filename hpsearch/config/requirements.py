@@ -189,8 +189,8 @@ def _unknown_name(rule: Expression, known: Sequence[str], is_defined_by_run: boo
         problem = f'"{rule.text}" names "{name}", which is not in `space`.'
         if is_defined_by_run:
             problem += (
-                " A rule is checked before the trial starts, so it cannot see what your code draws itself:"
-                " declare that parameter in `space`."
+                " A rule is checked before the trial starts, so it cannot see what your code draws itself."
+                " A function's parameter can be declared in `space`."
             )
         if unquoted := next((each for each in known if "-" in each and each in rule.text), None):
             return f"{problem} Write `{unquoted}` in backticks."

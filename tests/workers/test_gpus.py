@@ -162,7 +162,7 @@ def test_each_worker_has_its_own_gpu_and_its_successor_inherits_it():
 
 def test_a_card_that_tensorflow_cannot_use_gets_one_warning_with_the_remedy(two_cards):
     said = []
-    with Pool(LocalLauncher(1, ["tensorflow"], ["GPU-a"]), said.append) as pool:
+    with Pool(LocalLauncher(1, TensorFlowNeeds.of([]).preload, ["GPU-a"]), said.append) as pool:
         pool.map([os.getpid])
     device, warning = said
     assert device == "Training on the CPU."
@@ -186,7 +186,7 @@ def test_workers_that_say_the_same_are_heard_once(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     said = []
-    with Pool(LocalLauncher(2, ["tensorflow"], []), said.append) as pool:
+    with Pool(LocalLauncher(2, TensorFlowNeeds.of([]).preload, []), said.append) as pool:
         while pool._doing("start"):
             pool.poll(1)
     assert said == ["Training on the CPU."]
