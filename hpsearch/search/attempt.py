@@ -8,6 +8,7 @@ from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import MAX_RETRIES, OUT_OF_TIME, Decision, EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.objectives import violation
 from hpsearch.config.study import StudySettings
+from hpsearch.launchers import gpu_memory
 from hpsearch.search.pruners.base import Pruner, Standing
 from hpsearch.storage.history import Lease
 
@@ -94,6 +95,10 @@ class Attempt:
     def result(self, returned: TrialResult | None, study: StudySettings) -> TrialResult:
         """`returned` is None for a trial that was killed because it did not stop in time."""
         result = returned or TrialResult(Outcome.PRUNED)
+        if gpu_memory.ran_out(result):
+            return replace(
+                result, outcome=Outcome.OUT_OF_MEMORY, reason=f"It ran out of GPU memory. {result.reason}"
+            )
         has_value = result.value is not None and math.isfinite(result.value)
         if result.outcome.is_complete and not has_value:
             # Optuna would count an infinite value as complete, and might name it the best.
@@ -111,6 +116,7 @@ class Attempt:
 
     def _as_stopped(self, result: TrialResult, study: StudySettings) -> TrialResult:
         when = f"after epoch {self.last_epoch}" if self.last_epoch else "in its first epoch"
+        pruner = (self.pruner.options if self.pruner else study.pruner).name
         match self.stop:
             case Stop.TRIAL_TIME:
                 reason = f"It passed study.trial_timeout, {study.trial_timeout:g} s, {when}."
@@ -124,9 +130,9 @@ class Attempt:
                 outcome = Outcome.INTERRUPTED if result.value is None else Outcome.EARLY_STOPPED
                 return replace(result, outcome=outcome, reason=f"{OUT_OF_TIME} {when}.")
             case Stop.PRUNED:
-                return replace(result, reason=f"The {study.pruner.name} pruner stopped it {when}.")
+                return replace(result, reason=f"The {pruner} pruner stopped it {when}.")
             case Stop.PAUSED:
-                reason = f"The {study.pruner.name} pruner paused it {when}."
+                reason = f"The {pruner} pruner paused it {when}."
                 return replace(result, outcome=Outcome.PAUSED, reason=reason)
         return result
 

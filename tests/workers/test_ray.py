@@ -16,6 +16,7 @@ from hpsearch.base.listener import Listener
 from hpsearch.base.trial import Outcome, TrialResult
 from hpsearch.config.loading import load_settings
 from hpsearch.config.ray import RaySettings
+from hpsearch.config.resources import Resources
 from hpsearch.job.steps import run_search
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.ray_cluster import _require_listener
@@ -47,7 +48,9 @@ def on_ray(nodes, job_folder):
     from hpsearch.launchers.ray import RayLauncher
 
     return lambda folder=job_folder, limit=None, **ray: Pool(
-        RayLauncher(RaySettings(**ray), limit, TensorFlowNeeds(), folder)
+        RayLauncher(
+            RaySettings(**ray).bundle(Resources()), ray.get("ranks", 1), limit, TensorFlowNeeds(), folder
+        )
     )
 
 
@@ -179,3 +182,24 @@ def test_a_wrong_address_is_refused_at_once():
             _require_listener(f"127.0.0.1:{unused.getsockname()[1]}")
     with pytest.raises(SettingError, match="expected local, auto or HOST:PORT"):
         _require_listener("cluster")
+
+
+@pytest.mark.slow
+def test_a_function_gets_its_resources_and_reads_its_study(nodes, tmp_path):
+    node = nodes.add(num_gpus=2)
+    (tmp_path / "tune.py").write_text(
+        "import os\ndef objective(trial):\n"
+        "    trial.set_user_attr('cards', os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "    return len(trial.study.trials) + trial.suggest_float('x', 0, 0.1)"
+    )
+    try:
+        summary = searched(
+            tmp_path,
+            function=f"{tmp_path}/tune.py:objective",
+            ray={"address": nodes.address},
+            resources={"gpus": 2, "memory": "50MB"},
+        )
+    finally:
+        nodes.kill(node)
+    seen = [(int(each.value), each.attributes["cards"]) for each in summary.trials]
+    assert seen == [(1, "0,1"), (2, "0,1"), (3, "0,1")]
