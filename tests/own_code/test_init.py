@@ -300,6 +300,14 @@ def test_a_trainer_is_told_to_evaluate():
     assert "--eval_strategy epoch" in written["command"] and written["objective"]["name"] == "eval_loss"
 
 
+def test_neither_an_error_message_nor_a_running_mean_is_an_objective():
+    Path("a.py").write_text("""
+log.info(f"Error: {error}")
+print(f"Eval Epoch: {epoch} [{num_samples} / {all_samples}] Loss: {total / num_samples}")
+""")
+    assert best_objective(reported_in([Path("a.py")], []), []) is None
+
+
 def test_a_training_loss_is_no_objective():
     _, notes = drafted(PARSER + "parser.parse_args(); print(f'step 1 loss {0.5} train acc {0.5}')")
     assert "--objective" in notes and "TODO" in Path("space.yaml").read_text()

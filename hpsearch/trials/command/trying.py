@@ -31,9 +31,13 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
     is_cut_short, problem = threading.Event(), None
     facts: dict[str, Any] = {"values": redacted(config, secrets)}
 
+    def cut_short(program: Program) -> None:
+        is_cut_short.set()
+        program.stop()
+
     def on_start(arguments: list[str], program: Program, reader: Reader) -> None:
         if settings.study.timeout:
-            timer = threading.Timer(settings.study.timeout, lambda: (is_cut_short.set(), program.stop()))
+            timer = threading.Timer(settings.study.timeout, cut_short, [program])
             stack.callback(timer.cancel)
             timer.start()
         readers.append(reader)

@@ -21,13 +21,15 @@ _DIRECTIONS: dict[str, Direction] = {
     **dict.fromkeys(_HIGHER.split(), "maximize"),
 }
 """The earlier is preferred."""
-_PRINTS = {"print", "info", "echo", "secho", "write", "warning", "print0", "master_print", "print_rank_0"}
+_NEED_A_ROLE = {"loss", "error", "err", "map", "top"}
+"""Alone, these are mostly a training batch's, or no metric at all."""
+_PRINTS = {"print", "info", "echo", "secho", "write", "print0", "master_print", "print_rank_0"}
 _RESULTS = re.compile(
     r"(?:^|/)([\w-]*(?:result|metric|score|history|log|eval|summary)[\w-]*\.(?:jsonl?|csv))$"
 )
 _EVENTS = "{trial_dir}/**/events.out.tfevents.*"
 _PHASE = re.compile(r"stage|split|phase|mode\b|prefix")
-_COUNT = re.compile(r"epoch|step|iter|idx|len\(|rank|^i\b")
+_COUNT = re.compile(r"epoch|step|iter|idx|len\(|rank|samples|^i\b")
 _PERCENT = re.compile(r"%(?:\(\w+\))?[-+ 0#]*\d*(?:\.\d+)?([dfgesr])")
 
 
@@ -77,8 +79,8 @@ def best_objective(found: Sequence[Reported], options: Sequence[Option]) -> Repo
 
     def may_rank(each: Reported) -> bool:
         words, measure = words_of(each.name), _measure(each.name)
-        is_of_batches = TRAINING.intersection(words) or (measure == "loss" and ROLES.isdisjoint(words))
-        return bool(measure) and not is_of_batches
+        is_unclear = measure in _NEED_A_ROLE and ROLES.isdisjoint(words)
+        return bool(measure) and TRAINING.isdisjoint(words) and not is_unclear
 
     return min(filter(may_rank, found), key=rank, default=None)
 
@@ -127,8 +129,10 @@ def _names_in(
         yield "val_loss", None
     elif last in _PRINTS or last == "log":
         reader = LineReader(())
-        for line in _printed_by(node).splitlines():
-            for each in reader.read(line).readings:
+        for line in map(reader.read, _printed_by(node).splitlines()):
+            if line.counters.progress and "epoch" in line.counters.steps:
+                continue  # Part of the way through the rows, it is not yet the epoch's score.
+            for each in line.readings:
                 if _measure(each.name):
                     yield each.label, None
                 elif subject := next(filter(_measure, map(" ".join, each.own)), None):

@@ -18,6 +18,7 @@ import io
 import json
 import math
 import os
+import pathlib
 import runpy
 import sys
 import traceback
@@ -55,7 +56,8 @@ class Probe:
             self._give_up(f"it exited ({stop.code}) before it read any options")
         except BaseException as error:
             said = traceback.format_exception_only(type(error), error)[-1].strip().rstrip(".")
-            self._end({"problem": f"it failed with {said}"})
+            is_refused = type(error).__module__ == "hydra.errors"
+            self._end({"refusal": said} if is_refused else {"problem": f"it failed with {said}"})
         self._give_up("it ended without reading any options")
 
     def _on_call(self, frame: FrameType) -> None:
@@ -109,6 +111,8 @@ class Probe:
 
         builtins.open = io.open = open_nothing
         os.mkdir = make_nothing
+        if hasattr(pathlib, "_NormalAccessor"):  # Before Python 3.11, it keeps its own reference.
+            pathlib._NormalAccessor.mkdir = staticmethod(make_nothing)
         sys.addaudithook(self._refuse_effects)
 
     def _refuse_effects(self, event: str, given: tuple[Any, ...]) -> None:
@@ -315,7 +319,12 @@ def _read_absl(frame: FrameType) -> dict[str, Any] | None:
     if frame.f_globals["__name__"] != "absl.app":
         return None
     flags = sys.modules["absl.flags"].FLAGS.get_key_flags_for_module(sys.modules["__main__"])
-    options = [_option(["--" + each.name], each.default, help=each.help) for each in flags]
+    options = [
+        _option(["--" + "no" * bool(each.default) + each.name], False, "flag", help=each.help)
+        if each.boolean
+        else _option(["--" + each.name], each.default, help=each.help)
+        for each in flags
+    ]
     return {"parser": "Abseil", "options": options}
 
 

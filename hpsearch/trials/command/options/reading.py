@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -90,14 +91,22 @@ def read_options(script: Script | None, words: Sequence[str], folder: Path) -> R
     answer = _ask_probe(script, arguments, folder)
     if refusal := answer.get("refusal"):
         raise InputError(f"--command: the script does not accept it: {redacted(refusal).rstrip('.')}.")
-    package = script.target[1].partition(".")[0] if script.target[1:] and not file else None
+    packages = _packages_behind(script, file)
     for path in map(Path, answer.pop("files", ())):
         is_own = path.is_relative_to(folder) and not is_installed_file(str(path))
-        if package in path.parts or (is_own and "site-packages" not in path.parts):
+        if packages.intersection(path.parts[:-1]) or (is_own and "site-packages" not in path.parts):
             sources.append(path)
     options = [_as_given(Option(**each), arguments) for each in answer.pop("options", ())]
     options += options_in(answer.pop("tree", {}))
     return Reading(**answer, options=options, sources=list(dict.fromkeys(sources)))
+
+
+def _packages_behind(script: Script, file: Path | None) -> set[str]:
+    """An installed program only calls its package, which is where its metrics are reported."""
+    if file is None:
+        return {script.target[-1].partition(".")[0]}
+    imported = re.findall(r"(?m)^(?:import|from) (\w+)", file.read_text("utf-8", errors="replace"))
+    return set() if file.suffix else set(imported) - sys.stdlib_module_names
 
 
 def options_in(tree: Mapping[str, Any], path: str = "") -> Iterator[Option]:

@@ -36,6 +36,8 @@ def notes_on(draft: Draft) -> Iterator[str]:
             yield "That is a test score. The winner's will be too good, so keep other rows for a final test."
         elif ROLES.isdisjoint(words_of(objective.name)) and objective.source:
             yield "If that is measured on the training rows, choose another with --objective."
+    if redacted(draft.words) != draft.words:
+        yield "The command that you gave holds a secret, and so does the file. Keep it private."
     if not draft.has_folder:
         yield _NO_FOLDER
 
