@@ -138,7 +138,8 @@ class Watcher:
         checkpoint = next(each for each in names if not each.exists()) / self._settings.checkpoint_name
         trial = Trial(number, stored.params, stored.user["seed"], checkpoint, study.config(number))
         run = StoredRun(study.stored_settings, study.versions.program or {}, study.space(number))
-        return self._kind.line_to_repeat(trial, run, self._settings)
+        line: str | None = self._kind.line_to_repeat(trial, run, self._settings)
+        return line
 
 
 class _LogReader:

@@ -117,7 +117,7 @@ def _attempts_at(history: History, numbers: Collection[int]) -> list[list[Stored
     """A trial, its retries and its parts between pauses spend one unit of budget, and so go together."""
     first, groups = dict[int, int](), dict[int, list[StoredTrial]]()
     for number, trial in sorted(history.trials.items()):
-        first[number] = first.get(trial.user.get("retry_of", trial.user.get("resumed_from")), number)
+        first[number] = first.get(trial.user.get("retry_of", trial.user.get("resumed_from", -1)), number)
         groups.setdefault(first[number], []).append(trial)
     return [groups[each] for each in dict.fromkeys(first[number] for number in numbers)]
 

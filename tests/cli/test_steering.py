@@ -101,6 +101,7 @@ def test_best_follows_a_discard_at_the_next_export(tmp_path):
     assert "budget of 3 is used up" in succeeding("add", space, "x=2")[0]
 
 
+@pytest.mark.slow
 def test_a_running_search_is_watched_and_stopped_from_another_process(tmp_path):
     space = write_space(tmp_path)
     holds = [tmp_path / "hold-0", tmp_path / "hold-1"]
