@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -43,7 +44,7 @@ def test_status(searched):
     assert (status["best"]["number"], status["best"]["params"]) == (best.number, best.params)
     text = command("status", space)
     assert "6 of 9 done: 4 completed" in text
-    assert "trial 6, in process" in text
+    assert re.search(r"\nRunning +trial +step .*\n +6 .* process \d+ on ", text)
     assert f"trial {best.number}: r2 {best.value:.5g} at epoch 5" in text
 
 
