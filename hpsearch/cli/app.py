@@ -37,8 +37,9 @@ _FOR_TABLES: list[Callable[..., None]] = [
     predicting.evaluate,
     serving.serve,
 ]
-for command in (*_FOR_ANY_SEARCH, *_FOR_TABLES):
-    app.command()(command)
+for command in (*_FOR_ANY_SEARCH, *_FOR_TABLES):  # Click would cut a summary that does not fit its line.
+    summary = (command.__doc__ or "").partition("\n")[0]
+    app.command(short_help=summary + " Not in hpsearch-core." * (command in _FOR_TABLES))(command)
 
 
 def _print_version(is_asked: bool) -> None:

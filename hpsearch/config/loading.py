@@ -85,7 +85,10 @@ def _open(source: Layer) -> Document:
         return Document(dict(source))
     document = source if isinstance(source, Document) else read_document(Path(source))
     if not isinstance(document.value, dict | None):
-        raise InputError(f"{source}:1: a space file is a mapping with keys such as data and space.")
+        raise InputError(
+            f"{source}:1: a space file is a mapping with keys such as command, data and space. "
+            "`hpsearch init` writes one for a script or a table."
+        )
     return Document(document.value or {}, document.places or {(): f"{source}:1"})
 
 

@@ -56,8 +56,8 @@ class Job(JobContext):
         self.trainable.settings = self.trainable.settings.model_copy(update={"study": study.settings.study})
         if searches and study.settings.space != plan.settings.space:
             self.notice(
-                "The default space stays as it was when the study began, so that its trials compare. "
-                "For today's, start a new study with `--set study.name=NEW`."
+                "This study keeps the ranges that were chosen for its first run, so that its trials compare. "
+                "To have them chosen for this run, start a new study with `--set study.name=NEW`."
             )
         return study
 

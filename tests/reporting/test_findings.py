@@ -41,6 +41,11 @@ def test_whether_more_trials_would_help(objective, values, verdict):
     assert assess_progress(trials_of(values), objective).verdict == verdict
 
 
+@pytest.mark.parametrize(("before", "best", "gain"), [(0.9, 0.975, 0.75), (90, 97.5, 0.75), (400, 500, 0.25)])
+def test_a_score_gains_towards_one_or_a_hundred(before, best, gain):
+    assert assess_progress(trials_of([before] * 11 + [best]), "accuracy").gain == pytest.approx(gain)
+
+
 def test_no_trial_helps_once_every_configuration_is_tried():
     assert assess_progress(trials_of([3, 2, 1]), "rmse", size=3).verdict == "exhausted"
 

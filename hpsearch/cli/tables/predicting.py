@@ -67,7 +67,7 @@ def evaluate(
     print(
         json.dumps(scores, indent=2)
         if as_json
-        else "\n".join(f"{k:<9} {number(v)}" for k, v in scores.items())
+        else "\n".join(f"{k:<{max(9, *map(len, scores))}} {number(v)}" for k, v in scores.items())
     )
 
 

@@ -32,7 +32,12 @@ class Progress:
     before: float | None = None
     """The best value before those, if any had completed."""
     gain: float = 0.0
-    """The share of the error that they removed. For a score, the error is its distance from 1."""
+    """The share of the error that they removed. For a score, that is its distance from 1, or from 100%."""
+
+
+def _perfect_score(best: float) -> float:
+    """Past 100, as with a reward, none is known, and a gain is measured against the score itself."""
+    return 1 if best <= 1 else 100 if best <= 100 else 0
 
 
 def assess_progress(trials: Sequence[TrialRecord], objective: str, size: float = math.inf) -> Progress:
@@ -47,7 +52,7 @@ def assess_progress(trials: Sequence[TrialRecord], objective: str, size: float =
         if not (earlier := completed(trials[:-count], objective)):
             return count, None, 1.0
         before = earlier[0].value or 0
-        error = abs(before if direction_of(objective) == "minimize" else 1 - before)
+        error = abs(before - (0 if direction_of(objective) == "minimize" else _perfect_score(best)))
         return count, before, abs(before - best) / error if error else 0.0
 
     third, half = over_last(len(trials) // 3), over_last(len(trials) // 2)
