@@ -61,7 +61,8 @@ def set_up(settings, folder):
         return [job() for job in jobs]
 
     folder.mkdir(parents=True, exist_ok=True)
-    trainable, job = trainable_for(settings), JobContext(folder, math.inf, run_here, run_here, ())
+    job = JobContext(folder, math.inf, run_here, run_here, (), is_remote=bool(settings.ray.address))
+    trainable = trainable_for(settings)
     trainable.plan(job)
     trainable.set_up(job)
     return trainable

@@ -145,7 +145,7 @@ def test_a_built_in_space_stays_as_its_first_command_sized_it(tmp_path):
         options = ["--timeout", timeout, "--trials", trials, "--workers", 1, "--no-export"]
         _, err = succeeding("run", tmp_path / "prices.yaml", *options)
         study = optuna.load_study(study_name="prices", storage=f"sqlite:///{tmp_path}/out/study.db")
-        return study.user_attrs["settings"]["space"], "stays sized" in err
+        return study.user_attrs["settings"]["space"], "keeps the ranges" in err
 
     first, is_told = stored_space("10m", 1)
     assert (is_told, stored_space("2h", 2)) == (False, (first, True))

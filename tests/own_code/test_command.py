@@ -286,7 +286,7 @@ def test_a_program_that_visibly_reads_the_variable_needs_no_placeholder(tmp_path
         ("command: echo\nreports: {pattern: '(mae'}", "not a regular expression"),
         ("command: echo\nreports: {pattern: 'mae (.*)'}", "in a group with its name"),
         ("command: echo\nreports: {pattern: '(?P<loss>.*)'}", "no group for mae"),
-        ("function: tune.py:objective\nreports: {take: last}", "how to read a command"),
+        ("function: tune.py:objective\nreports: {take: last}", "unknown key"),
     ],
 )
 def test_wrong_reports_are_refused_before_a_study_exists(tmp_path, keys, message):

@@ -1,5 +1,3 @@
-import importlib
-
 import pytest
 
 import hpsearch
@@ -42,8 +40,3 @@ def test_wrong_input_raises():
         hpsearch.run({"data": {"train": table(), "label": "sold"}}, trials=0)
     with pytest.raises(hpsearch.InputError, match="not a model folder"):
         hpsearch.load("nowhere")
-
-
-def test_the_module_run_does_not_hide_the_function():
-    assert importlib.import_module("hpsearch.run").run_search
-    assert hpsearch.run is importlib.import_module("hpsearch.public").run

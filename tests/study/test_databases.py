@@ -158,7 +158,7 @@ def test_a_urls_options_hold_beside_our_limits(url):
 
 @pytest.mark.parametrize("server", ["mariadb"], indirect=True)
 def test_a_urls_init_command_holds_beside_our_limits(url):
-    query = "SELECT hpsearchinnodb_lock_wait_timeout, hpsearchlock_wait_timeout, hpsearchwait_timeout, @own"
+    query = "SELECT @@innodb_lock_wait_timeout, @@lock_wait_timeout, @@wait_timeout, @own"
     assert execute(f"{url}?init_command=SET%20%40own%3D7", query) == [(3, 3, 30, 7)]
 
 

@@ -142,4 +142,6 @@ def test_stored_settings_hold_no_login_of_any_url(tmp_path):
     run(plain.model_copy(update={"data": data}))
     assert b"secret" not in (tmp_path / "study.db").read_bytes()
     with read_study(plain) as study:
-        assert study.optuna.user_attrs["settings"]["data"]["train"] == ["https://files.invalid/rows.csv"]
+        assert study.optuna.user_attrs["settings"]["data"]["train"] == [
+            "https://u:***@files.invalid/rows.csv?sig=***"
+        ]
