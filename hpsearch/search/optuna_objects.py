@@ -11,7 +11,7 @@ from typing import Any
 
 import optuna
 from optuna.pruners import BasePruner
-from optuna.samplers import BaseSampler
+from optuna.samplers import BaseSampler, GridSampler, PartialFixedSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from hpsearch.base.errors import InputError
@@ -116,6 +116,7 @@ class _OwnSampler(Sampler):
         self._shown: dict[int, FrozenTrial] = {}
         """By number, the trials that lie in today's space, in its terms."""
         self._begun = -1
+        self.is_confined = isinstance(sampler, GridSampler | PartialFixedSampler)
 
     def is_ready(self) -> bool:
         return True

@@ -291,13 +291,12 @@ class SharedStudy(StudyView):
         for trial in self.run_by_others().values():
             if (lease := lease_of(trial)) and lease.owner == self._owner:
                 return trial  # An earlier commit took effect, but its answer was lost.
+        if read_orders(connection, self.history.study_id) != self.orders:
+            return None  # The search may have been stopped, or a trial discarded. The next sync tells.
         now, waiting = self.database.now(connection), self.planner.next_queued()
         if waiting and sql.move_trial(connection, waiting.id, TrialState.WAITING, TrialState.RUNNING, now):
             trial = self.planner.from_queue(waiting)
         elif chosen := self.planner.next_trial():
-            goes_on = chosen.user.keys() & {"retry_of", "resumed_from"}
-            if goes_on and read_orders(connection, self.history.study_id).discards != self.orders.discards:
-                return None  # The earlier trial may be a discarded one. The next sync tells.
             trial = replace(
                 chosen, id=sql.insert_trial(connection, self.history.study_id, chosen.number, now)
             )

@@ -35,8 +35,8 @@ def run(folder, curve, direction="minimize", space=X, study=None, **objects):
     settings = settings_of(folder, command="unused", objective=objective, space=space, study=study)
     with open_study(settings, {}, code=None if space else "code") as shared:
         host = shared.host(OptunaObjects(**objects))
-        summary = search(shared, ThreadExecutor(), lambda: train, listeners=[host], wait_for_others=True)
-        return summary.reason, shared.trials()
+        reason = search(shared, ThreadExecutor(), lambda: train, listeners=[host], wait_for_others=True)
+        return reason, shared.trials()
 
 
 def under_optuna(curve, direction, count, **methods):
@@ -124,6 +124,14 @@ def test_it_obeys_rules_and_goes_on_after_a_choice_is_removed(tmp_path):
 def test_study_stop_ends_the_search(tmp_path, objects):
     reason, trials = run(tmp_path, lambda x: [x], study={"trials": 9}, **objects)
     assert (reason, len(trials)) == ("stop", 2)
+
+
+def test_no_trial_leaves_a_grid_while_its_last_points_are_running(tmp_path):
+    objective = {"name": "score", "direction": "minimize"}
+    with open_study(settings_of(tmp_path, command="unused", objective=objective, space=X), {}) as shared:
+        shared.host(OptunaObjects(GridSampler({"x": [0.25, 0.5]})))
+        *running, third = [shared.ask() for _ in range(3)]
+    assert ({each.trial.params["x"] for each in running}, third) == ({0.25, 0.5}, None)
 
 
 def test_a_callback_cannot_write(tmp_path):

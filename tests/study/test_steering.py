@@ -117,6 +117,13 @@ def test_a_stopped_search_finishes_its_trial_and_a_later_one_goes_on(tmp_path):
     assert (summary.reason, outcomes(trials)) == (StopReason.BUDGET_SPENT, {"completed": 5})
 
 
+def test_no_trial_starts_between_a_stop_and_the_next_sync(tmp_path):
+    settings = settings_for(tmp_path)
+    with opened(settings) as study:
+        steer(settings, steering.end_search)
+        assert study.ask() is None
+
+
 def test_a_stopped_search_waits_for_its_peers_but_not_for_a_later_run(tmp_path):
     settings = settings_for(tmp_path)
     with opened(settings) as first, opened(settings) as peer:

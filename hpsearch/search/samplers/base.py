@@ -35,6 +35,8 @@ class Sampler:
     Options: ClassVar[type[Method]] = Method
     learns: ClassVar[bool] = False
     """Whether it models the results."""
+    is_confined = False
+    """Whether it keeps to a part of the space, so that chance may not stand in for it."""
 
     def __init__(
         self,
@@ -149,6 +151,8 @@ class Sampler:
                 suggest = self.propose(
                     number, self._seed_from(random), self._modelled(number), self.dimensions
                 )
+            elif self.is_confined and not repeat:
+                return None
             else:
                 suggest = lambda _, dimension: dimension.at_quantile(random.random())  # noqa: E731
             params = self.space.fill(given or {}, suggest)
@@ -206,6 +210,8 @@ class Sampler:
             random = np.random.default_rng([self.seed, number, zlib.crc32(name.encode())])
             if self.is_ready():
                 yield self._proposal(number, self._seed_from(random), name, dimension)(name, dimension)
+                if self.is_confined:
+                    return
             yield from (dimension.at_quantile(random.random()) for _ in range(_REDRAWS))
         yield from map(dimension.nth, range(dimension.size or 0))
 
