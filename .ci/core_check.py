@@ -85,7 +85,7 @@ def check_every_method():
 
 
 def check_refusals():
-    for arguments in ("run table.yaml", "run model.yaml", "init rows.csv", "predict best rows.csv"):
+    for arguments in ("run table.yaml", "run model.yaml", "init rows.csv --label y", "predict best rows.csv"):
         assert "hpsearch-core leaves out" in printed_by(arguments, status=2)
     assert '"hpsearch-core[mlflow]"' in printed_by("run function.yaml tracked.yaml", status=2)
 
