@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -45,6 +46,10 @@ class Attempt:
             file.write(content.encode() if isinstance(content, str) else content)
         self.told += self.reader.read(Written([]))
         return self
+
+    def refusal(self):
+        self.reader.read(Written([], is_last=True, has_ended_well=True))
+        return self.reader.source.ambiguity().message()
 
     def curve(self, has_ended_well=True):
         self.reader.read(Written([], is_last=True, has_ended_well=has_ended_well))
@@ -161,9 +166,86 @@ def test_the_last_line_of_a_killed_program_is_not_read(tmp_path):
 
 def test_a_file_that_is_overwritten(tmp_path):
     attempt = Attempt(tmp_path)
-    for value in (30, 2, 30):
-        attempt.write("a.json", "").write("a.json", f'{{"loss": {value}}}')
+    for epoch, value in enumerate((30, 2, 30), 1):
+        attempt.write("a.json", "").write("a.json", f'{{"epoch": {epoch}, "loss": {value}}}')
     assert attempt.curve() == {1: 30, 2: 2, 3: 30} and "overwrites loss" in attempt.reader.source.warning()
+
+
+@pytest.mark.parametrize(
+    ("file", "shape"), [("a.json", '{"loss": %s}'), ("a.jsonl", '{"loss": %s}\n'), ("a.csv", "loss\n%s\n")]
+)
+def test_a_placeholder_with_no_step_does_not_count(tmp_path, file, shape):
+    assert Attempt(tmp_path).write(file, shape % 0.0).write(file, shape % 0.25).curve() == {1: 0.25}
+
+
+def test_a_placeholder_does_not_outlive_a_crash_or_a_cut_result(tmp_path):
+    assert Attempt(tmp_path).write("a.json", '{"loss": 0}').curve(False) == {}
+    assert Attempt(tmp_path).write("a.json", '{"loss": 0.0}').write("a.json", '{"loss": 0.2').curve() == {}
+
+
+@pytest.mark.parametrize("seen", [(1, 2, 3), (1, 3), (3,)])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda values: {"loss": [0] * len(values), "val_loss": values},
+        lambda values: {"loss": [0] * 2 * len(values), "val_loss": values},
+        lambda values: {"epoch": len(values), "val_loss": values},
+        lambda values: {"val": {"loss": values}},
+        lambda values: {"val_loss": dict(enumerate(values))},
+        lambda values: {"results": [{"val_loss": each} for each in values]},
+    ],
+)
+def test_a_list_is_refused_until_it_is_called_a_history_whenever_it_is_seen(tmp_path, shape, seen):
+    def attempt(folder, name):
+        own = Attempt(tmp_path / folder, name)
+        for count in seen:
+            own.write("metrics.json", json.dumps(shape([0.9, 0.2, 0.5][:count])))
+        return own
+
+    advised = re.search(r"name: (history\..+), direction", attempt("a", "val_loss").refusal())[1]
+    assert attempt("b", advised).curve() == {1: 0.9, 2: 0.2, 3: 0.5}
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# run 1\n# lr,0.1\nepoch,val_loss\n# the loss, by epoch\n1,0.5\n# 2,0.01\n2,0.25\n",
+        "Validation loss, first try\n\nepoch,val_loss\n-,nats\n1,0.5\n2,0.25\n",
+        "Results,\nlr,0.1\nepoch;val_loss\n1;0.5\n2;0.25\n",
+        "# epoch,val_loss\n1,0.5\n2,0.25\n",
+        "sep=,\nepoch,val_loss\n1,0.5\n2,0.25\n",
+        "sep=;\nval_loss\n0,5\n0,25\n",
+        "My run\nepoch;val_loss;lr\n1;0,5;0,1\n2;2,5E-01;0,1\n",
+    ],
+)
+def test_csv_as_people_save_it(tmp_path, text, ending):
+    attempt = Attempt(tmp_path, "val_loss")
+    for character in text.replace("\n", ending):
+        attempt.write("a.csv", character, "a")
+    assert [each.metrics["val_loss"] for each in attempt.told] == [0.5, 0.25]
+    assert attempt.curve() == {1: 0.5, 2: 0.25}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "said"),
+    [
+        ("m.json", '{"loss": 0.2', "m.json could not be read: it is cut short or is not JSON (Expecting"),
+        ("m.json", "", "m.json could not be read: it is empty"),
+        ("m.jsonl", "{'loss': 1}\n", "m.jsonl could not be read: no line"),
+        ("m.csv", "1,0.5\n", "m.csv could not be read: it has no header"),
+        ("m.yaml", "loss: 1", "The format of m.yaml"),
+    ],
+)
+def test_a_file_that_cannot_be_read_is_named(tmp_path, file, text, said):
+    attempt = Attempt(tmp_path).write(file, text)
+    assert attempt.curve() == {} and said in attempt.reader.source.what_was_seen()
+
+
+@pytest.mark.parametrize(("second", "advice"), [("a.csv", "each step once"), ("b.csv", "Name one file")])
+def test_the_advice_for_two_values_fits_their_files(tmp_path, second, advice):
+    attempt = Attempt(tmp_path).write("a.csv", "epoch,loss\n0,0.1\n").write(second, "epoch,loss\n0,0.25\n")
+    assert advice in attempt.refusal()
 
 
 def test_several_metrics_make_one_report(tmp_path):
@@ -191,7 +273,7 @@ def test_a_name_that_matches_different_things_is_refused(tmp_path, files, ways):
             own.write(file, text)
         return own
 
-    message = attempt("loss").reader.source.ambiguity().message()
+    message = attempt("loss").refusal()
     for name, value in ways.items():
         assert f"objective: {{name: {name}, direction: minimize}}" in message
         assert list(attempt(name).curve().values()) == [value]

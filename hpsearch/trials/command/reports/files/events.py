@@ -22,6 +22,8 @@ _DTYPES = {1: "<f4", 2: "<f8", 3: "<i4", 9: "<i8", 19: "<f2"}
 
 
 class Events:
+    lack = "it has no whole event"
+
     def parse(self, content: bytes, is_whole: bool) -> tuple[list[Record], int]:
         records, at = [], 0
         while at + _HEADER.size <= len(content):

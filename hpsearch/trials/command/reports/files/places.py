@@ -14,6 +14,8 @@ from hpsearch.trials.command.reports.files.records import Record
 from hpsearch.trials.command.reports.words import PARTS, ROLES, TRAINING, words_of
 
 FOLDER = "{trial_dir}"
+MOST_NAMED = 3
+"""Of the files that could not be read."""
 _COUNTED = {"epoch": "epoch", "step": "step", "iter": "step", "checkpoint": "step"}
 
 
@@ -31,7 +33,7 @@ def checked_glob(given: str) -> str:
     return given
 
 
-def matching(globs: Sequence[str], folder: Path) -> list[Path]:
+def matching(globs: Sequence[str], folder: Path, *, of_any_format: bool = False) -> list[Path]:
     """The oldest first. A folder stands for the TensorBoard events under it."""
     found, changed_at = set[Path](), {}
     for glob in globs:
@@ -39,7 +41,7 @@ def matching(globs: Sequence[str], folder: Path) -> list[Path]:
             pattern = str(PurePosixPath(glob).relative_to(FOLDER))
             for path in [folder] if pattern == "." else folder.glob(pattern):
                 found.update(path.rglob("*tfevents*") if path.is_dir() else [path])
-    for path in filter(parser_for, found):
+    for path in found if of_any_format else filter(parser_for, found):
         with suppress(OSError, RuntimeError):
             # A link may lead to a file that other trials write too.
             is_own = (real := path.resolve()).is_relative_to(folder) and not path.name.startswith(OURS)
@@ -48,10 +50,12 @@ def matching(globs: Sequence[str], folder: Path) -> list[Path]:
     return sorted(changed_at, key=lambda path: (changed_at[path], len(str(path)), path))
 
 
-def nothing_matches(globs: Sequence[str]) -> str:
+def nothing_matches(globs: Sequence[str], folder: Path) -> str:
+    others = [str(path.relative_to(folder)) for path in matching(globs, folder, of_any_format=True)]
     return (
         f"No file that can be read matches {' or '.join(globs)}. "
         f"Those are TensorBoard events, and files that end in {', '.join(SUFFIXES)}."
+        + (f" The format of {' and '.join(others[:MOST_NAMED])} is none of these." if others else "")
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hpsearch.trials.command.reports.counters import NUMBER, WRAPPED
@@ -14,7 +14,8 @@ Key = tuple[str, ...]
 _STEPS = ("step", "global step", "iteration", "iter", "it", "round", "episode")
 _COUNTERS = ("epoch", *_STEPS, "batch", "batch idx")
 _TAGS = ("split", "phase", "mode", "stage", "dataset", "subset", "task")
-_HISTORIES = {"history", "log", "logs", "epochs", "steps"}
+HISTORY = "history"
+_HISTORIES = {HISTORY, "log", "logs", "epochs", "steps"}
 _MOST_ITEMS = 20
 """Of a list that is no history."""
 _PLAIN = re.compile(rf"({NUMBER}) ?%?", re.IGNORECASE)
@@ -61,24 +62,31 @@ def record_of(fields: Mapping[str, Any], tags: Words = ()) -> Record:
     return Record(values, counters, tags, tuple(parts))
 
 
-def records_in(document: Any, name: str) -> Iterator[Record]:
+def records_in(document: Any, name: str, needed: Sequence[str]) -> Iterator[Record]:
     """Of a whole JSON file with that name: first its histories, then what it says besides."""
     if isinstance(document, list):
         yield from (record_of(each) for each in document if isinstance(each, dict))
     elif isinstance(document, dict):
         histories: list[Record] = []
-        rest = _without_histories(document, (), histories, "history" in words_of(name))
+        named = [words for each in needed if HISTORY in (words := words_of(each))]
+        rest = _without_histories(document, (), histories, HISTORY in words_of(name), named)
         yield from histories
         yield record_of(rest)._replace(is_latest_only=True)
 
 
 def _without_histories(
-    mapping: dict[str, Any], tags: Words, found: list[Record], is_history: bool
+    mapping: dict[str, Any], tags: Words, found: list[Record], is_history: bool, named: Sequence[Words]
 ) -> dict[str, Any]:
-    """A list is one only where something says so. It could as well hold folds or classes."""
+    """A list is one only where something says so, as history.loss does. It could as well hold folds."""
+
+    def shows_steps(key: str) -> bool:
+        return _is_counter(key) or any(words_of(key) and {*words_of(key)} <= {*each} for each in named)
+
+    mapping = {key: _as_list(each) if shows_steps(key) else each for key, each in mapping.items()}
     columns = {key: each for key, each in mapping.items() if _is_list_of(each, int | float | None)}
     if not is_history:
-        length = next((len(each) for key, each in columns.items() if _is_counter(key)), None)
+        length = next((len(columns[key]) for key in filter(_is_counter, columns)), None)
+        length = length or min((len(columns[key]) for key in filter(shows_steps, columns)), default=None)
         columns = {key: each for key, each in columns.items() if len(each) == length}
     for at in range(max(map(len, columns.values()), default=0)):
         found.append(record_of({key: each[at] for key, each in columns.items() if at < len(each)}, tags))
@@ -86,13 +94,19 @@ def _without_histories(
     for key, each in mapping.items():
         words = words_of(key)
         inner = (*tags, *(word for word in words if word not in _HISTORIES))
-        if _is_list_of(each, dict) and (_HISTORIES.intersection(words) or any(map(_is_counter, each[0]))):
+        if _is_list_of(each, dict) and (_HISTORIES.intersection(words) or any(map(shows_steps, each[0]))):
             found += (record_of(item, inner) for item in each)
         elif isinstance(each, dict):
-            rest[key] = _without_histories(each, inner, found, is_history or "history" in words)
+            rest[key] = _without_histories(each, inner, found, is_history or HISTORY in words, named)
         elif key not in columns:
             rest[key] = each
     return rest
+
+
+def _as_list(given: Any) -> Any:
+    """pandas writes a column as a mapping from the numbers of its rows."""
+    is_column = isinstance(given, dict) and all(key == str(at) for at, key in enumerate(given))
+    return list(given.values()) if is_column else given
 
 
 def _is_counter(name: str) -> bool:

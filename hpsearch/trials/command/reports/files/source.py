@@ -15,7 +15,7 @@ from hpsearch.config.section import digest
 from hpsearch.trials.command.reports.files.choosing import Doubt, Label, meant_by
 from hpsearch.trials.command.reports.files.following import Follower
 from hpsearch.trials.command.reports.files.formats import parser_for
-from hpsearch.trials.command.reports.files.places import matching, nothing_matches, said_by
+from hpsearch.trials.command.reports.files.places import MOST_NAMED, matching, nothing_matches, said_by
 from hpsearch.trials.command.reports.files.records import Record
 from hpsearch.trials.command.reports.source import Entry, Nulls, Source, Written
 from hpsearch.trials.command.reports.words import spelt_as
@@ -58,13 +58,26 @@ class _Metric:
         """Returns whether what was given so far has turned out to be another metric."""
         if self.has_clashed or len(self.files) >= _MOST_LABELS or not label.match(self.name):
             return False
+        if Path(self.files.get(label.unnumbered, "")).name == Path(file).name:
+            del self.files[label.unnumbered]  # A list of one item passes for a number, until it grows.
         self.files[label] = file
         meant, before = meant_by(self.name, list(self.files)), self.meant
         self.doubt = Doubt.among(self.name, meant, self.files) if len(meant) > 1 else None
         if len(meant) != 1 or meant[0] == before:
             return False
-        self.meant, self.given, self.values, self.nulls = meant[0], {}, set(), Nulls()
+        self.meant = meant[0]
+        self.forget()
         return before is not None
+
+    def is_replaced_by(self, row: _Row) -> bool:
+        """Whether a file with no steps has been written anew, with another first value."""
+        if row.number != 1 or row.record.position or self.meant is None or self.meant not in row.values:
+            return False
+        earlier, file = self.given.get(1, (None, None))
+        return file == row.file and earlier != repr(row.values[self.meant])
+
+    def forget(self) -> None:
+        self.given, self.values, self.nulls = {}, set(), Nulls()
 
     def is_news(self, row: _Row, value: float | None) -> bool:
         shown, (earlier, file) = repr(value), self.given.get(row.place, (None, row.file))
@@ -76,7 +89,7 @@ class _Metric:
             # A last evaluation of the best checkpoint repeats that one's value.
             if value is not None and shown not in self.values:
                 self.has_clashed = True
-                self.doubt = Doubt.between(self.name, f"{earlier}, in {file}", f"{shown}, in {row.file}")
+                self.doubt = Doubt.between(self.name, (str(earlier), file), (shown, row.file))
             return False
         self.given[row.place] = shown, row.file
         self.values.add(shown)
@@ -112,7 +125,12 @@ class Files(Source):
         if started < self._next_poll and not written.is_last:
             return
         for row in self._new_rows(written.has_ended_well) if self._has_begun else self._unread_rows():
-            yield from self._read(row)
+            # An object with no step may be a placeholder, so only what is there in the end is a result.
+            if row.number or row.record.step is not None or written.has_ended_well:
+                yield from self._read(row)
+            else:
+                for label in row.values:
+                    self._keeps(str(label), row.file)
         wait = min(_IDLE_PER_BUSY * (time.monotonic() - started), _LONGEST_WAIT)
         self._next_poll = time.monotonic() + max(wait, _POLL_SECONDS)
         for metric in self._metrics if written.is_last else ():
@@ -130,8 +148,14 @@ class Files(Source):
 
     def what_was_seen(self) -> str:
         if not self._followers:
-            return nothing_matches(self._globs)
-        return f"The metrics that it wrote to those files: {', '.join(self._names) or 'none'}."
+            return nothing_matches(self._globs, self._folder)
+        unread = [
+            f"{path.relative_to(self._folder)} could not be read: {follower.problem}. "
+            for path, follower in self._followers.items()
+            if follower.problem
+        ]
+        names = ", ".join(self._names) or "none"
+        return f"{''.join(unread[-MOST_NAMED:])}The metrics that it wrote to those files: {names}."
 
     def memory(self) -> str | None:
         return self._last
@@ -141,7 +165,7 @@ class Files(Source):
 
     def _rows(self, is_whole: bool = False) -> Iterator[_Row]:
         self._followers = {
-            path: self._followers.get(path) or Follower(path, parser)
+            path: self._followers.get(path) or Follower(path, parser, self.needed)
             for path in matching(self._globs, self._folder)
             if (parser := parser_for(path))
         }
@@ -185,6 +209,10 @@ class Files(Source):
             self._labels.add(label)
             if any([metric.note(label, row.file) for metric in self._metrics]):  # noqa: C419
                 yield Entry({}, replaces_all=True)
+        if all(metric.is_replaced_by(row) for metric in self._metrics):
+            for metric in self._metrics:
+                metric.forget()
+            yield Entry({}, replaces_all=True)
         others = {
             name: value
             for label, value in row.values.items()
