@@ -80,6 +80,8 @@ class _Reader(ast.NodeTransformer):
         return ast.Call(node.func, [self.visit(each) for each in node.args], [])
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.BitXor):
+            raise ValueError("a rule cannot use ^. For a power, write **.")
         if not isinstance(node, _SYNTAX):
             raise _unusable(node)
         return super().generic_visit(node)

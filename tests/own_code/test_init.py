@@ -1,6 +1,7 @@
 """`init --command` and `check --try`, on scripts that need no framework. recipes/ has those that do."""
 
 import json
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -61,7 +62,7 @@ def tried(*more):
 
 def test_two_commands_reach_the_winner(monkeypatch):
     with monkeypatch.context() as core:
-        core.setitem(kinds.KINDS, "data", kinds.Kind("", ("left_out_of_core",)))
+        core.setattr(kinds, "own_name", lambda: "hpsearch-core")
         written, _ = drafted(PARSER + TRAINING)
         assert "hpsearch-core" in hpsearch("init", "a.csv", "--label", "y", "--force")[2]
     jsonschema.validate(written, build_schema())
@@ -115,6 +116,55 @@ parser.add_argument("--layers", type=int, nargs="+", default=[8, 4])
         text = text.replace(f"# {name}:", f"{name}:")
     Path("space.yaml").write_text(text.replace("# no-amp: false", "no-amp: true"))
     assert tried()[1]["metrics"]["val_loss"] == "val_loss=1 False False [8, 4]"
+
+
+def uncomment_the_others():
+    start, mark, rest = Path("space.yaml").read_text().partition("a range or a list.\n")
+    others, _, study = rest.partition("study:")
+    Path("space.yaml").write_text(f"{start}{mark}{re.sub('(?m)^  # ', '  ', others)}study:{study}")
+    return read_document(Path("space.yaml")).value["space"]
+
+
+def test_uncommenting_an_option_leaves_its_value():
+    more = """
+def split(mark): return lambda text: [int(each) for each in text.split(mark)]
+parser.add_argument("--dims", type=split(","), default="64,32")
+parser.add_argument("--listed", type=split(","), default=[8, 4])
+parser.add_argument("--shape", type=split("x"), default=[3, 3])
+parser.add_argument("--share", type=lambda text: float(text) / 100, default="50")
+parser.add_argument("--tag", action="append", default=["a"])
+parser.add_argument("--skip", nargs="+", default=[])
+a = parser.parse_args(); print("val_loss=1", a.dims, a.listed, a.shape, a.share, a.tag, a.skip)
+"""
+    drafted(PARSER + more)
+    space = uncomment_the_others()
+    assert [space[name] for name in ("dims", "listed", "shape")] == ["64,32", "8,4", None]
+    assert tried()[1]["metrics"]["val_loss"] == "val_loss=1 [64, 32] [8, 4] [3, 3] 0.5 ['a'] []"
+
+
+def test_uncommenting_sets_no_computed_or_secret_setting():
+    Path("a.yaml").write_text(
+        "lr: 0.1\nname: run_${lr}\ntags: ['${lr}']\ndata: ???\npassword: hunter22\nepochs: 3\n"
+    )
+    drafted(
+        "import argparse; p = argparse.ArgumentParser(); p.add_argument('--config'); p.parse_args()",
+        "python train.py --config a.yaml",
+    )
+    assert "run_${lr}" in Path("space.yaml").read_text()
+    assert list(uncomment_the_others()) == ["lr", "epochs"]
+
+
+def test_a_try_shows_the_value_of_the_line_that_it_shows():
+    lines = "Epoch 1 val loss 0.75\nEpoch 2 val loss 0.5"
+    drafted(PARSER + f"parser.parse_args(); print({lines!r})", "python train.py", "--objective", "val loss")
+    facts = tried()[1]
+    assert facts["metrics"]["val loss"] == "Epoch {step} val loss {value}".format(**facts["report"])
+
+
+def test_running_out_of_memory_is_told_by_the_error_alone():
+    error = "CUDA out of memory. Tried to allocate 2.00 GiB."
+    drafted(PARSER + f"parser.parse_args(); raise RuntimeError({error!r})")
+    assert tried()[1]["problem"] == f"RuntimeError: {error}"
 
 
 def test_the_probe_leaves_no_file_and_changes_none():
@@ -328,7 +378,7 @@ def test_only_what_is_safe_to_change_is_searched():
 def test_a_try_stops_at_the_first_report_or_the_timeout():
     drafted(PARSER + "import time; parser.parse_args(); print('val loss 0.5 acc 0.25'); time.sleep(60)")
     out, _ = succeeding("check", "space.yaml", "--try")
-    assert "--lr 0.01" in out and "First report: val loss = 0.5" in out
+    assert "--lr 0.01" in out and "Reported: val loss = 0.5" in out
     status, facts = tried("--set", "objective={name: gain, direction: maximize}", "--timeout", "2s")
     assert status == 1 and "stopped before it reported gain" in facts["problem"]
     assert sorted(each.name for each in Path().iterdir()) == ["space.yaml", "train.py"]

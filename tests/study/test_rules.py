@@ -87,6 +87,7 @@ def test_what_a_rule_may_say(space, rule, allowed):
         ({"require": ["model.width = 32"]}, "Compare with =="),
         ({"require": ["open('x') == 1"]}, 'cannot call "open"'),
         ({"require": ["[a for a in [1]] == 1"]}, "cannot use"),
+        ({"require": ["model.width ^ 2 > 1000"]}, r"For a power, write \*\*"),
         ({"require": ["model.widht > 1"]}, 'Did you mean "model.width"'),
         ({"require": ["model.width % model.heads"]}, "neither true nor false"),
         ({"require": ["model.width < 'a'"]}, "cannot be worked out"),

@@ -14,6 +14,7 @@ from hpsearch.base.trial import Outcome, Trial
 from hpsearch.config.settings import Settings
 from hpsearch.trials.base import Description, trainable_for
 from hpsearch.trials.command.program import Program
+from hpsearch.trials.command.reports.history import Report
 from hpsearch.trials.command.reports.reader import Reader
 from hpsearch.trials.command.trainable import CommandSettings
 from hpsearch.trials.command.trainer import CommandTrainer
@@ -29,6 +30,7 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
     params = space.fill(space.defaults(), lambda _, dimension: dimension.at_quantile(0.5))
     config, readers, found = space.configure(params), list[Reader](), dict[str, str]()
     is_cut_short, problem = threading.Event(), None
+    reports: list[Report] = []
     facts: dict[str, Any] = {"values": redacted(config, secrets)}
 
     def cut_short(program: Program) -> None:
@@ -46,6 +48,7 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
 
     def goes_on(step: int) -> bool:
         found.update(readers[0].source.found())  # What it prints on being stopped is no metric.
+        reports.extend(readers[0].history.reports)
         return False
 
     with tempfile.TemporaryDirectory(prefix="hpsearch-try-") as folder, ExitStack() as stack:
@@ -61,13 +64,14 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
     (reader,) = readers
     if is_cut_short.is_set() and not reader.history.reports:
         problem = f"It was stopped before it reported {' and '.join(reader.missing())}."
-    first = next(iter(reader.history.reports), None)
+    # A fast program reports several times at once, and the lines that were found are the last of those.
+    last = next(reversed(reports or reader.history.reports), None)
     facts |= {
         "metrics": {
             name: redacted(" ".join(at.split()), secrets)
             for name, at in (found or reader.source.found()).items()
         },
-        "report": first and {"step": first.step, "value": first.metrics[reader.objective]},
+        "report": last and {"step": last.step, "value": last.metrics[reader.objective]},
         "warning": reader.source.warning(),
         "problem": redacted(problem, secrets),
     }
@@ -83,5 +87,5 @@ def _in_words(facts: dict[str, Any], objective: str) -> str:
         *(f"  {name:{width}}  {at[:200]}" for name, at in facts["metrics"].items()),
     ]
     if report := facts["report"]:
-        lines.append(f"First report: {objective} = {report['value']:g}, at step {report['step']}.")
+        lines.append(f"Reported: {objective} = {report['value']:g}, at step {report['step']}.")
     return "\n".join([*lines, *filter(None, (facts["warning"], facts["problem"]))])

@@ -210,10 +210,10 @@ def _of_argparse(parser: argparse.ArgumentParser, words: list[str]) -> dict[str,
                 spellings, value = spellings[1:], False
         elif kind == "bool":
             kind = "truthy"
-        elif action.nargs in ("+", "*") or isinstance(action.nargs, int):
-            kind = "list"
-        elif kind not in ("int", "float"):
-            kind = ""
+        elif isinstance(action, argparse._AppendAction):
+            kind = "repeated"
+        else:
+            kind, value = _as_written(action, _plain(value), kind if kind in ("int", "float") else "")
         options.append(
             _option(
                 spellings,
@@ -226,6 +226,31 @@ def _of_argparse(parser: argparse.ArgumentParser, words: list[str]) -> dict[str,
         )
     takes_the_rest = any(each.nargs == argparse.REMAINDER for each in actions)
     return {"parser": "argparse", "options": options, "missing": missing, "takes_the_rest": takes_the_rest}
+
+
+def _as_written(action: argparse.Action, value: Any, kind: str) -> tuple[str, Any]:
+    """The kind, and what to pass so that the option's `type` makes this value of it."""
+
+    def gives(word: Any, wanted: Any) -> bool:
+        with contextlib.suppress(Exception, SystemExit):
+            if callable(action.type):
+                return bool(_plain(action.type(str(word))) == wanted)
+            return not isinstance(wanted, list)
+        return False
+
+    if value is None:
+        return kind, None
+    if action.nargs not in (None, "?"):
+        is_list = isinstance(value, list) and (value or action.nargs == "*")
+        return "list" if is_list and all(gives(each, each) for each in value) else "opaque", value
+    words = [",".join(map(str, value)), json.dumps(value)] if isinstance(value, list) else [value]
+    words += [action.default] * isinstance(action.default, str)
+    return next(((kind, word) for word in words if gives(word, value)), ("opaque", value))
+
+
+def _in_one_word(option: dict[str, Any]) -> dict[str, Any]:
+    """For a parser that does not take a list as several words."""
+    return {**option, "kind": "opaque"} if option["kind"] == "list" else option
 
 
 def _read_argument_file(frame: FrameType) -> dict[str, Any]:
@@ -274,7 +299,7 @@ def _read_click(frame: FrameType) -> dict[str, Any] | None:
             options.append(
                 _option(spellings, value, kind, help=each.help or "", choices=choices, is_missing=is_missing)
             )
-    return {"parser": "Click", "options": options, "missing": missing}
+    return {"parser": "Click", "options": list(map(_in_one_word, options)), "missing": missing}
 
 
 def _read_hydra(frame: FrameType) -> dict[str, Any]:
@@ -306,7 +331,7 @@ def _read_tyro(frame: FrameType) -> dict[str, Any]:
 def _read_fire(frame: FrameType) -> dict[str, Any]:
     if not inspect.isfunction(target := frame.f_locals["component"]):
         return {"problem": "it gives Fire something else than one function"}
-    return {"parser": "Fire", "options": list(_parameters_of(target))}
+    return {"parser": "Fire", "options": list(map(_in_one_word, _parameters_of(target)))}
 
 
 def _parameters_of(function: Any) -> Iterator[dict[str, Any]]:
@@ -325,7 +350,7 @@ def _read_absl(frame: FrameType) -> dict[str, Any] | None:
         else _option(["--" + each.name], each.default, help=each.help)
         for each in flags
     ]
-    return {"parser": "Abseil", "options": options}
+    return {"parser": "Abseil", "options": list(map(_in_one_word, options))}
 
 
 _READERS: dict[str, dict[str, Any]] = {

@@ -42,7 +42,8 @@ class Option:
     value: Any
     """What the script gets from the command as it is."""
     kind: str
-    """The name of its type, or `flag`, `repeated`, or `truthy` for argparse's `type=bool`."""
+    """The name of its type, or `flag`, `repeated`, `truthy` for argparse's `type=bool`, or `opaque`
+    where no word is known that gives the value."""
     spellings: Sequence[str] = ()
     help: str = ""
     choices: Sequence[Any] = ()

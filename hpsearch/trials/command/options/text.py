@@ -103,12 +103,17 @@ def _space(draft: Draft) -> Iterator[str]:
 
 
 def _listed(option: Option) -> str:
+    """Uncommenting it leaves the run as it is. So what cannot be passed is a comment twice over."""
     value, remark = option.value, redacted(option.help)
     if redacted(value, name=option.name) != value:
-        return f"  # {as_yaml(option.name)}:  # its value is a secret, and is left out"
+        return f"  # # {as_yaml(option.name)} is a secret, so its value is left out."
+    if not option.spellings and ("${" in str(value) or value == "???"):
+        return f"  # # {as_yaml(option.name)} is filled in by the script, from {as_yaml(value)}."
     if option.kind == "truthy":
         value = "1" if value else ""
         remark = 'type=bool takes any text for true, even "false". So search ["", "1"].'
+    elif option.kind == "opaque":
+        value, remark = None, f"null keeps {as_yaml(value)}. Write others as on the command line."
     elif option.spellings and not any(each.startswith("--") for each in option.spellings):
         remark = f"Also add {option.spellings[0]} {{{option.name}}} to the command."
     elif option.kind == "repeated":
