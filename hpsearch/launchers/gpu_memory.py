@@ -44,7 +44,7 @@ def with_cause_from_error(result: TrialResult, error: Exception) -> TrialResult:
 
 def with_cause_from_log(result: TrialResult, folder: Path | None, start: int) -> TrialResult:
     """What precedes `start` is an earlier attempt's."""
-    if result.outcome != Outcome.FAILED or ran_out(result) or not folder:
+    if result.outcome != Outcome.FAILED or not folder:
         return result
     text = ""
     with suppress(OSError), (folder / LOG_FILE).open("rb") as log:
@@ -59,4 +59,4 @@ def with_cause_from_log(result: TrialResult, folder: Path | None, start: int) ->
 def _with_cause(result: TrialResult, text: str) -> TrialResult:
     if not (found := _SIGNS.search(text)):
         return result
-    return replace(result, reason=f"{text[found.start() :].splitlines()[0][:400]} {result.reason}")
+    return replace(result, reason=text[found.start() :].splitlines()[0][:300])

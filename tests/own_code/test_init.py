@@ -161,12 +161,6 @@ def test_a_try_shows_the_value_of_the_line_that_it_shows():
     assert facts["metrics"]["val loss"] == "Epoch {step} val loss {value}".format(**facts["report"])
 
 
-def test_running_out_of_memory_is_told_by_the_error_alone():
-    error = "CUDA out of memory. Tried to allocate 2.00 GiB."
-    drafted(PARSER + f"parser.parse_args(); raise RuntimeError({error!r})")
-    assert tried()[1]["problem"] == f"RuntimeError: {error}"
-
-
 def test_the_probe_leaves_no_file_and_changes_none():
     Path("kept").write_text("kept")
     start = """

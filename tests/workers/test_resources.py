@@ -167,6 +167,7 @@ def test_own_code_that_runs_out_does_not_stop_the_search(tmp_path, kind):
     summary = searched(tmp_path, **{kind: code}, objective=LOSS, space={"size": [1, 2]}, study=study)
     assert [each.outcome for each in summary.trials] == ["out_of_memory", "completed"]
     assert summary.trials[0].reason.startswith("It ran out of GPU memory.")
+    assert "metrics" not in summary.trials[0].reason
 
 
 def too_large_above(limit):

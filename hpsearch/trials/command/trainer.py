@@ -3,10 +3,8 @@
 import json
 import math
 import os
-import re
 import signal
 import sys
-import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,8 +24,6 @@ from hpsearch.trials.own_code.trainable import files_left, trial_variables
 
 _EVERY_REPORT_UP_TO = 1000
 """After so many, the search hears of a report for each 1% of further steps, which bounds the study's size."""
-_ERROR = re.compile(r"(?:\[\w+\]: ?)*[\w.]+(?:Error|Exception):")
-_NO_MEMORY = re.compile(r"(?i)out of memory|OOM when|alloc_failed|failed to allocate")
 
 
 class CommandTrainer:
@@ -85,9 +81,8 @@ class _Telling:
 
 
 def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialResult:
-    telling, decision, error = _Telling(context), Decision.CONTINUE, ""
+    telling, decision = _Telling(context), Decision.CONTINUE
     for written in program.writings():
-        error = next((each.text for each in reversed(written.lines) if _ERROR.match(each.text)), error)
         for report in reader.read(written):
             if decision == Decision.CONTINUE and (decision := telling.tell(report)) != Decision.CONTINUE:
                 program.stop()
@@ -102,7 +97,7 @@ def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialRes
             Outcome.PAUSED if decision == Decision.PAUSE else Outcome.PRUNED, reader, telling.last.step
         )
     if program.status != 0 or not reader.history.reports:
-        return _failure(program, reader, error)
+        return _failure(program, reader)
     telling.tell(last := reader.history.reports[-1], is_final=True)
     if not math.isfinite(value := last.metrics[reader.objective]):
         return TrialResult(
@@ -126,9 +121,7 @@ def _result(outcome: Outcome, reader: Reader, until: int) -> TrialResult:
     )
 
 
-def _failure(program: Program, reader: Reader, last_error: str) -> TrialResult:
-    if program.status == 1 and _NO_MEMORY.search(last_error):  # Where it happened does not matter.
-        return TrialResult(Outcome.FAILED, reason=textwrap.shorten(last_error, 200, placeholder=" ..."))
+def _failure(program: Program, reader: Reader) -> TrialResult:
     if program.status == 0:
         problem = f"It never reported {' and '.join(reader.missing())}."
     elif isinstance(program.status, int) and -program.status in tuple(signal.Signals):
