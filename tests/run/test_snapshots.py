@@ -13,7 +13,7 @@ def test_only_the_best_complete_trial_is_kept(tmp_path):
     for number, (outcome, value) in enumerate(
         [("completed", -0.5), ("completed", 0.5), ("pruned", 0.9), ("completed", 0.5)]
     ):
-        snapshot = Snapshot(number, {}, [], np.zeros(1)).to_bytes()
+        snapshot = Snapshot(number, {}, [], np.zeros(1))
         snapshots.trial_ended(Trial(number, {}, 0), TrialResult(Outcome(outcome), value, snapshot=snapshot))
         records.append(TrialRecord(number, {}, 0, Outcome(outcome), value))
 

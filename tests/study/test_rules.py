@@ -53,7 +53,8 @@ def test_a_model_goes_on_learning_where_its_favourite_breaks_a_rule(name, define
     found = drawn(name, SQUARE, ["x + y <= 1"], 36, cost, 0, defined_by_run)
     by_chance = drawn("random", SQUARE, ["x + y <= 1"], 200)
     assert all(each["x"] + each["y"] <= 1 for each in found + by_chance)
-    assert statistics.median(map(cost, found[-12:])) < statistics.median(map(cost, by_chance)) / 2
+    # Not the last few alone: once a Gaussian process has the optimum, it explores.
+    assert statistics.median(map(cost, found[12:])) < statistics.median(map(cost, by_chance)) / 2
 
 
 def test_several_strict_rules_are_met_together():

@@ -17,9 +17,9 @@ from tests.tasks import toy_task
 toy_kind.register(), toy_task.register()
 
 import hpsearch
-from hpsearch.run import run_search
 from hpsearch.config.loading import load_settings
 from hpsearch.config.schema import build_schema
+from hpsearch.job.steps import run_search
 from tests.export.exports import jobs_in_process
 
 settings, _ = load_settings(json.loads(sys.argv[1]))

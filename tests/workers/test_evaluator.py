@@ -49,7 +49,7 @@ def test_it_may_join_a_group_late_and_ends_as_the_chief_does(tmp_path, start, er
     with ThreadPoolExecutor(2) as threads:
         threads.submit(serve_chief, membership_from(worker), FINGERPRINT, tmp_path, lambda _: None, 60)
         with suppress(InputError, RunError), Chief(membership_from(chief)) as group:
-            group.meet(FINGERPRINT, 60)
+            group.gather(FINGERPRINT, 60)
             ending = evaluating(start, evaluator, threads)
             ended_early = ending.done()
             if error:
