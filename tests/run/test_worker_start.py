@@ -44,4 +44,4 @@ def test_training_and_exporting_load_no_library_that_they_do_not_use(tmp_path, m
     monkeypatch.setattr(pool.Pool, "map", run_and_look)
     train_fixed(load_settings([space_file(tmp_path), {"study": {"workers": 1}}])[0], [])
     assert "tensorflow.python.saved_model.load" in loaded
-    assert not loaded & {"polars", "scipy.signal", "matplotlib", "sklearn"}
+    assert not loaded & {"polars", "scipy.sparse", "tensorboard", "tensorflow.python.keras"}

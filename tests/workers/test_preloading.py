@@ -1,4 +1,5 @@
 import gc
+import pkgutil
 import sys
 import typing
 
@@ -46,3 +47,23 @@ def test_what_prints_and_posts_for_keras_is_loaded_only_when_used(kind):
 
     with local_pool(1, ["hpsearch.networks.preloading:start", f"hpsearch.models.{kind}.trainer"]) as pool:
         assert pool.map([look]) == [(set(), True, "RequestException")]
+
+
+def test_deferred_namespaces_hold_what_tensorflows_own_do():
+    def look():
+        import tensorflow as tf
+
+        is_loaded = "tensorflow.lite.python.lite" in sys.modules
+        from tensorflow.saved_model.experimental import TrackableResource
+
+        named = tf.nn.relu, tf.compat.v1.train.Saver, tf.math.special.dawsn, TrackableResource
+        origins = [(each.__module__, each.__name__) for each in named]
+        namespaces = [each.name for each in pkgutil.iter_modules(tf._api.v2.__path__)]
+        assert not any(hasattr(getattr(tf, name, None), "nonsense") for name in namespaces)
+        public = {name: {key for key in dir(getattr(tf, name, None)) if key[0] != "_"} for name in namespaces}
+        return is_loaded, origins, public
+
+    with local_pool(
+        1, ["hpsearch.networks.preloading:start", "hpsearch.models.built_in.deferred_api", "tensorflow"]
+    ) as pool:
+        assert pool.map([look]) == [(False, *look()[1:])]

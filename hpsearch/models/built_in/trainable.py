@@ -45,7 +45,7 @@ class BuiltIn(KerasTrainable):
             )
         super().__init__(settings)
         is_plain = settings.training.precision == "float32"
-        modules = ["without_onednn"] * is_plain + ["trainer"]
+        modules = ["without_onednn"] * is_plain + ["deferred_api", "trainer"]
         self.preload = [f"{__package__}.{name}" for name in modules]
 
     @staticmethod
