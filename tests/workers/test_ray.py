@@ -103,7 +103,7 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
     gate, journal, doomed = tmp_path / "gate", tmp_path / "journal", list(nodes.folders)[-1]
 
     class Saboteur(Listener):
-        """Trials wait in epoch 2 until the gate opens, so the retry can only start on the new node."""
+        """Trials wait in epoch 2 until the gate opens, so the third can only start on the new node."""
 
         def __init__(self):
             self.waiting, self.started = set(), 0
@@ -132,10 +132,12 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
     with on_ray() as pool:
         _, trials = run(settings_for(tmp_path, trials=4), lambda: train, pool, listeners=[Saboteur()])
     assert outcomes(trials) == {"completed": 4, "lost": 1}
-    lost, retry = trials[trials[2].retry_of], trials[2]
+    # The new node may take a fresh trial before Ray has reported the loss.
+    [retry] = [each for each in trials if each.retry_of is not None]
+    lost = trials[retry.retry_of]
     assert (lost.outcome, retry.outcome, retry.params) == (Outcome.LOST, Outcome.COMPLETED, lost.params)
     first_epochs = {number: first for number, _, first in map(str.split, journal.read_text().splitlines())}
-    assert first_epochs == dict.fromkeys("0134", "1") | {"2": "2"}, "only the retry has a checkpoint"
+    assert first_epochs == dict.fromkeys("01234", "1") | {str(retry.number): "2"}, "only it has a checkpoint"
 
 
 @pytest.mark.slow
