@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hpsearch.base.files import replacing_file
 from hpsearch.base.objective import as_cost
 from hpsearch.trials.command.reports.source import Entry
 
@@ -75,8 +76,8 @@ class History:
         text = "".join(f"{json.dumps(line)}\n" for line in lines)
         with suppress(OSError):  # On a full disk the trial goes on, and only a retry would know less.
             if self._saved is None:
-                (draft := self._path.with_suffix(".new")).write_text(text, "utf-8")
-                draft.replace(self._path)
+                with replacing_file(self._path) as draft:
+                    draft.write_text(text, "utf-8")
             elif text:
                 with self._path.open("a", encoding="utf-8") as file:
                     file.write(text)
