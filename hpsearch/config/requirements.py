@@ -42,7 +42,7 @@ class Requirements:
 
     def allow_some(self, given: Mapping[str, Any]) -> bool:
         """As `allow`, with the middle of its range for each value that is not given."""
-        return not self._rules or self.allow(self._space.fill(given, lambda _, each: each.at_quantile(0.5)))
+        return not self._rules or self.allow(self._space.middle(given))
 
     def completed(self, given: Mapping[str, Any]) -> Params | None:
         """A configuration with these values that obeys the rules. It is the same at every call."""

@@ -83,6 +83,10 @@ class SearchSpace(Section):
 
         return self.sample(choose)
 
+    def middle(self, given: Mapping[str, Any]) -> Params:
+        """`fill`, with the middle of its range for each value that is not given."""
+        return self.fill(given, lambda _, dimension: dimension.at_quantile(0.5))
+
     def every_configuration(self) -> Iterator[Params]:
         """Counts through the conditional space like an odometer. A continuous range takes only its middle."""
         digits: list[int] = []

@@ -139,9 +139,7 @@ class Command(OwnCode):
     def _example_values(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The defaults, and else the middle of the space."""
         space = self.settings.space
-        return space.configure(
-            space.fill({**space.defaults(), **(given or {})}, lambda _, each: each.at_quantile(0.5))
-        )
+        return space.configure(space.middle({**space.defaults(), **(given or {})}))
 
     def _example(self) -> list[str]:
         folder = self.settings.output / "trials" / self.settings.study.name / "0"

@@ -27,7 +27,7 @@ def try_defaults(settings: Settings, say: Callable[[str], None]) -> Description:
         raise InputError("--try runs a command, and this space file has none.")
     trainer, space, secrets = trainable_for(settings).trainer()(), settings.space, settings.secrets()
     assert isinstance(trainer, CommandTrainer)
-    params = space.fill(space.defaults(), lambda _, dimension: dimension.at_quantile(0.5))
+    params = space.middle(space.defaults())
     config, readers, found = space.configure(params), list[Reader](), dict[str, str]()
     is_cut_short, problem = threading.Event(), None
     reports: list[Report] = []
