@@ -4,7 +4,7 @@ import json
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -182,9 +182,6 @@ class FreeSpace(SearchSpace):
 
         self.sample(choose)
         return found
-
-    def starts(self) -> Sequence[Mapping[str, Any]]:
-        return [defaults] if (defaults := self.defaults()) else ()
 
     def with_secrets(self, config: dict[str, Any]) -> dict[str, Any]:
         known = {

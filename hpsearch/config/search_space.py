@@ -40,9 +40,13 @@ class SearchSpace(Section):
         """The configuration of a stored space, which has no secrets, with those that this one has."""
         return config
 
+    def defaults(self) -> dict[str, Scalar]:
+        """The values of the searched parameters that the user gave a `default`, as `fill` takes them."""
+        return {}
+
     def starts(self) -> Sequence[Mapping[str, Any]]:
         """Configurations that are known to be good, to try after those that the user asks for."""
-        return ()
+        return [defaults] if (defaults := self.defaults()) else ()
 
     def ungrouped(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """A `start_with` entry, with the values of its groups under their dotted names."""
