@@ -1,6 +1,5 @@
 """The main program of a worker process. It replies to its parent's requests."""
 
-import ctypes
 import gc
 import importlib
 import os
@@ -19,16 +18,16 @@ from typing import Any
 import psutil
 
 from hpsearch.base.errors import HpsearchError, RunError
+from hpsearch.base.processes import die_with_starting_thread
 from hpsearch.base.trial import Outcome, Trial, TrialResult
 from hpsearch.launchers import gpu_memory
 from hpsearch.launchers.base import Reply
+from hpsearch.launchers.template import serve_as_template
 from hpsearch.trials.context import Message, Trainer, TrialContext, run_with_lineage
 from hpsearch.trials.own_code.main_program import own_this_process
 
-_PR_SET_PDEATHSIG = 1
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Python's default of 700 has it scan a graph's objects again and again while they are being made."""
-_PROCESS = psutil.Process()
 
 
 def run_trial(trainer: Trainer, trial: Trial, send: Callable[[Message], Any]) -> TrialResult:
@@ -96,12 +95,18 @@ def _serve(parent: Connection, modules: list[str]) -> None:
 
     parent.send_bytes(_reply(_start, modules))
     while True:
-        parent.send_bytes(_reply(handle, *parent.recv()))
+        kind, payload = parent.recv()
+        if kind == "template":
+            parent = serve_as_template(parent)
+            _die_with_parent(by_kernel=True)
+            parent.send(Reply("done", []))
+        else:
+            parent.send_bytes(_reply(handle, kind, payload))
 
 
 def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
     try:
-        return pickle.dumps(Reply("done", work(*arguments), _PROCESS.memory_info().rss))
+        return pickle.dumps(Reply("done", work(*arguments), psutil.Process().memory_info().rss))
     except HpsearchError as error:
         return pickle.dumps(Reply("error", error))
     except Exception as error:
@@ -112,17 +117,17 @@ def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
 
 def _die_with_parent(by_kernel: bool) -> None:
     def watch() -> None:
-        os.read(lifeline, 1)  # The parent never writes, so this returns when it is gone.
+        with suppress(ConnectionError):
+            os.read(lifeline, 1)  # The parent never writes, so this returns when it is gone.
         os.killpg(0, signal.SIGKILL)
 
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     threading.Thread(target=watch, daemon=True).start()
-    if sys.platform == "linux":
-        if by_kernel:  # Works even while native code holds the interpreter's lock.
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        with suppress(OSError):  # When memory runs out, the kernel should take a trial and not the search.
-            Path("/proc/self/oom_score_adj").write_text("900")
+    if by_kernel:
+        die_with_starting_thread()
+    with suppress(OSError):  # When memory runs out, Linux should take a trial and not the search.
+        Path("/proc/self/oom_score_adj").write_text("900")
 
 
 if __name__ == "__main__":

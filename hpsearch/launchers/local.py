@@ -15,29 +15,49 @@ from hpsearch.launchers.base import Answer, Launcher, Reply, Request, Worker
 from hpsearch.launchers.child import start_again
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.resources import gpu_shares, worker_environment
+from hpsearch.launchers.template import Fork
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 4
 _NEEDED_BY_ALL = ("hpsearch.trials.base", "hpsearch.storage.export_folder")
 
 
+def _new_interpreter(
+    preload: Sequence[str], environment: Mapping[str, str], channel: int, log: int
+) -> "subprocess.Popen[bytes]":
+    # The kernel ties a child to the thread that started it, and only the main one is sure to last.
+    tie = "kernel" if threading.current_thread() is threading.main_thread() else "pipe"
+    path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "hpsearch.launchers.child", str(channel), tie, *preload],
+        stdin=subprocess.PIPE,
+        stdout=log,
+        stderr=log,
+        pass_fds=[channel],
+        env={**os.environ, **environment, "PYTHONPATH": path},
+        process_group=0,  # Ctrl-C at the terminal reaches the parent alone.
+    )
+
+
 class WorkerProcess(Worker):
-    def __init__(self, preload: Sequence[str], environment: Mapping[str, str]) -> None:
+    """With a `template`, it is a fork of that, and has what that imported."""
+
+    def __init__(
+        self, preload: Sequence[str], environment: Mapping[str, str], template: Worker | None = None
+    ) -> None:
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self.channel, theirs = Pipe()
-        # The kernel ties a child to the thread that started it, and only the main one is sure to last.
-        tie = "kernel" if threading.current_thread() is threading.main_thread() else "pipe"
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
+        start = partial(Fork, template.channel) if template else partial(_new_interpreter, preload)
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hpsearch.launchers.child", str(theirs.fileno()), tie, *preload],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, **environment, "PYTHONPATH": path},
-                process_group=0,  # Ctrl-C at the terminal reaches the parent alone.
+            self._process: Fork | subprocess.Popen[bytes] = start(
+                environment, theirs.fileno(), self._log.fileno()
             )
+
+    def has_ended(self) -> bool:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=0)
+            return True
+        return False
 
     def send(self, message: Request | Answer) -> None:
         if isinstance(message, tuple):  # Only this request's output can explain a death in it.
@@ -50,7 +70,9 @@ class WorkerProcess(Worker):
 
     def close(self) -> None:
         super().close()
-        self._process.communicate()
+        assert self._process.stdin
+        with self._process.stdin:
+            self._process.wait()
         self._log.close()
 
     def _death(self) -> Reply:
@@ -110,14 +132,40 @@ class LocalLauncher(Launcher):
         share = min(self._shares, key=list(self._share_of.values()).count, default=None)
         device = {"CUDA_VISIBLE_DEVICES": share} if share else {}
         environment = {**worker_environment(self._size), **device, **self._environment}
-        if _spare:
-            worker = _spare.pop()
-            worker.receive()  # Its first start. If it died there, the pool finds that out too.
-            worker.send(("job", self.pack(partial(start_again, self._preload, environment))))
-        else:
-            worker = WorkerProcess(self._preload, environment)
+        worker = self._start(environment)
         self._share_of[worker] = share
         return worker
+
+    def _start(self, environment: Mapping[str, str]) -> WorkerProcess:
+        if _spare:
+            _spare[-1].receive()  # Its first start. If it died there, the pool finds that out too.
+        return self._spare_or_new(environment)
+
+    def _spare_or_new(self, environment: Mapping[str, str]) -> WorkerProcess:
+        if not _spare:
+            return WorkerProcess(self._preload, environment)
+        worker = _spare.pop()
+        worker.send(("job", self.pack(partial(start_again, self._preload, environment))))
+        return worker
+
+
+class ForkingLauncher(LocalLauncher):
+    """Only its template imports `preload`, and before it has a worker's environment."""
+
+    _template: WorkerProcess | None = None
+
+    def join(self) -> None:
+        if self._template:
+            self._template.close()
+            self._template = None
+
+    def _start(self, environment: Mapping[str, str]) -> WorkerProcess:
+        if not self._template or self._template.has_ended():
+            self.join()
+            self._template = self._spare_or_new(worker_environment(1, cores=1))
+            with suppress(OSError):  # Its forks report its death.
+                self._template.channel.send(("template", None))
+        return WorkerProcess((), environment, self._template)
 
 
 def local_pool(
@@ -126,5 +174,6 @@ def local_pool(
     gpus: Sequence[str] = (),
     notice: Callable[[str], None] = lambda text: None,
     environment: Mapping[str, str] = {},
+    forks: bool = False,
 ) -> Pool:
-    return Pool(LocalLauncher(workers, preload, gpus, environment), notice)
+    return Pool((ForkingLauncher if forks else LocalLauncher)(workers, preload, gpus, environment), notice)

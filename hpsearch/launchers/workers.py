@@ -85,7 +85,9 @@ class Workers:
             self._gpus = gpus[: self.count * math.ceil(asked.gpus)]
         self._local_stack = self.stack.enter_context(ExitStack())
         environment = trial_environment(asked.cpus, asked.gpus)
-        pool = local_pool(self.count, self.needs.preload, self._gpus, self.notice, environment)
+        pool = local_pool(
+            self.count, self.needs.preload, self._gpus, self.notice, environment, self.needs.may_fork
+        )
         self.pool = self.here = self._local_stack.enter_context(pool)
 
     def _local_count(self, gpus: Sequence[str]) -> int:

@@ -13,6 +13,8 @@ class Needs:
 
     The first may instead be a `module:function` that imports the others, and returns sentences for the user.
     """
+    may_fork: bool = False
+    """Whether local workers may be forks of one process that has imported `preload`."""
     memory: int = 1_200 * 2**20
     """In bytes. It bounds the number of workers that start by default."""
     is_whole_machine: bool = False

@@ -29,10 +29,13 @@ def job_folder(tmp_path):
     return tmp_path / "chief"
 
 
-@pytest.fixture(params=["local", "multi"])
+@pytest.fixture(params=["local", "forks", "multi"])
 def pool(request, job_folder):
     """`test_ray.py` runs the same tests on Ray."""
-    with local_pool(2) if request.param == "local" else pool_of_two(job_folder.parent) as pool:
+    is_local = request.param != "multi"
+    with (
+        local_pool(2, forks=request.param == "forks") if is_local else pool_of_two(job_folder.parent) as pool
+    ):
         yield pool
 
 
@@ -193,16 +196,41 @@ def test_a_worker_that_died_while_idle_costs_no_job():
         assert pool.map([int]) == [0]
 
 
-def test_children_are_quiet_preloaded_and_out_of_reach_of_ctrl_c(capfd):
+@pytest.mark.parametrize("forks", [False, True])
+def test_children_are_quiet_preloaded_and_out_of_reach_of_ctrl_c(capfd, forks):
     def look():
         os.write(1, b"noise")
         os.write(2, b"noise")
         return "wave" in sys.modules, os.getpgid(0) == os.getpid(), os.getpid()
 
-    with local_pool(1, preload=["wave"]) as pool:
+    with local_pool(1, preload=["wave"], forks=forks) as pool:
         ((preloaded, own_group, pid),) = pool.map([look])
     assert preloaded and own_group and not psutil.pid_exists(pid)
     assert capfd.readouterr() == ("", "")
+
+
+def test_forks_have_their_own_environment_and_a_dead_template_is_replaced():
+    def look():
+        return os.getppid(), os.environ["CUDA_VISIBLE_DEVICES"]
+
+    with local_pool(2, gpus=["a", "b"], forks=True) as pool:
+        templates, cards = zip(*pool.on_each_worker(look), strict=True)
+        [first] = set(templates)
+        assert first != os.getpid() and sorted(cards) == ["a", "b"]
+        os.kill(first, signal.SIGKILL)
+        second = wait_until(lambda: (parent := pool.map([os.getppid])[0]) not in (first, 1) and parent)
+    assert not psutil.pid_exists(second)
+
+
+def test_a_fork_that_a_cluster_signals_with_its_template_is_known_to_have_been_told_to_stop(tmp_path):
+    def train(trial):
+        os.kill(os.getppid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    with local_pool(1, forks=True) as pool:
+        pool.load(lambda: train)
+        [end] = events_of(pool, 0, tmp_path)
+    assert end.from_outside and "SIGTERM" in end.reason
 
 
 def test_threads_follow_the_number_of_workers(monkeypatch):
@@ -250,7 +278,7 @@ def job():
     time.sleep(600)
 
 def main():
-    with local_pool(1) as pool:
+    with local_pool(1, forks=sys.argv[3] == "True") as pool:
         pool.map([job])
 
 pid_file = sys.argv[1]
@@ -258,11 +286,11 @@ threading.Thread(target=main).start() if sys.argv[2] == "thread" else main()
 """
 
 
-@pytest.mark.parametrize("started_from", ["main", "thread"])
-def test_no_child_outlives_a_killed_parent(tmp_path, started_from):
+@pytest.mark.parametrize(("started_from", "forks"), [("main", False), ("thread", False), ("thread", True)])
+def test_no_child_outlives_a_killed_parent(tmp_path, started_from, forks):
     script, pid_file = tmp_path / "script.py", tmp_path / "pid"
     script.write_text(UNGUARDED_SCRIPT)
-    with subprocess.Popen([sys.executable, script, pid_file, started_from]) as parent:
+    with subprocess.Popen([sys.executable, script, pid_file, started_from, str(forks)]) as parent:
         try:
             pid = int(wait_until(lambda: pid_file.exists() and pid_file.read_text()))
         finally:

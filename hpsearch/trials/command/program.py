@@ -18,8 +18,6 @@ from hpsearch.trials.command.pagers import without_pagers
 from hpsearch.trials.command.reports.source import Written
 from hpsearch.trials.command.supervisor import Descriptors, Launch, Supervisor, waiting_in
 
-_POLL_SECONDS = 0.05
-
 
 class Program:
     def __init__(self, supervisor: Supervisor, descriptors: Descriptors, output: Output) -> None:
@@ -27,11 +25,11 @@ class Program:
         self.status: int | str | None = None
         """Its exit status once all its processes are gone, or why there is none."""
 
-    def writings(self) -> Iterator[Written]:
-        """What it has written since the last time, even if that is nothing, until it has ended."""
+    def writings(self, seconds: float | None = None) -> Iterator[Written]:
+        """What it has written since the last time, until it has ended. After `seconds` even nothing."""
         terminal, pipe, channel = self._descriptors.terminal, self._descriptors.pipe, self._supervisor.channel
         while self.status is None:
-            if channel in wait([terminal, pipe, channel], _POLL_SECONDS):
+            if channel in wait([terminal, pipe, channel], seconds):
                 self.status = self._supervisor.status()
             lines = self.output.add(waiting_in(terminal))
             is_last = self.status is not None

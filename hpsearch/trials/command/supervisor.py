@@ -1,33 +1,31 @@
 """A process between a worker and the user's program, so that the program never outlives either for long.
 
-It has a session of its own, so it survives whatever kills the worker, and sees the worker's end as that of
-their channel. It then reads what the program writes in the worker's place, and holds the trial's folder until
-the last process is gone. On Linux it also adopts what the program leaves behind, such as a daemon.
+It is a fork with a session of its own, so it survives whatever kills the worker, and sees the worker's end as
+that of their channel. It then reads what the program writes in the worker's place, and holds the trial's
+folder until the last process is gone. On Linux it adopts what the program leaves behind, such as a daemon.
 """
 
-import ctypes
 import os
 import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import psutil
 
+from hpsearch.base.processes import adopt_orphans, keep_only, wake_on
 from hpsearch.trials.command.output import Output
 
 _LEFTOVER_SECONDS = 2.0
 """The most grace for what a program leaves running when it ends by itself."""
 _MOST_UNREAD_BYTES = 2**22
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Launch(NamedTuple):
@@ -64,17 +62,16 @@ class Supervisor:
     """The worker's end. Each `start` is followed by `status` and then `release`."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._pid = 0
 
     def start(self, launch: Launch, descriptors: Descriptors) -> None:
-        if self._process is None or self._process.poll() is not None:
-            self.channel, theirs = Pipe()
+        if not self._pid or os.waitpid(self._pid, os.WNOHANG)[0]:
+            self._pid, (self.channel, theirs) = 0, Pipe()
             with theirs:
-                line = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
-                self._process = subprocess.Popen(line, pass_fds=[theirs.fileno()], start_new_session=True)
+                self._pid = os.fork() or _supervise(theirs)
         self.channel.send(tuple(launch))
         for descriptor in descriptors:
-            send_handle(self.channel, descriptor, self._process.pid)
+            send_handle(self.channel, descriptor, self._pid)
 
     def stop(self) -> None:
         with suppress(OSError):
@@ -205,20 +202,13 @@ def _signal_all(group: int, number: int) -> None:
                 process.send_signal(number)
 
 
-def _main() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    worker = Connection(int(sys.argv[1]))
-    child_ended, wake = socket.socketpair()
-    wake.setblocking(False)
-    signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
-    # A handler, unlike the worker's ignoring of Ctrl-C, is not passed on to the program.
-    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: None)
-    with suppress(EOFError, OSError):
+def _supervise(worker: Connection) -> NoReturn:
+    try:
+        os.setsid()
+        keep_only([worker.fileno()])
+        adopt_orphans()
+        child_ended = wake_on(signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         while True:
             _Watch(worker, child_ended).run()
-
-
-if __name__ == "__main__":
-    _main()
+    finally:
+        os._exit(0)  # The rest of the stack, and the handlers for the exit, are the worker's.

@@ -29,6 +29,7 @@ from hpsearch.trials.command.reports.settings import Reports, ReportSettings
 from hpsearch.trials.command.spelling import spelt
 from hpsearch.trials.command.trainer import CommandTrainer, search_path
 from hpsearch.trials.context import TrainerFactory
+from hpsearch.trials.needs import Needs
 from hpsearch.trials.own_code.importing import travelling_folder
 from hpsearch.trials.own_code.settings import OwnCodeSettings
 from hpsearch.trials.own_code.trainable import OwnCode
@@ -70,6 +71,10 @@ class Command(OwnCode):
         line = replace(settings.command, parameters=names, config=settings.config)
         is_interpolated = line.uses("config") and reads_with_omegaconf(line, search_path(os.environ))
         self._line: CommandLine = replace(line, is_config_interpolated=is_interpolated)
+
+    @property
+    def needs(self) -> Needs:
+        return replace(super().needs, may_fork=True)
 
     def __str__(self) -> str:
         return shlex.join(redacted(self._line.words))

@@ -22,6 +22,8 @@ from hpsearch.trials.context import TrialContext
 from hpsearch.trials.own_code.importing import with_variables
 from hpsearch.trials.own_code.trainable import files_left, trial_variables
 
+_SECONDS_UNREAD, _SECONDS_UNREAD_WITH_FILES = 0.5, 0.05
+"""What a program prints wakes its worker at once. What it writes to a file does not."""
 _EVERY_REPORT_UP_TO = 1000
 """After so many, the search hears of a report for each 1% of further steps, which bounds the study's size."""
 
@@ -82,7 +84,7 @@ class _Telling:
 
 def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialResult:
     telling, decision = _Telling(context), Decision.CONTINUE
-    for written in program.writings():
+    for written in program.writings(_SECONDS_UNREAD_WITH_FILES if reader.settings.files else _SECONDS_UNREAD):
         for report in reader.read(written):
             if decision == Decision.CONTINUE and (decision := telling.tell(report)) != Decision.CONTINUE:
                 program.stop()
