@@ -6,22 +6,23 @@ answered with its value.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any, Literal, NamedTuple, cast
 
 import cloudpickle
 
-from hpsearch.base.trial import EpochReport, Outcome, Scalar, TrialResult
+from hpsearch.base.trial import EpochReport, Outcome, Scalar, Trial, TrialResult
 
 Request = tuple[Literal["load", "trial", "job"], Any]
 Answer = Scalar | list[Any]
 
 
 class Reply(NamedTuple):
-    kind: Literal["done", "epoch", "error", "crashed", "lost"]
-    """The last two are deaths, `lost` one from outside. Their payload is a sentence."""
+    kind: Literal["done", "epoch", "error", "crashed", "lost", "interrupted"]
+    """The last three are deaths, and their payload is a sentence. `lost` is one from outside, which the work
+    may have caused. `interrupted` is one that it cannot have, such as a preemption."""
     payload: Any = None
     resident_bytes: int = 0
     changes: Mapping[Any, bytes | None] = {}
@@ -38,6 +39,11 @@ class Reply(NamedTuple):
 
 class Worker(ABC):
     channel: Connection
+    """A worker without one overrides the methods that use it, and its launcher's `wait`."""
+
+    def is_worn_out(self) -> bool:
+        """Asked after each trial: whether it should be replaced."""
+        return False
 
     def send(self, message: Request | Answer) -> None:
         with suppress(OSError):  # `receive` reports the death.
@@ -61,7 +67,23 @@ class Worker(ABC):
     def _death(self) -> Reply: ...
 
 
+class Survivor(NamedTuple):
+    """A trial that has outlived the process that started it. Its worker repeats all its replies."""
+
+    worker: Worker
+    trial: Trial
+    seconds: float
+    """How long it has run."""
+    replies: int
+    """How many are waiting."""
+
+
 class Launcher(ABC):
+    is_on_demand = False
+    """Whether a worker should exist only while there is work for it."""
+    outlives_us = False
+    """Whether trials go on when this process is gone."""
+
     def size(self) -> int:
         """How many workers there should be by now."""
         return 1
@@ -69,6 +91,18 @@ class Launcher(ABC):
     @abstractmethod
     def launch(self) -> Worker:
         """Does not wait for it to start."""
+
+    def wait(self, workers: Collection[Worker], timeout: float) -> Collection[Worker]:
+        """Those that have a reply, as soon as any has."""
+        ready = wait([worker.channel for worker in workers], timeout)
+        return [worker for worker in workers if worker.channel in ready]
+
+    def survivors(self) -> list[Survivor]:
+        """Takes charge of what an earlier process left running."""
+        return []
+
+    def let_go(self) -> None:  # noqa: B027
+        """If it `outlives_us`: from now on, leave all that runs to a later process."""
 
     def pack(self, work: object) -> bytes:
         return bytes(cloudpickle.dumps(work))

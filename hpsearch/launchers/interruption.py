@@ -16,6 +16,8 @@ class Interruption:
     def __init__(self) -> None:
         self._since: float | None = None
         self._handlers = ExitStack()
+        self.is_ctrl_c = False
+        """The other signals may only mean that the machine, or the terminal, is going away."""
 
     @property
     def requested(self) -> bool:
@@ -34,7 +36,8 @@ class Interruption:
     def __exit__(self, *_: object) -> None:
         self._handlers.close()
 
-    def _receive(self, *_: object) -> None:
+    def _receive(self, number: int, _: object) -> None:
+        self.is_ctrl_c |= number == signal.SIGINT
         if self._since is None:
             self._since = time.monotonic()
         elif time.monotonic() - self._since > _ECHO_SECONDS:

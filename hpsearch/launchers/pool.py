@@ -4,13 +4,14 @@
 - After each `Reported` event the trial waits for `answer`, unless an earlier answer covers it.
 - Every started trial ends in exactly one `Finished` or `Crashed` event, unless it is killed: then in none.
 - A worker that dies or is killed is replaced.
+- A trial is started only on a worker that is up, so no wait for a machine counts as the trial's time.
 """
 
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from multiprocessing.connection import wait
 from typing import Any, Literal, Self, TypeVar
 
 from hpsearch.base.errors import RunError
@@ -46,6 +47,8 @@ class Crashed:
     reason: str
     from_outside: bool
     """Whether the worker was taken away, so that a second attempt might succeed."""
+    is_blameless: bool = False
+    """Whether it is sure that the trial was not the cause."""
 
 
 PoolEvent = Reported | Finished | Crashed
@@ -79,6 +82,7 @@ class Pool:
         self._lost_jobs: Counter[int] = Counter()
         self._answers: dict[int, Any] = {}
         self._failed_starts = 0
+        self._demand: Callable[[], float] = lambda: math.inf
 
     def __enter__(self) -> Self:
         try:
@@ -95,9 +99,26 @@ class Pool:
             self._dismiss(self._slots[-1])
         self.launcher.join()
 
-    def load(self, trainer: TrainerFactory) -> None:
-        """Have every worker, present and future, build its trainer. `poll` raises if they cannot."""
-        self._trainer = self.launcher.pack(trainer)
+    def load(self, trainer: TrainerFactory, demand: Callable[[], float] = lambda: math.inf) -> None:
+        """Have every worker, present and future, build its trainer. `poll` raises if they cannot.
+
+        `demand` tells how many trials could run at once, those that are running included.
+        """
+        self._trainer, self._demand = self.launcher.pack(trainer), demand
+
+    def adopt(self, is_wanted: Callable[[Trial, float], bool]) -> Iterator[PoolEvent]:
+        """Take on the trials that an earlier process left running, and yield what they have done so far.
+
+        `is_wanted` is told of each, and for how many seconds it has run.
+        """
+        survivors = self.launcher.survivors()
+        for worker, trial, seconds, _ in survivors:
+            # Its trainer is the earlier process's, so this trial is its last.
+            self._slots.append(slot := _Slot(worker, 1, "trial", trial.number))
+            if not is_wanted(trial, seconds):
+                self._dismiss(slot)
+        for _ in range(max((each.replies for each in survivors), default=0)):
+            yield from self._listen(0)
 
     def has_idle_worker(self) -> bool:
         return bool(self._idle())
@@ -119,7 +140,7 @@ class Pool:
 
     def poll(self, timeout: float) -> list[PoolEvent]:
         """Wait until something happens. A worker turning idle ends the wait too."""
-        self._fill()
+        self._fill(self._demand)
         for slot in self._doing(None):
             if slot.trainer is not self._trainer:
                 slot.trainer = self._trainer
@@ -133,7 +154,7 @@ class Pool:
         self._listen(0)  # A worker may have died while it was idle.
         try:
             while len(self._answers) < len(jobs):
-                self._fill()
+                self._fill(lambda: len(jobs) - len(self._answers))
                 for slot in self._doing(None)[: len(self._waiting_jobs)]:
                     index = self._waiting_jobs.pop(0)
                     slot.assign(("job", packed[index]), index)
@@ -160,8 +181,13 @@ class Pool:
     def _running(self, number: int) -> _Slot | None:
         return next((slot for slot in self._doing("trial") if slot.task == number), None)
 
-    def _fill(self) -> None:
+    def _fill(self, demand: Callable[[], float] = lambda: math.inf) -> None:
         first_fill, workers = not self._slots, self.launcher.size()
+        if self.launcher.is_on_demand and len(self._slots) > (workers := int(min(workers, demand()))):
+            # Those go first that are furthest from being of use.
+            spare = [slot for doing in ("start", "load", None) for slot in reversed(self._doing(doing))]
+            for slot in spare[: len(self._slots) - workers]:
+                self._dismiss(slot)
         while len(self._slots) < workers:
             # Staggered lives keep the workers from all being at their largest at once.
             share = (len(self._slots) + 1) / workers if first_fill else 1
@@ -175,16 +201,16 @@ class Pool:
         slot.worker.close()
 
     def _listen(self, timeout: float) -> list[PoolEvent]:
-        ready = wait([slot.worker.channel for slot in self._slots], timeout)
-        events = [self._hear(slot) for slot in list(self._slots) if slot.worker.channel in ready]
+        ready = self.launcher.wait([slot.worker for slot in self._slots], timeout)
+        events = [self._hear(slot) for slot in list(self._slots) if slot.worker in ready]
         return [event for event in events if event]
 
     def _hear(self, slot: _Slot) -> PoolEvent | None:
         kind, payload, resident_bytes, *_ = slot.worker.receive()
         if kind == "epoch":
             return Reported(slot.task, payload)
-        if kind in ("crashed", "lost"):
-            return self._after_death(slot, payload, from_outside=kind == "lost")
+        if kind in ("crashed", "lost", "interrupted"):
+            return self._after_death(slot, payload, kind != "crashed", kind == "interrupted")
         did, slot.doing = slot.doing, None
         if kind == "error":
             if did != "job":
@@ -201,21 +227,23 @@ class Pool:
         slot.trials_left -= 1
         has_grown = resident_bytes - slot.settled_bytes > GROWTH_PER_WORKER
         # A framework keeps the GPU memory that it took, which trials that share the card would lack.
-        if not slot.trials_left or has_grown or gpu_memory.ran_out(payload):
+        if not slot.trials_left or has_grown or gpu_memory.ran_out(payload) or slot.worker.is_worn_out():
             self._dismiss(slot)
         return Finished(slot.task, payload)
 
-    def _after_death(self, slot: _Slot, reason: str, *, from_outside: bool) -> Crashed | None:
+    def _after_death(
+        self, slot: _Slot, reason: str, from_outside: bool, is_blameless: bool
+    ) -> Crashed | None:
         self._dismiss(slot)
         if slot.doing == "trial":
             self._failed_starts = 0
-            return Crashed(slot.task, reason, from_outside)
+            return Crashed(slot.task, reason, from_outside, is_blameless)
         if slot.doing == "job":
-            self._lost_jobs[slot.task] += 1
+            self._lost_jobs[slot.task] += not is_blameless
             if not from_outside or self._lost_jobs[slot.task] > MAX_RETRIES:
                 raise RunError(reason)
             self._waiting_jobs.insert(0, slot.task)
-        elif slot.doing:
+        elif slot.doing and not is_blameless:
             self._failed_starts += 1
             if self._failed_starts >= _FAILED_STARTS + (self.launcher.size() if from_outside else 0):
                 raise RunError(f"No worker could be started. {reason}")

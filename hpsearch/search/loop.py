@@ -12,12 +12,12 @@ from typing import NoReturn
 from hpsearch.base.errors import HpsearchError, RunError, SettingError, counted
 from hpsearch.base.listener import Listener
 from hpsearch.base.redaction import redacted
-from hpsearch.base.trial import UNSPENT, EpochReport, Outcome, StopReason, TrialResult
+from hpsearch.base.trial import UNSPENT, EpochReport, Outcome, StopReason, Trial, TrialResult
 from hpsearch.base.trial_folder import is_held
 from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
 from hpsearch.launchers.interruption import Interruption
-from hpsearch.launchers.pool import Crashed, Finished, Pool, Reported
+from hpsearch.launchers.pool import Crashed, Finished, Pool, PoolEvent, Reported
 from hpsearch.search.attempt import Attempt, Stop
 from hpsearch.search.shared_study import SharedStudy
 from hpsearch.storage.database import HURRIED_PATIENCE, OUTAGE_PATIENCE, Unavailable
@@ -49,11 +49,14 @@ def search(
     Once `seconds_left()` reaches 0 no trial starts, and running ones are stopped.
     `program` is for code that each trial reads afresh, so that an edit takes effect at once.
     With `wait_for_others` this also waits for other processes' trials, and takes over those that get lost.
-    However it ends, no trial of ours stays RUNNING. Ctrl-C and SIGTERM come out as KeyboardInterrupt.
+    Ctrl-C and SIGTERM come out as KeyboardInterrupt. However it ends, no trial of ours stays RUNNING, except
+    that trials which can outlive this process are left to the next one after SIGTERM or SIGHUP.
     """
     run = _SearchLoop(study, executor, listeners, seconds_left, program)
     with run.in_charge():
-        executor.load(trainer)
+        executor.load(trainer, run.demand)
+        for event in executor.adopt(run.take_over):
+            run.hear(event)
         while True:
             run.enforce_limits()
             while executor.has_idle_worker() and (attempt := run.ask()):
@@ -61,21 +64,7 @@ def search(
             if reason := run.stop_reason(wait_for_others):
                 return reason
             for event in executor.poll(_POLL_SECONDS):
-                attempt = study.attempts[event.number]
-                match event:
-                    case Reported(number, Ask() as ask):
-                        executor.answer(number, study.suggest(attempt, ask))
-                    case Reported(number, AskForTrials()):
-                        executor.answer(number, all_frozen(study.history, study.spaces.dimensions))
-                    case Reported(number, EpochReport() as report):
-                        executor.answer(number, run.decide(attempt, report))
-                        for listener in listeners:
-                            listener.epoch_ended(attempt.trial, report)
-                    case Finished(_, result):
-                        run.tell(attempt, result)
-                    case Crashed(_, cause, from_outside):
-                        outcome = Outcome.LOST if from_outside and attempt.may_be_retried else Outcome.FAILED
-                        run.tell(attempt, TrialResult(outcome, reason=cause))
+                run.hear(event)
 
 
 @dataclass
@@ -101,6 +90,8 @@ class _SearchLoop:
     _ran_over: bool = False
     _was_refused: bool = False
     """Whether the study had no trial for us, and nothing has happened since."""
+    _refused_at: object = None
+    """The study's `_state` when it last had no trial for us."""
     _shown: tuple[int, object] | None = None
     _sync_at: float = 0.0
 
@@ -117,13 +108,49 @@ class _SearchLoop:
             self.study.adopt(self.program())
             self._announce_reruns()
         attempt = self.study.ask()
-        self._was_refused = attempt is None
+        self._was_refused, self._refused_at = attempt is None, None if attempt else self._state()
         while unsaid := self.study.planner.requests.unsaid:
             self._notice(unsaid.pop(0))
         if attempt:
             for listener in self.listeners:
                 listener.trial_started(attempt.trial)
         return attempt
+
+    def demand(self) -> float:
+        """How many trials could run at once, as far as is known."""
+        study, running = self.study, len(self.study.attempts)
+        if study.planner.stop_reason() or (running and self._refused_at == self._state()):
+            return running
+        if self._out_of_time or study.is_told_to_end:
+            return running + self._needs_a_result()
+        if study.planner.pruner.pauses or not study.total:
+            return math.inf
+        return max(running + 1, study.total - study.history.spent + len(study.planner.leaders.owed()))
+
+    def take_over(self, trial: Trial, seconds: float) -> bool:
+        if attempt := self.study.take_over(trial, seconds):
+            for listener in self.listeners:
+                listener.trial_started(attempt.trial)
+        return attempt is not None
+
+    def hear(self, event: PoolEvent) -> None:
+        study, executor, attempt = self.study, self.executor, self.study.attempts[event.number]
+        match event:
+            case Reported(number, Ask() as ask):
+                executor.answer(number, study.suggest(attempt, ask, at_once=executor.launcher.outlives_us))
+            case Reported(number, AskForTrials()):
+                executor.answer(number, all_frozen(study.history, study.spaces.dimensions))
+            case Reported(number, EpochReport() as report):
+                executor.answer(number, self.decide(attempt, report))
+                for listener in self.listeners:
+                    listener.epoch_ended(attempt.trial, report)
+            case Finished(_, result):
+                self.tell(attempt, result)
+            case Crashed(_, cause, is_blameless=True):
+                self.tell(attempt, TrialResult(Outcome.INTERRUPTED, reason=cause))
+            case Crashed(_, cause, from_outside):
+                outcome = Outcome.LOST if from_outside and attempt.may_be_retried else Outcome.FAILED
+                self.tell(attempt, TrialResult(outcome, reason=cause))
 
     def decide(self, attempt: Attempt, report: EpochReport) -> int:
         self.study.report(attempt, report)
@@ -246,6 +273,10 @@ class _SearchLoop:
         if interruption.requested:
             raise KeyboardInterrupt
 
+    def _state(self) -> object:
+        """It changes whenever a trial is added, starts or ends."""
+        return len(self.study.history.trials), len(self.study.planner.checkpoints()), self.study.orders
+
     def _needs_a_result(self) -> bool:
         """With every trial paused there would be nothing to export, so one goes on for an epoch."""
         study = self.study
@@ -303,13 +334,17 @@ class _SearchLoop:
             time.sleep(0.01)
 
     def _abandon(self) -> None:
-        attempts = self.study.attempts
-        result = TrialResult(Outcome.INTERRUPTED, reason="The search was stopped.")
-        for attempt in attempts.values():
-            self._kill(attempt)
-        with suppress(HpsearchError), self.study.database.waiting():
-            for attempt in list(attempts.values()):
-                self.tell(attempt, result)
+        attempts, launcher, interruption = self.study.attempts, self.executor.launcher, self._interruption
+        if launcher.outlives_us and interruption.requested and not interruption.is_ctrl_c:
+            launcher.let_go()
+            result = TrialResult(Outcome.INTERRUPTED, reason="It goes on, and the next run takes it over.")
+        else:
+            result = TrialResult(Outcome.INTERRUPTED, reason="The search was stopped.")
+            for attempt in attempts.values():
+                self._kill(attempt)
+            with suppress(HpsearchError), self.study.database.waiting():
+                for attempt in list(attempts.values()):
+                    self.tell(attempt, result)
         for attempt in attempts.values():
             for listener in self.listeners:
                 listener.trial_ended(attempt.trial, result)

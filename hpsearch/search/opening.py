@@ -19,7 +19,7 @@ from hpsearch.storage import identity, migrations, sql
 from hpsearch.storage.checkpoints import OwnFolders, folders_for
 from hpsearch.storage.database import Database, Notice, Unavailable
 from hpsearch.storage.history import lease_of
-from hpsearch.storage.liveness import is_known_dead
+from hpsearch.storage.owner import is_known_dead
 from hpsearch.storage.reading import NoStudy, closed_on_error, read_at
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import StoredTrial

@@ -26,6 +26,7 @@ from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
 from hpsearch.config.settings import Settings
 from hpsearch.search.attempt import Attempt
+from hpsearch.search.lost import find_losses
 from hpsearch.search.optuna_objects import OptunaHost, OptunaObjects
 from hpsearch.search.planner import DrawFirst, Planner
 from hpsearch.storage import liveness, sql
@@ -33,9 +34,10 @@ from hpsearch.storage.checkpoints import folders_for
 from hpsearch.storage.database import Database, T
 from hpsearch.storage.distributions import distribution_of
 from hpsearch.storage.export_lock import ExportLock
-from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, OWN_ATTRIBUTES, History, lease_of
+from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, LEASE, OWN_ATTRIBUTES, History, lease_of
 from hpsearch.storage.identity import Identity
-from hpsearch.storage.orders import Orders, read_orders
+from hpsearch.storage.orders import Orders, ends_before_this_run, read_orders
+from hpsearch.storage.owner import new_owner
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
 from hpsearch.storage.versions import Versions
@@ -63,7 +65,7 @@ class SharedStudy(StudyView):
         database.longest_gap = self._timeout / 3
         self.settings, self.constraints = settings, settings.study.constraints
         self.total = spaces.planned_trials(settings.study.budget, settings.rules())
-        self._owner = liveness.new_owner(self._timeout) | {"ends": self.orders.ends}
+        self._owner = new_owner(self._timeout) | {"ends": ends_before_this_run(self.orders)}
         self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)
         self._host: OptunaHost | None = None
         self.attempts: dict[int, Attempt] = {}
@@ -135,8 +137,7 @@ class SharedStudy(StudyView):
         if stored is None:
             return None
         self._learn(stored)
-        lease, space, trials = lease_of(stored), self.spaces.current, self.history.trials
-        assert lease is not None
+        space, trials = self.spaces.current, self.history.trials
         checkpoint, config = self.checkpoints.prepare(stored, self.history), space.configure(stored.params)
         trial = Trial(
             stored.number, stored.params, stored.user["seed"], checkpoint, config, self.settings.objective
@@ -144,6 +145,36 @@ class SharedStudy(StudyView):
         if parent := trials.get(stored.user.get("parent", -1)):
             lineage = () if self.checkpoints.has_progress(checkpoint) else self.lineage(trial.number)
             trial = replace(trial, lineage=lineage, seconds_before=parent.user.get("seconds", 0))
+        return self._begin(trial)
+
+    def take_over(self, trial: Trial, seconds: float) -> Attempt | None:
+        """Make ours a trial that has run for so long under a process that is gone, unless it has ended."""
+        stored = self.history.trials.get(trial.number)
+        if not (
+            stored
+            and stored.state == TrialState.RUNNING
+            and stored.user.get("seed") == trial.seed
+            and trial.checkpoint
+            and trial.checkpoint.parent == self.checkpoints.folder(stored)
+        ):
+            return None
+        lease = {LEASE: stored.system[LEASE] | {"owner": self._owner}}
+
+        def store(connection: Connection) -> None:
+            sql.lock_study(connection, self.history.study_id)
+            sql.replace_attributes(connection, TRIAL_SYSTEM, stored.id, lease)
+            sql.beat(connection, [stored.id], self.database.now(connection))
+
+        self.database.write(store)
+        stored.system |= lease
+        attempt = self._begin(replace(trial, params=stored.params))
+        attempt.reported_at, attempt.started = attempt.started, attempt.started - seconds
+        return attempt
+
+    def _begin(self, trial: Trial) -> Attempt:
+        stored = self.history.trials[trial.number]
+        lease, parent = lease_of(stored), self.history.trials.get(stored.user.get("parent", -1))
+        assert lease is not None
         self.attempts[trial.number] = Attempt(
             trial,
             stored.id,
@@ -156,8 +187,8 @@ class SharedStudy(StudyView):
         )
         return self.attempts[trial.number]
 
-    def suggest(self, attempt: Attempt, ask: Ask) -> Scalar:
-        """Draw a parameter that the trial has just defined."""
+    def suggest(self, attempt: Attempt, ask: Ask, *, at_once: bool = False) -> Scalar:
+        """Draw a parameter that the trial has just defined. `at_once` is for one that may outlive us."""
         trial = self.history.trials[attempt.trial.number]
         if ask.name in trial.params:
             return trial.params[ask.name]
@@ -177,7 +208,8 @@ class SharedStudy(StudyView):
                     params[ask.name] = self.planner.suggest(trial, ask)
                 self._insert_params(connection, grown, stored)
 
-        is_urgent = self.planner.sampler.could_collide(params, self.spaces.dimensions | grown.dimensions)
+        dimensions = self.spaces.dimensions | grown.dimensions
+        is_urgent = at_once or self.planner.sampler.could_collide(params, dimensions)
         if is_urgent:
             self.database.write(store)
         if not self.was_given_away(attempt):
@@ -338,24 +370,14 @@ class SharedStudy(StudyView):
         return self._release_lost(connection), read_orders(connection, self.history.study_id)
 
     def _release_lost(self, connection: Connection) -> list[str]:
-        self.suspects_a_death = False
-        if not (others := self.run_by_others()):
-            return []
-        now, released = self.database.now(connection), []
-        for id, last_beat in sql.heartbeats(connection, others).items():
-            lease = lease_of(others[id])
-            if lease and (why := liveness.why_gone(lease.owner, last_beat, now, self.database)):
-                before = max(self.history.curve_before(others[id]), default=0)
-                advanced = (sql.last_step(connection, id) or 0) > before or self.checkpoints.has_saved(
-                    others[id]
-                )
-                lost = TrialResult(Outcome.LOST, reason=f"Its worker was lost: {why}.")
-                self._end(connection, id, lost, advanced=advanced, losses=lease.losses)
-                fate = "will be tried again" if advanced or lease.losses < MAX_RETRIES else "is given up"
-                released.append(f"Trial {others[id].number} {fate}: {why}.")
-            elif lease and liveness.is_overdue(lease.owner, last_beat, now):
-                self.suspects_a_death = True
-        return released
+        losses, self.suspects_a_death = find_losses(
+            connection, self.database, self.run_by_others(), self.history, self.checkpoints
+        )
+        for loss in losses:
+            self._end(
+                connection, loss.trial.id, loss.result, advanced=loss.has_advanced, losses=loss.earlier_losses
+            )
+        return list(map(str, losses))
 
     def _end(
         self,

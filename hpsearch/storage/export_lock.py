@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from hpsearch.base.errors import HpsearchError
 from hpsearch.storage import liveness, sql
 from hpsearch.storage.database import Database
+from hpsearch.storage.owner import new_owner
 from hpsearch.storage.sql import STUDY_SYSTEM
 
 _KEY = "hpsearch:export"
@@ -21,7 +22,7 @@ _KEY = "hpsearch:export"
 class ExportLock:
     def __init__(self, database: Database, study_id: int, heartbeat_timeout: float, folder: str) -> None:
         self._database, self._study_id = database, study_id
-        self._owner = liveness.new_owner(heartbeat_timeout)
+        self._owner = new_owner(heartbeat_timeout)
         self._host, self._folder = f"{self._owner['host']}:", folder
         self._done_before = (database.read(self._load) or {}).get("done")
 

@@ -1,53 +1,18 @@
 """Showing that this process is alive, and telling whether another is."""
 
-import os
-import socket
 import threading
-import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import cache
-from pathlib import Path
-from typing import Any
 
-import psutil
 from sqlalchemy import Connection
 from sqlalchemy.exc import SQLAlchemyError
 
 from hpsearch.base.errors import HpsearchError
 from hpsearch.storage.database import Database
+from hpsearch.storage.owner import Owner, describe, is_known_dead
 
-Owner = Mapping[str, Any]
 _BEATS_PER_TIMEOUT = 9
-
-
-def new_owner(heartbeat_timeout: float) -> dict[str, Any]:
-    return {
-        "token": uuid.uuid4().hex,
-        "host": socket.gethostname(),
-        "machine": _machine(),
-        "pid": os.getpid(),
-        "born": _birth(psutil.Process()),
-        "timeout": heartbeat_timeout,
-    }
-
-
-def describe(owner: Owner) -> str:
-    return f"process {owner['pid']} on {owner['host']}"
-
-
-def is_known_dead(owner: Owner) -> bool:
-    """Only a process of this machine can be known to be dead."""
-    if owner["machine"] != _machine():
-        return False
-    try:
-        process = psutil.Process(owner["pid"])
-        return process.status() == psutil.STATUS_ZOMBIE or abs(_birth(process) - owner["born"]) > 2
-    except psutil.AccessDenied:
-        return False
-    except psutil.NoSuchProcess:
-        return not psutil.pid_exists(owner["pid"])  # /proc may hide other users' processes.
 
 
 def is_overdue(owner: Owner, last_beat: datetime, now: datetime) -> bool:
@@ -83,18 +48,3 @@ def beating(database: Database, timeout: float, beat: Callable[[Connection], Non
     finally:
         stop.set()
         thread.join(timeout=1)
-
-
-@cache
-def _machine() -> str:
-    """Equal for two processes only if they see the same process ids. Containers may share a host name."""
-    parts = [socket.gethostname()]
-    with suppress(OSError):
-        parts.append(str(Path("/proc/self/ns/pid").readlink()))
-        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
-    return " ".join(parts)
-
-
-def _birth(process: psutil.Process) -> float:
-    # Linux derives the start from the boot time, which moves when the clock is set.
-    return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)

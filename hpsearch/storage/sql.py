@@ -300,6 +300,11 @@ def insert_attributes(connection: Connection, table: Table, trial: int, values: 
     _insert_all(connection, table, trial, rows)
 
 
+def replace_attributes(connection: Connection, table: Table, trial: int, values: Mapping[str, Any]) -> None:
+    connection.execute(table.delete().where(table.c.trial_id == trial, table.c.key.in_(values)))
+    insert_attributes(connection, table, trial, values)
+
+
 def insert_values(connection: Connection, trial: int, values: Iterable[float]) -> None:
     stored = map(models.TrialValueModel.value_to_stored_repr, values)
     rows = [{"objective": at, "value": value, "value_type": kind} for at, (value, kind) in enumerate(stored)]

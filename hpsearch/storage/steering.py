@@ -164,6 +164,4 @@ def _discard(connection: Connection, study: StudyView, trial: StoredTrial) -> No
 
 
 def _mark(connection: Connection, trial: StoredTrial, **attributes: Any) -> None:
-    own = TRIAL_USER.c.trial_id == trial.id, TRIAL_USER.c.key.in_(attributes)
-    connection.execute(TRIAL_USER.delete().where(*own))
-    sql.insert_attributes(connection, TRIAL_USER, trial.id, attributes)
+    sql.replace_attributes(connection, TRIAL_USER, trial.id, attributes)

@@ -15,12 +15,13 @@ from hpsearch.base.listener import TrialRecord
 from hpsearch.base.trial import Stage
 from hpsearch.config.objectives import violation
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.storage import liveness, sql
+from hpsearch.storage import sql
 from hpsearch.storage.artifacts import StudyArtifacts
 from hpsearch.storage.database import Database
 from hpsearch.storage.history import History, lease_of, record_of
 from hpsearch.storage.identity import Identity
 from hpsearch.storage.orders import Orders, read_orders
+from hpsearch.storage.owner import describe, is_known_dead
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import STUDY_SYSTEM, StoredTrial
 from hpsearch.storage.versions import Versions
@@ -88,8 +89,7 @@ class StudyView:
         """By number, who runs each running trial."""
         leases = {trial.number: lease_of(trial) for trial in self._fresh().in_state(TrialState.RUNNING)}
         return {
-            number: liveness.describe(lease.owner)
-            + (", which has died" * liveness.is_known_dead(lease.owner))
+            number: describe(lease.owner) + (", which has died" * is_known_dead(lease.owner))
             for number, lease in leases.items()
             if lease
         }

@@ -16,6 +16,7 @@ import psutil
 from hpsearch.base.listener import Listener
 from hpsearch.base.trial import UNSPENT
 from hpsearch.config.loading import load_settings
+from hpsearch.launchers.base import Launcher
 from hpsearch.launchers.child import run_trial
 from hpsearch.launchers.local import local_pool
 from hpsearch.launchers.pool import Finished, Reported
@@ -48,11 +49,16 @@ def settings_for(output, space=SPACE, objective="rmse", epochs=5, **study):
 class ThreadExecutor:
     """One worker, with no process to start."""
 
+    launcher = Launcher
+
     def __init__(self):
         self._events, self._answers, self._busy = queue.Queue(), queue.Queue(), False
 
-    def load(self, trainer):
+    def load(self, trainer, demand=None):
         self._trainer = trainer()
+
+    def adopt(self, is_wanted):
+        return []
 
     def has_idle_worker(self):
         return not self._busy

@@ -1,0 +1,53 @@
+"""Finds the running trials whose processes have died or fallen silent."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from hpsearch.base.trial import MAX_RETRIES, Outcome, TrialResult
+from hpsearch.storage import liveness, sql
+from hpsearch.storage.checkpoints import Checkpoints
+from hpsearch.storage.database import Database
+from hpsearch.storage.history import History, lease_of
+from hpsearch.storage.sql import StoredTrial
+
+
+class Loss(NamedTuple):
+    trial: StoredTrial
+    why: str
+    has_advanced: bool
+    """Whether it got further than the attempts before it."""
+    earlier_losses: int
+
+    @property
+    def result(self) -> TrialResult:
+        return TrialResult(Outcome.LOST, reason=f"Its worker was lost: {self.why}.")
+
+    def __str__(self) -> str:
+        is_retried = self.has_advanced or self.earlier_losses < MAX_RETRIES
+        return (
+            f"Trial {self.trial.number} {'will be tried again' if is_retried else 'is given up'}: {self.why}."
+        )
+
+
+def find_losses(
+    connection: Connection,
+    database: Database,
+    running: Mapping[int, StoredTrial],
+    history: History,
+    checkpoints: Checkpoints,
+) -> tuple[list[Loss], bool]:
+    """Among `running`, by id. Also whether another has missed heartbeats, but is not yet given up."""
+    if not running:
+        return [], False
+    now, losses, is_any_overdue = database.now(connection), [], False
+    for id, last_beat in sql.heartbeats(connection, running).items():
+        lease = lease_of(trial := running[id])
+        if lease and (why := liveness.why_gone(lease.owner, last_beat, now, database)):
+            before = max(history.curve_before(trial), default=0)
+            has_advanced = (sql.last_step(connection, id) or 0) > before or checkpoints.has_saved(trial)
+            losses.append(Loss(trial, why, has_advanced, lease.losses))
+        elif lease and liveness.is_overdue(lease.owner, last_beat, now):
+            is_any_overdue = True
+    return losses, is_any_overdue
