@@ -1,5 +1,6 @@
 """The values that one setting of the space may take."""
 
+import json
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,8 @@ class Range:
     max: float
     log: bool = False
     step: float | None = None
+    default: Scalar | Outside = field(default=OUTSIDE, repr=False, compare=False)
+    """The user's present value. It is not stored, so that a new default does not make a new space."""
     is_ordered = True
 
     @property
@@ -106,6 +109,7 @@ class Choice:
     """A study stores scalars, so a list is among the values as its text. By that text, the list."""
     secrets: Mapping[Scalar, Any] = field(default_factory=dict, repr=False, compare=False)
     """A value that holds a secret is among the values without it. By that text, the value."""
+    default: Scalar | Outside = field(default=OUTSIDE, repr=False, compare=False)
 
     @property
     def size(self) -> int:
@@ -203,6 +207,20 @@ def _folded(value: object) -> str:
 
 def is_searched(dimension: Dimension) -> bool:
     return isinstance(dimension, Range) or len(dimension.values) > 1
+
+
+def in_words(dimension: Dimension) -> str:
+    if not isinstance(dimension, Choice):
+        kind = "a whole number" if dimension.is_integer else "a number"
+        scale = ", on a log scale" if dimension.log else dimension.step and f", in steps of {dimension.step}"
+        return f"{kind} from {dimension.min} to {dimension.max}{scale or ''}"
+    values = (spelt(dimension, each) for each in dimension.values)
+    return f"{'one of' if is_searched(dimension) else 'always'} {', '.join(values)}"
+
+
+def spelt(dimension: Dimension, value: Scalar) -> str:
+    lists = dimension.lists if isinstance(dimension, Choice) else {}
+    return json.dumps(lists.get(value, value), ensure_ascii=False)
 
 
 def draw(name: str, dimension: Dimension, suggest: Suggest) -> Any:

@@ -1,12 +1,11 @@
 """The `space` of a function or a command: any names, in the usual forms."""
 
-import json
 import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -14,7 +13,17 @@ from pydantic import ConfigDict, PrivateAttr, model_serializer, model_validator
 
 from hpsearch.base.redaction import redacted
 from hpsearch.base.trial import Params, Scalar
-from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Suggest, draw_all, every, is_searched
+from hpsearch.config.dimensions import (
+    OUTSIDE,
+    Choice,
+    Dimension,
+    Suggest,
+    draw_all,
+    every,
+    in_words,
+    is_searched,
+    spelt,
+)
 from hpsearch.config.rules import RANGE_KEYS, Number, Rule, Schema, inside, shown, wrong
 from hpsearch.config.search_space import STORED, SearchSpace
 
@@ -32,10 +41,8 @@ class Group(dict[str, Any]):
 class _Anything(Rule):
     has_groups: bool
     """A stored space has none: it has their dotted names, and what looks like one was read as a choice."""
-    defaults: dict[str, Scalar] = field(default_factory=dict)
-    """Those found so far, by the study's names."""
-    owner: str = ""
-    """How the study's names start here."""
+    name: str = ""
+    """Of the parameter, which may say that its values are secrets."""
 
     def parse_all(self, written: Mapping[str, Any], group: str = "") -> dict[str, Dimension]:
         parsed: dict[str, Dimension] = {}
@@ -48,25 +55,21 @@ class _Anything(Rule):
                 elif name in _RESERVED:
                     raise wrong(_NO_NAME)
                 else:
-                    found = {name: self._parameter(name, written[key])}
+                    found = {name: replace(self, name=name).parse(written[key])}
                 for twice in found.keys() & parsed.keys():
                     raise wrong(f"{twice} is given twice: in its group, and by its dotted name. Keep one.")
                 parsed |= found
         return dict(sorted(parsed.items()))
 
-    def _parameter(self, name: str, given: Any) -> Dimension:
-        has_default = isinstance(given, dict) and "default" in given and _is_one_parameter(given)
-        rest = {key: each for key, each in given.items() if key != "default"} if has_default else given
-        one = replace(self, owner=f"{self.owner}{name}.").parse(rest)
-        one = one.with_secrets_hidden(name) if isinstance(one, Choice) else one
-        if has_default:
-            with inside("default"):
-                value = self.value(default := given["default"])
-                if (found := one.member(default if isinstance(default, list) else value)) is OUTSIDE:
-                    problem = f"{shown(redacted(value, name=name))} is outside the space: {_in_words(one)}."
-                    raise wrong(f"{problem} Make room for it, or leave the default out.")
-                self.defaults[self.owner + name] = found
-        return one
+    def _has_default(self, given: Any) -> bool:
+        return super()._has_default(given) and _is_one_parameter(given)
+
+    def _shown(self, value: Scalar) -> str:
+        return shown(redacted(value, name=self.name))
+
+    def _dimension(self, given: Any) -> Dimension:
+        one = super()._dimension(given)
+        return one.with_secrets_hidden(self.name) if isinstance(one, Choice) else one
 
     def value(self, given: Any) -> Scalar:
         if isinstance(given, dict):
@@ -91,9 +94,7 @@ class _Anything(Rule):
                     raise wrong("expected a range {min, max}, or choices that each hold their own settings.")
                 if value is None or isinstance(value, tuple):
                     raise wrong("a choice with settings of its own needs a name.")
-                settings[self.value(value)] = replace(self, owner=f"{self.owner}{value}.").parse_all(
-                    nested or {}
-                )
+                settings[self.value(value)] = self.parse_all(nested or {})
         return Choice(self._choices(list(given)).values, {k: v for k, v in settings.items() if v})
 
 
@@ -138,8 +139,6 @@ class FreeSpace(SearchSpace):
     model_config = ConfigDict(extra="allow")
     _tree: dict[str, Dimension] = PrivateAttr()
     _names: dict[str, str] = PrivateAttr()
-    _defaults: dict[str, Scalar] = PrivateAttr()
-    """They are not stored, so that a new default does not make a new space."""
 
     @model_validator(mode="before")
     @classmethod
@@ -147,8 +146,7 @@ class FreeSpace(SearchSpace):
         return given or {}
 
     def model_post_init(self, context: Any) -> None:
-        rule = _Anything(has_groups=context != STORED)
-        self._tree, self._defaults = rule.parse_all(self.model_extra or {}), rule.defaults
+        self._tree = _Anything(has_groups=context != STORED).parse_all(self.model_extra or {})
         most = _count(self._tree, operator.or_, {})
         self._names = {name: key if most[key] == 1 else name for name, key, _ in every(self._tree)}
 
@@ -166,22 +164,6 @@ class FreeSpace(SearchSpace):
             self._names[name]: deepcopy(meanings.get(name, {}).get(value, value))
             for name, value in self.walk_with(params).items()
         }
-
-    def defaults(self) -> dict[str, Scalar]:
-        """Of the searched parameters that have one, as `fill` takes them.
-
-        Of choices with settings of their own, it has the first that is written with a default among those.
-        """
-        found: dict[str, Scalar] = {}
-
-        def choose(name: str, dimension: Dimension) -> Scalar:
-            branches = dimension.settings if isinstance(dimension, Choice) else ()
-            implied = (v for v in branches if any(each.startswith(f"{name}.{v}.") for each in self._defaults))
-            value = self._defaults.get(name, next(implied, OUTSIDE))
-            return dimension.at_quantile(0.5) if value is OUTSIDE else found.setdefault(name, value)
-
-        self.sample(choose)
-        return found
 
     def with_secrets(self, config: dict[str, Any]) -> dict[str, Any]:
         known = {
@@ -215,8 +197,8 @@ class FreeSpace(SearchSpace):
             for key in nested
         }
         return {
-            name: _in_words(each)
-            + (f", by default {_spelt(each, self._defaults[name])}" if name in self._defaults else "")
+            name: in_words(each)
+            + ("" if each.default is OUTSIDE else f", by default {spelt(each, each.default)}")
             + owners.get(name, "")
             for name, _, each in every(self._tree)
         }
@@ -228,20 +210,6 @@ class FreeSpace(SearchSpace):
         """Those that every trial has, and those that only some have."""
         names, least = dict.fromkeys(self._names.values()), _count(self._tree, operator.and_, self._names)
         return [name for name in names if least[name]], [name for name in names if not least[name]]
-
-
-def _in_words(dimension: Dimension) -> str:
-    if not isinstance(dimension, Choice):
-        kind = "a whole number" if dimension.is_integer else "a number"
-        scale = ", on a log scale" if dimension.log else dimension.step and f", in steps of {dimension.step}"
-        return f"{kind} from {dimension.min} to {dimension.max}{scale or ''}"
-    values = (_spelt(dimension, each) for each in dimension.values)
-    return f"{'one of' if is_searched(dimension) else 'always'} {', '.join(values)}"
-
-
-def _spelt(dimension: Dimension, value: Scalar) -> str:
-    lists = dimension.lists if isinstance(dimension, Choice) else {}
-    return json.dumps(lists.get(value, value), ensure_ascii=False)
 
 
 def _count(

@@ -4,14 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic_core import CoreSchema, core_schema
 
 from hpsearch.base.errors import SettingError, did_you_mean
 from hpsearch.base.trial import Scalar
-from hpsearch.config.dimensions import Choice, Dimension, Range
+from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Range, in_words
 from hpsearch.config.section import refuse_other_keys
 
 RANGE_KEYS = ("min", "max", "log", "step")
@@ -59,6 +59,25 @@ class Rule(ABC):
     def value_schema(self) -> Schema: ...
 
     def parse(self, given: Any) -> Dimension:
+        if not self._has_default(given):
+            return self._dimension(given)
+        one = self._dimension({key: each for key, each in given.items() if key != "default"})
+        with inside("default"):
+            value = self.value(given["default"])
+            # A list that holds a secret is known only as it was written.
+            for found in map(one.member, (value, given["default"])):
+                if found is not OUTSIDE:
+                    return replace(one, default=found)
+            problem = f"{self._shown(value)} is outside the space: {in_words(one)}."
+            raise wrong(f"{problem} Make room for it, or leave the default out.")
+
+    def _has_default(self, given: Any) -> bool:
+        return isinstance(given, dict) and "default" in given
+
+    def _shown(self, value: Scalar) -> str:
+        return shown(value)
+
+    def _dimension(self, given: Any) -> Dimension:
         if isinstance(given, dict) and "values" in given:
             refuse_other_keys(given, ["values"])
             with inside("values"):
@@ -69,7 +88,8 @@ class Rule(ABC):
 
     def schema(self) -> Schema:
         choices = {"type": "array", "items": self.value_schema(), "minItems": 1}
-        return {"anyOf": [self.value_schema(), choices, object_schema({"values": choices}, "values")]}
+        listed = object_schema({"values": choices, "default": self.value_schema()}, "values")
+        return {"anyOf": [self.value_schema(), choices, listed]}
 
     def _mapping(self, given: dict[str, Any]) -> Dimension:
         raise wrong("expected a value or a list of choices, got a mapping.")
@@ -134,8 +154,8 @@ class Number(Rule):
 
     def schema(self) -> Schema:
         number = self.value_schema()
-        ends = object_schema({"min": number, "max": number, "log": {"type": "boolean"}, "step": number})
-        return {"anyOf": [*super().schema()["anyOf"], ends]}
+        ends = {"min": number, "max": number, "log": {"type": "boolean"}, "step": number, "default": number}
+        return {"anyOf": [*super().schema()["anyOf"], object_schema(ends)]}
 
     def _mapping(self, given: dict[str, Any]) -> Dimension:
         refuse_other_keys(given, [*RANGE_KEYS, "values"])
@@ -184,7 +204,12 @@ class Name(Rule):
             | {"type": ["object", "null"]}
             for name, rules in self.options.items()
         }
-        return {"anyOf": [*super().schema()["anyOf"], object_schema(with_settings)]}
+        return {
+            "anyOf": [
+                *super().schema()["anyOf"],
+                object_schema(with_settings | {"default": self.value_schema()}),
+            ]
+        }
 
     def _mapping(self, given: dict[str, Any]) -> Choice:
         values = self._choices(list(given)).values

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from hpsearch.base.errors import InputError
 from hpsearch.base.trial import Params, Scalar
-from hpsearch.config.dimensions import OUTSIDE, Dimension, Suggest
+from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Suggest
 from hpsearch.config.section import Section
 
 STORED = "stored"
@@ -41,8 +41,19 @@ class SearchSpace(Section):
         return config
 
     def defaults(self) -> dict[str, Scalar]:
-        """The values of the searched parameters that the user gave a `default`, as `fill` takes them."""
-        return {}
+        """The values of the searched parameters that the user gave a `default`, as `fill` takes them.
+
+        A default among a choice's own settings selects that choice, or the first of several.
+        """
+        dimensions = self.dimensions()
+        given = {name: each.default for name, each in dimensions.items() if each.default is not OUTSIDE}
+        if not given:
+            return {}
+        for name, each in dimensions.items():
+            for value in each.settings if isinstance(each, Choice) else ():
+                if any(other.startswith(f"{name}.{value}.") for other in given):
+                    given.setdefault(name, value)
+        return {name: value for name, value in self.middle(self.with_implied(given)).items() if name in given}
 
     def starts(self) -> Sequence[Mapping[str, Any]]:
         """Configurations that are known to be good, to try after those that the user asks for."""

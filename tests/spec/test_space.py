@@ -1,11 +1,12 @@
 import pytest
 
+from hpsearch.base.errors import InputError
 from hpsearch.config.dimensions import Range, fixed
 from hpsearch.config.loading import load_settings
 from hpsearch.models.built_in.default_spaces import default_space
 from hpsearch.models.built_in.trainable import complete
 from hpsearch.models.settings.space import Space
-from hpsearch.search.checking import check_study
+from hpsearch.search.checking import check_study, starts_of
 
 DATA = {"data": {"train": "a.csv", "label": "y"}}
 SPACE = {
@@ -64,6 +65,63 @@ def test_the_builtin_space_can_be_named_and_overridden():
     assert (named.space.heads, named.space.dropout) == (fixed(1), Range(0.5, 0.6))
     assert builtin({"space": "light"}, {"training": {"epochs": 3}}).space.epochs == fixed(3)
     assert builtin(sets=["space.dropout=0"]).space.schedule == fixed("cosine")
+
+
+RATE = {"min": 1e-4, "max": 0.1, "log": True, "default": 0.003}
+
+
+@pytest.mark.parametrize(
+    ("written", "first"),
+    [
+        ({"learning_rate": RATE, "dropout": [0, 0.1]}, {"learning_rate": 0.003}),
+        ({"optimizer": {"values": ["Adam", "SGD"], "default": "sgd"}}, {"optimizer": "SGD"}),
+        (
+            {"optimizer": {"Adam": {}, "SGD": {"momentum": {"values": [0, 0.9], "default": 0.9}}}},
+            {"optimizer": "SGD", "optimizer.SGD.momentum": 0.9},
+        ),
+        (
+            {
+                "optimizer": {
+                    "Adam": {},
+                    "SGD": {"momentum": {"values": [0, 1], "default": 1}},
+                    "default": "Adam",
+                }
+            },
+            {"optimizer": "Adam"},
+        ),
+        ({"hidden_units": {"values": [[8], [16, 8]], "default": [16, 8]}}, {"hidden_units": "16-8"}),
+        (
+            {
+                "hidden_units": {
+                    "layers": {"min": 1, "max": 3, "default": 2},
+                    "units": {"values": [8, 16], "default": 8},
+                }
+            },
+            {"layers": 2, "units_0": 8, "units_1": 8},
+        ),
+        ({"family": ["mlp", "trees"], "learning_rate": RATE}, {"family": "mlp", "learning_rate": 0.003}),
+        ({"preset": "light", "learning_rate": RATE}, {"learning_rate": 0.003}),
+        (
+            {"preset": "light", "family": {"values": ["mlp", "trees"], "default": "trees"}},
+            {"family": "trees"},
+        ),
+    ],
+)
+def test_defaults_are_the_first_trial_and_what_train_takes(written, first):
+    space = builtin({"space": written}).space
+    assert starts_of(space)[0] == first and '"default"' not in space.model_dump_json()
+    alone, _ = load_settings([DATA, {"space": written}])[0].space.without_searched()
+    assert first.items() <= alone.spell_out({}).items()
+
+
+def test_defaults_leave_the_methods_as_they_are_and_must_lie_in_the_space():
+    assert builtin({"space": {"learning_rate": RATE}}).default_methods()["sampler"] == "auto"
+    layered = builtin({"space": {"learning_rate": RATE}}, {"space": {"learning_rate": {"default": 0.01}}})
+    assert layered.space.defaults() == {"learning_rate": 0.01}
+    with pytest.raises(InputError, match=r"learning_rate\.default: 0\.5 is outside the space: a number from"):
+        builtin({"space": {"learning_rate": RATE | {"default": 0.5}}})
+    with pytest.raises(InputError, match="learning_rate: a range needs both min and max"):
+        builtin(sets=["space.learning_rate.default=0.01"])
 
 
 def test_a_written_space_means_what_it_says():

@@ -1,6 +1,7 @@
 """The built-in spaces, sized by the table and the time allowed, and the defaults that come with them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from hpsearch.base.objective import LOSS
@@ -45,7 +46,11 @@ def with_built_in(
         ranges["family"] = {name: _FAMILIES[name] for name in written.pop("family")}
     elif not (has_families and _leaves_family_open(settings, written)):
         ranges.pop("family", None)
+    # As they were read, since a dump leaves their defaults out.
+    own = {name: getattr(settings.space, name) for name in written.keys() & settings.space.model_fields_set}
     space = Space.model_validate(ranges | written)
+    own["family"] = replace(space.family, default=settings.space.family.default)
+    space = space.model_copy(update=own)
 
     overridden = {*written, *(("layers", "width", "activation") if "hidden_units" in written else ())}
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}

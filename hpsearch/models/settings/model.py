@@ -22,7 +22,7 @@ class ModelSettings(Settings):
     is_validated = True
     runs_own_code = False
     default_space = "auto"
-    space_forms = RANGE_KEYS, SHAPE_RULES
+    space_forms = (*RANGE_KEYS, "default"), SHAPE_RULES
     replaced_whole = ("data", "split"), ("export", "threshold")
 
     data: DataSettings
@@ -61,7 +61,7 @@ class ModelSettings(Settings):
 
     def default_methods(self) -> dict[str, Any]:
         """An average needs trials that finish and differ, which `auto` would prune or never draw."""
-        methods, starts = super().default_methods(), len(self.space.starts())
+        methods, starts = super().default_methods(), len(self.space.built_in_starts)
         if starts or self.export.ensemble > 1:
             methods["sampler"] = {"name": "tpe", "n_startup_trials": starts or 10}
             if methods["pruner"] == "auto":

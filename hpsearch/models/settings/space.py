@@ -32,7 +32,7 @@ def _default(as_written: Any) -> Any:
 
 
 class Space(SearchSpace):
-    """Each setting is a fixed value, a list of choices, or a range {min, max, log, step}."""
+    """Each setting is a fixed value, a list of choices, or a range {min, max, log, step, default}."""
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
@@ -114,6 +114,10 @@ class Space(SearchSpace):
         return {name: dimension for name, dimension in found.items() if is_searched(dimension)}
 
     def starts(self) -> Sequence[Params]:
+        return (*super().starts(), *self._starts)
+
+    @property
+    def built_in_starts(self) -> Sequence[Params]:
         return self._starts
 
     def starting_from(self, starts: Sequence[Params]) -> "Space":
@@ -160,10 +164,15 @@ class Space(SearchSpace):
         return name in (*rates, "dropout", "l1", "l2", "weight_decay", "label_smoothing")
 
     def without_searched(self) -> tuple["Space", list[str]]:
-        """The space with every searched setting back at its plain default, and those settings' names."""
+        """The space with each searched setting at its `default`, or else the plain one, and their names."""
         written = self.model_dump(mode="json", exclude_unset=True, exclude={"preset"})
         searched = [name for name in written if Space.model_validate({name: written[name]}).dimensions()]
-        return Space.model_validate({k: v for k, v in written.items() if k not in searched}), searched
+        kept, defaults = {k: v for k, v in written.items() if k not in searched}, self.defaults()
+        for name in defaults:
+            key = "hidden_units" if name in self.hidden_units.dimensions() else name.partition(".")[0]
+            value = getattr(self.configure(self.middle(self.with_implied(defaults))), key)
+            kept[key] = {value.name: dict(value.settings)} if isinstance(value, Part) else value
+        return Space.model_validate(kept), searched
 
     def _settings(self) -> dict[str, Dimension]:
         return {
