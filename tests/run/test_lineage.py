@@ -9,6 +9,8 @@ import pytest
 from hpsearch.base.errors import InputError
 from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import export_study, run_search
+from hpsearch.search.checking import check_study
+from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file
 
 RATE = {"min": 1e-4, "max": 1e-1, "log": True}
@@ -90,6 +92,21 @@ def test_a_name_that_no_trial_draws_is_refused_after_the_first_generation(tmp_pa
     written = {"function": f"{tmp_path}/tune.py:objective", "training": {"epochs": 7}}
     with pytest.raises(InputError, match=r'no trial drew "learning_rat"\. Did you mean "learning_rate"'):
         searched(tmp_path, written, mutate="learning_rat")
+
+
+def test_without_a_learning_rate_the_fractions_change_and_whole_numbers_stay(tmp_path):
+    whole = 'trial.suggest_int("width", 1, 999)\n    rate = trial.suggest_float("lr"'
+    (tmp_path / "tune.py").write_text(FUNCTION.replace('rate = trial.suggest_float("learning_rate"', whole))
+    written = {"function": f"{tmp_path}/tune.py:objective", "training": {"epochs": 7}}
+    with jobs_in_process():
+        trials = searched(tmp_path, written).trials
+    assert len({each.params["width"] for each in trials}) == 2 < len({each.params["lr"] for each in trials})
+
+
+def test_a_space_with_no_fractions_must_name_what_changes(tmp_path):
+    written = {"command": "echo {width}", "space": {"width": [8, 16]}, "training": {"epochs": 7}}
+    with pytest.raises(InputError, match=r"mutate: name the parameters .* The searched ones are width"):
+        check_study(settings_of(tmp_path, written))
 
 
 @pytest.mark.slow

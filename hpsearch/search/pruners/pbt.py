@@ -5,7 +5,7 @@ settings, and the rest go on as they were. Trials form populations in the order 
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from pydantic import Field
 from hpsearch.base.errors import SettingError, did_you_mean
 from hpsearch.base.trial import UNSPENT, Decision, Outcome, Params, Scalar
 from hpsearch.config.dimensions import Choice, Dimension
+from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.section import OneOrMany, Whole
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import Method, Positive
@@ -31,8 +32,8 @@ class PbtOptions(Method):
     """How many trials train side by side. Default for study.trials too."""
     interval: Positive = 5
     """The epochs of a generation."""
-    mutate: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = ("learning_rate",)
-    """The parameters that a copy changes."""
+    mutate: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] | None = None
+    """The parameters that a copy changes. Default: learning_rate, or else every range of fractions."""
     quantile: Annotated[float, Field(gt=0, le=0.5)] = 0.25
     """The share of the worst that is replaced, and of the best that is copied."""
     resample_probability: Annotated[float, Field(ge=0, le=1)] = 0.25
@@ -60,7 +61,9 @@ class Pbt(Pruner):
     def check(cls, settings: Settings) -> None:
         require_last_epoch(settings)
         searched = settings.space.dimensions()
-        for name in getattr(settings.study.pruner, "mutate", ()):
+        if not (named := getattr(settings.study.pruner, "mutate", None)) and not settings.is_defined_by_run:
+            _require_usual(searched, settings.space)
+        for name in named or ():
             if name not in searched and not settings.is_defined_by_run:
                 raise SettingError(_MUTATE, f'"{name}" is not searched. {did_you_mean(name, searched)}')
             is_switch = getattr(searched.get(name), "settings", None)
@@ -123,7 +126,7 @@ class Pbt(Pruner):
 
     def _explored(self, parent: Observation, random: np.random.Generator) -> Params:
         params, dimensions = dict(parent.params), {**self.space.dimensions(), **parent.dimensions}
-        for name in filter(params.__contains__, self.options.mutate):
+        for name in filter(params.__contains__, self.options.mutate or _usual(dimensions, self.space)):
             if random.random() < self.options.resample_probability:
                 params[name] = dimensions[name].at_quantile(random.random())
             else:
@@ -132,10 +135,29 @@ class Pbt(Pruner):
 
     def _refuse_undrawn(self, members: list[Observation]) -> None:
         """What a define-by-run trial draws is known only now."""
-        drawn = {*self.space.dimensions(), *(name for each in members for name in each.params)}
-        for name in self.options.mutate if len(members) == self.options.population else ():
-            if name not in drawn and self._generation[members[0].number] == (0, 0):
+        if len(members) != self.options.population or self._generation[members[0].number] != (0, 0):
+            return
+        dimensions = self.space.dimensions() | {k: v for each in members for k, v in each.dimensions.items()}
+        if not self.options.mutate:
+            _require_usual(dimensions, self.space)
+        drawn = {*dimensions, *(name for each in members for name in each.params)}
+        for name in self.options.mutate or ():
+            if name not in drawn:
                 raise SettingError(_MUTATE, f'no trial drew "{name}". {did_you_mean(name, sorted(drawn))}')
+
+
+def _usual(dimensions: Mapping[str, Dimension], space: SearchSpace) -> list[str]:
+    """Whole numbers and choices are left alone, since they often shape the checkpoint."""
+    if "learning_rate" in dimensions:
+        return ["learning_rate"]
+    fractions = (k for k, each in dimensions.items() if not (isinstance(each, Choice) or each.is_integer))
+    return sorted(filter(space.can_change, fractions))
+
+
+def _require_usual(dimensions: Mapping[str, Dimension], space: SearchSpace) -> None:
+    if not _usual(dimensions, space):
+        searched = f"The searched ones are {', '.join(dimensions)}." if dimensions else "None is searched."
+        raise SettingError(_MUTATE, f"name the parameters that may change while a trial trains. {searched}")
 
 
 def _nearby(value: Any, dimension: Dimension, random: np.random.Generator) -> Scalar:
