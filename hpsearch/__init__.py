@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.base.errors import DataWarning, HpsearchError, InputError, RunError
 
 if TYPE_CHECKING:
-    from hpsearch.api import Result, load, open_study, run
+    from hpsearch.api import Result, load, open_study, refit, run
     from hpsearch.models.export.model import Model
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "RunError",
     "load",
     "open_study",
+    "refit",
     "run",
 ]
 

@@ -1,4 +1,4 @@
-"""The Python interface: `hpsearch.run`, `hpsearch.open_study` and `hpsearch.load`."""
+"""The Python interface: `hpsearch.run`, `hpsearch.open_study`, `hpsearch.load` and `hpsearch.refit`."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +13,7 @@ import optuna
 
 from hpsearch.base.errors import InputError
 from hpsearch.base.listener import Listener, TrialRecord
+from hpsearch.config.documents import Document
 from hpsearch.config.kinds import require_packages
 from hpsearch.config.loading import load_settings, override
 from hpsearch.config.origins import Origins
@@ -149,11 +150,38 @@ def load(model_dir: str | os.PathLike[str]) -> "Model":
     return Model(model_dir)
 
 
+def refit(
+    model_dir: str | os.PathLike[str],
+    data: Any,
+    *layers: SpaceLike,
+    to: str | os.PathLike[str],
+    timeout: float | str | None = None,
+    workers: int | Literal["auto"] | None = None,
+    verbose: bool = True,
+) -> "Model":
+    """Train an exported model again on `data`, with no search, and write it to the folder `to`.
+
+    `data` is anything that `data.train` takes. `layers` override the settings that the model records.
+    """
+    require_packages("data")
+    from hpsearch.models.refit import Refit
+
+    job = Refit.of(Path(model_dir), data, Path(to))
+    options = {"study.timeout": timeout, "study.workers": workers}
+    settings, origins = _load((*job.layers, *layers), options, "hpsearch.refit")
+    with origins.locating(), _display(settings, verbose) as display:
+        return load(job.run(settings, [display]).settings.output)
+
+
 def _load(
-    layers: Sequence[SpaceLike], options: Mapping[str, Any], caller: str, *, needs_kind: bool = True
+    layers: Sequence[SpaceLike | Document],
+    options: Mapping[str, Any],
+    caller: str,
+    *,
+    needs_kind: bool = True,
 ) -> tuple[Settings, Origins]:
     return load_settings(
-        [layer if isinstance(layer, Mapping) else Path(layer) for layer in layers],
+        [layer if isinstance(layer, Mapping | Document) else Path(layer) for layer in layers],
         [override(key, value, caller) for key, value in options.items() if value is not None],
         needs_kind=needs_kind,
     )

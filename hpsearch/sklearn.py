@@ -11,10 +11,18 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+
+from hpsearch.base.errors import InputError, counted, missing_extra
+from hpsearch.config.kinds import require_packages
+
+try:
+    require_packages("data")
+except InputError as error:
+    raise ImportError(str(error)) from None
+
 import polars as pl
 
 from hpsearch.api import SpaceLike, run
-from hpsearch.base.errors import InputError, counted, missing_extra
 from hpsearch.base.objective import Array
 from hpsearch.models.export.model import Model
 from hpsearch.models.export.native_logs import without_native_logs

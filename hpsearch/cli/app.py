@@ -33,6 +33,7 @@ _FOR_ANY_SEARCH: list[Callable[..., None]] = [
 ]
 _FOR_TABLES: list[Callable[..., None]] = [
     training.train,
+    training.refit,
     predicting.predict,
     predicting.evaluate,
     serving.serve,
@@ -60,7 +61,7 @@ def _options(
 
 
 def _worker_for(command: list[str]) -> AbstractContextManager[None]:
-    if not {*command} & {"run", "worker", "export", "train"}:
+    if not {*command} & {"run", "worker", "export", "train", "refit"}:
         return nullcontext()
     from hpsearch.launchers.local import spare_worker
 

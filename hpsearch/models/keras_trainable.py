@@ -18,6 +18,7 @@ from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.objective import LOSS, Array, as_cost, direction_of
 from hpsearch.base.trial import Params, Trial
 from hpsearch.config.program import Program
+from hpsearch.models.cautions import later_test_rows
 from hpsearch.models.ensembling import with_ensemble
 from hpsearch.models.export.conversion import (
     add_converted,
@@ -33,6 +34,7 @@ from hpsearch.models.own_metric import probe
 from hpsearch.models.presentation import ModelPresentation, described
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
+from hpsearch.models.settings.recipe import recipe_of
 from hpsearch.networks.needs import TensorFlowNeeds
 from hpsearch.networks.snapshot import Retrained, Snapshot
 from hpsearch.tabular.data.dataset import Dataset
@@ -218,7 +220,9 @@ class KerasTrainable(Trainable):
             sample=table.sample(_VERIFIED_ROWS),
             test=table.test,
             info=_describe(selection, settings.objective, finals)
-            | ({"leaks": table.leaks} if table.leaks else {}),
+            | {"recipe": recipe_of(settings)}
+            | ({"leaks": table.leaks} if table.leaks else {})
+            | ({"later_test_rows": later} if (later := later_test_rows(table, settings.data)) else {}),
             history=_history(finals),
             unseen=None if table.test or not table.features else self._unseen(finals),
             held_out=self._held_out(job, finals),
@@ -327,7 +331,7 @@ def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict
     winner = selection.winner
     holds_rows = any(final.member.config.holds_training_rows for final in finals)
     info = selection.info(objective)
-    info |= {"config": asdict(winner.config), "holds_training_rows": holds_rows}
+    info |= {"config": asdict(winner.config), "seed": winner.record.seed, "holds_training_rows": holds_rows}
     if len(finals) == 1:
         return info | finals[0].provenance
     members = [
@@ -337,6 +341,7 @@ def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict
             "value": final.member.record.value,
             "params": dict(final.member.record.params),
             "config": asdict(final.member.config),
+            "seed": final.member.record.seed,
             "best_epoch": final.member.record.best_epoch,
             **final.member.lineage_info(),
             **final.provenance,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hpsearch.base.errors import InputError, printable
 from hpsearch.base.objective import KNOWN_METRICS, LOSS
+from hpsearch.models import cautions
 from hpsearch.models.export.folder import DIAGNOSTICS_FILE, read_folder
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.reporting.listing import number, pairs
@@ -33,6 +34,7 @@ class ModelPresentation(Presentation):
                 low, high = map(number, info["test_interval"][name])
                 context = f" (95%: {low} to {high}; a constant gets {number(info['test_constant'][name])})"
             rows.append(("" if index else "Test", f"{name} {number(value)}{context}"))
+        rows += [("Caution", each) for each in cautions.score_cautions(info)]
         for name, found in info.get("by_label", {"": info}).items():
             rows += _decisions(found, name and f"{printable(name)}: ")
         rows.append(("Model", folder))
@@ -58,6 +60,7 @@ class ModelPresentation(Presentation):
             "folder": folder.as_posix(),
             "info": info,
             "features": features,
+            "cautions": cautions.score_cautions(info),
             "losses": history.get("loss"),
         }
         model |= {key: known.get(key) for key in ("errors", "columns")}
@@ -75,6 +78,7 @@ def described(table: "Table", settings: ModelSettings) -> Description:
     from hpsearch.tabular.data.summary import summarize
 
     columns, folds = summarize(table) if table.features else [], settings.data.folds
+    later = cautions.later_test_rows(table, settings.data)
     facts = {
         "task": table.label.task,
         "label": table.label.column,
@@ -83,7 +87,8 @@ def described(table: "Table", settings: ModelSettings) -> Description:
         "rows": table.row_counts,
         "folds": folds,
         "columns": [asdict(column) for column in columns],
-        "notes": table.notes,
+        "vocabularies": (vocabularies := cautions.vocabulary_sizes(table.features)),
+        "notes": (notes := [*table.notes, *([cautions.later_rows_caution(later)] if later else [])]),
         "fingerprint": table.fingerprint,
     }
     rows = ", ".join(f"{count:,} {role}" for role, count in table.row_counts.items() if count)
@@ -91,7 +96,8 @@ def described(table: "Table", settings: ModelSettings) -> Description:
         held_out = f", {count:,} test" if (count := table.row_counts["test"]) else ""
         rows = f"{sum(table.row_counts.values()) - count:,} in {folds} folds{held_out}"
     head = f"Task: {table.label.task}, ranked by {settings.objective}\nRows: {rows}"
-    parts = head, _columns_table(columns) if columns else "", "\n".join(table.notes)
+    about_columns = (_columns_table(columns), cautions.vocabulary_note(vocabularies)) if columns else ()
+    parts = head, *about_columns, "\n".join(notes)
     return Description(facts, "\n\n".join(filter(None, parts)))
 
 

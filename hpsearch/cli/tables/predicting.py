@@ -37,6 +37,9 @@ def predict(
         list[str] | None,
         typer.Option(metavar="COLUMN", help="Copy an input column in front of the predictions. Repeatable."),
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add base, and each column's contribution on top of it.")
+    ] = False,
     sets: ReadingSets = None,
 ) -> None:
     """Write one prediction for each input row, in order."""
@@ -45,7 +48,8 @@ def predict(
 
     _refuse_replacing(data, out)
     with _interruptible(), only_data_warnings():
-        write_frames(Model(model_dir).predict_batches(data, keep=keep or (), options=_options(sets)), out)
+        model, options = Model(model_dir), _options(sets)
+        write_frames(model.predict_batches(data, keep=keep or (), options=options, explain=explain), out)
 
 
 def evaluate(
@@ -54,21 +58,36 @@ def evaluate(
     losses: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write each row's loss, as CSV or NAME.parquet.")
     ] = None,
+    against: Annotated[
+        Path | None, typer.Option(metavar="OTHER_DIR", help="Compare with this model, on the same rows.")
+    ] = None,
     sets: ReadingSets = None,
     as_json: Json = False,
 ) -> None:
     """Score the model on labelled rows."""
     from hpsearch.models.export.model import Model
-    from hpsearch.reporting.listing import number
 
     _refuse_replacing(data, losses)
     with _interruptible(), only_data_warnings():
-        scores = Model(model_dir).evaluate(data, losses=losses, options=_options(sets))
-    print(
-        json.dumps(scores, indent=2)
-        if as_json
-        else "\n".join(f"{k:<{max(9, *map(len, scores))}} {number(v)}" for k, v in scores.items())
-    )
+        scores = Model(model_dir).evaluate(data, losses=losses, options=_options(sets), against=against)
+    print(json.dumps(scores, indent=2) if as_json else _comparison(scores) if against else _listing(scores))
+
+
+def _listing(scores: dict[str, float]) -> str:
+    from hpsearch.reporting.listing import number
+
+    return "\n".join(f"{name:<{max(9, *map(len, scores))}} {number(each)}" for name, each in scores.items())
+
+
+def _comparison(scores: dict[str, dict[str, Any]]) -> str:
+    from hpsearch.reporting.listing import number
+
+    lines: list[tuple[str, ...]] = [("metric", "model", "against", "difference", "95% interval", "")]
+    for name, each in scores.items():
+        figures = (number(each[key]) for key in ("value", "against", "difference"))
+        lines.append((name, *figures, " to ".join(map(number, each["interval"])), each["verdict"] or ""))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 
 
 def _options(sets: list[str] | None) -> dict[str, Any] | None:
@@ -102,6 +121,5 @@ def only_data_warnings() -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught, without_native_logs():
         warnings.simplefilter("always", DataWarning)
         yield
-    for warning in caught:
-        if warning.category is DataWarning:
-            print(warning.message, file=sys.stderr)
+    for message in dict.fromkeys(str(each.message) for each in caught if each.category is DataWarning):
+        print(message, file=sys.stderr)

@@ -15,6 +15,8 @@ from hpsearch.base.errors import DataWarning, InputError, counted, quoted
 from hpsearch.base.objective import Array
 from hpsearch.models.export import runtimes
 from hpsearch.models.export.array_model import ArrayModel
+from hpsearch.models.export.comparing import Answers, compared, require_comparable
+from hpsearch.models.export.explaining import Explainer, explanation_names
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.export.scoring import loss_table
 from hpsearch.tabular.columns.drift import Drift, added_up
@@ -58,17 +60,31 @@ class Model:
             raise
 
     def predict(
-        self, data: Any, *, keep: str | Sequence[str] = (), options: Mapping[str, Any] | None = None
+        self,
+        data: Any,
+        *,
+        keep: str | Sequence[str] = (),
+        options: Mapping[str, Any] | None = None,
+        explain: bool = False,
     ) -> pl.DataFrame:
         """One row per input row, in order: `prediction`, and for classes `probability_<class>`.
 
         `keep` names input columns to copy in front of those. A class has the type that the label had in the
         training frame. After training on files it is text.
+
+        `explain` adds `base`, the prediction for a typical row, and each `contribution_<column>` to the
+        difference from it. For classes these are of a probability: the positive or the predicted class's.
         """
-        return pl.concat(list(self.predict_batches(data, keep=keep, options=options)), how="vertical_relaxed")
+        frames = list(self.predict_batches(data, keep=keep, options=options, explain=explain))
+        return pl.concat(frames, how="vertical_relaxed") if frames[1:] else frames[0]
 
     def predict_batches(
-        self, data: Any, *, keep: str | Sequence[str] = (), options: Mapping[str, Any] | None = None
+        self,
+        data: Any,
+        *,
+        keep: str | Sequence[str] = (),
+        options: Mapping[str, Any] | None = None,
+        explain: bool = False,
     ) -> Iterator[pl.DataFrame]:
         """The rows of `predict` in one frame or more, each read when it is asked for."""
         label, names = self._encoding.label, [keep] if isinstance(keep, str) else list(keep)
@@ -77,13 +93,20 @@ class Model:
                 raise InputError(
                     "Arrays have no columns to keep. The predictions are in the order of the rows."
                 )
+            if explain:
+                raise InputError("Only a model of a table can be explained. Arrays have no columns.")
             yield from self._array_model.predict(data)
             return
-        for name in label.output_columns(None):
+        added = explanation_names(self._encoding) if explain else []
+        for name in (*label.output_columns(None), *added) if names else ():
             if name in names:
                 raise InputError(f"{quoted(name)} cannot be kept, since an output column has that name.")
         for examples, kept in self._read(data, options, labelled=False, keep=names):
-            yield pl.DataFrame(kept | label.output_columns(self._run(examples) if len(examples) else None))
+            served = self._run(examples.inputs) if len(examples) else None
+            explained = dict.fromkeys(added, np.empty(0, np.float32))
+            if explain and served:
+                explained = self._explainer.columns(examples.inputs, served)
+            yield pl.DataFrame(kept | label.output_columns(served) | explained)
 
     def evaluate(
         self,
@@ -91,32 +114,48 @@ class Model:
         *,
         losses: str | os.PathLike[str] | None = None,
         options: Mapping[str, Any] | None = None,
-    ) -> dict[str, float]:
+        against: "Model | str | os.PathLike[str] | None" = None,
+    ) -> dict[str, Any]:
         """Every metric that fits the task, on the rows that have a label.
 
         `losses` names a CSV or Parquet file to write each of those rows' loss to.
+
+        `against` is another model, or its folder. Each metric is then a mapping: this model's `value`, the
+        other's under `against`, their `difference`, the 95% `interval` of that, and a `verdict`.
         """
-        label, objective = self._encoding.label, self.info["objective"]["name"]
+        other = against if isinstance(against, Model | None) else Model(against)
+        path = None if losses is None else Path(losses)
+        if other:
+            if self._array_model or other._array_model:
+                raise InputError("Only models of tables can be compared. Evaluate each on its own.")
+            require_comparable(self._encoding.label, other._encoding.label)
+            return compared(self._answers(data, options, path), other._answers(data, options, None))
         if arrays := self._array_model:
-            return arrays.evaluate(data, objective, None if losses is None else Path(losses))
+            return arrays.evaluate(data, self.info["objective"]["name"], path)
+        answers = self._answers(data, options, path)
+        return answers.scores(answers.label.usual_metrics, slice(None), answers.weights)
+
+    def load_runtime(self) -> None:
+        """Now, and not in the first call of `predict`."""
+        _ = self._array_model or self._runner
+
+    def _answers(self, data: Any, options: Mapping[str, Any] | None, losses: Path | None) -> Answers:
+        label, objective = self._encoding.label, self.info["objective"]["name"]
         batches = [
-            (replace(examples, inputs={}), self._run(examples))
+            (replace(examples, inputs={}), self._run(examples.inputs))
             for examples, _ in self._read(data, options, labelled=True)
             if len(examples)
         ]
         if not batches:
             raise InputError(f"The label {quoted(label.column)} is empty in every row.")
         labels = np.concatenate([examples.labels for examples, _ in batches])
+        positions = np.concatenate([examples.positions for examples, _ in batches])
         weights = self._weights([examples.weights for examples, _ in batches])
         if losses is not None:
             tables = (loss_table(rows, label.scored(served), objective, label) for rows, served in batches)
-            write_frames(map(as_frame, tables), Path(losses))
+            write_frames(map(as_frame, tables), losses)
         served = {name: np.concatenate([each[name] for _, each in batches]) for name in batches[0][1]}
-        return label.evaluated(label.usual_metrics, labels, served, weights)
-
-    def load_runtime(self) -> None:
-        """Now, and not in the first call of `predict`."""
-        _ = self._array_model or self._runner
+        return Answers(label, labels, served, weights, positions)
 
     def _weights(self, batches: list[Array | None]) -> Array | None:
         name, given = quoted(self._encoding.reading.weight), [each for each in batches if each is not None]
@@ -156,6 +195,10 @@ class Model:
             self.keras if formats[0] == "keras" else runtimes.load_saved_model(self.path)
         )
 
-    def _run(self, examples: Examples) -> dict[str, Array]:
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._encoding, self._run)
+
+    def _run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         names = self.info["inputs"]
-        return runtimes.in_batches(self._runner, {names[key]: each for key, each in examples.inputs.items()})
+        return runtimes.in_batches(self._runner, {names[key]: each for key, each in inputs.items()})

@@ -1,7 +1,7 @@
 """Test scores, with what is needed to judge them: an interval, and a constant predictor's score."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from hpsearch.tabular.metrics import is_own, score
 from hpsearch.tabular.tasks.base import Task
 
 _RESAMPLED_ROWS = 3_000_000
-_PAIRED_RESAMPLES = 100
+_PAIRED_RESAMPLES, _PAIRED_ROWS = 100, 30_000
 _LEAST_OWN_RESAMPLES, _OWN_SECONDS = 40, 2.0
 """A metric of the user's own may be slow."""
 
@@ -58,15 +58,25 @@ def bootstrap_intervals(
 
 def error_of_difference(name: str, labels: Array, one: Array, other: Array, weights: Array | None) -> float:
     """The standard error of the gap between two models' scores on the same rows, by a paired bootstrap."""
-    random, gaps = np.random.default_rng(0), []
-    size = min(len(labels), _RESAMPLED_ROWS // _PAIRED_RESAMPLES)
-    for _ in range(_PAIRED_RESAMPLES):
-        rows = random.integers(len(labels), size=size)
+
+    def gap(rows: Array, own: Array | None) -> list[float]:
+        first, second = (score([name], labels[rows], each[rows], own)[name] for each in (one, other))
+        return [first - second]
+
+    return float(bootstrap_errors(gap, len(labels), weights, _PAIRED_RESAMPLES)[0])
+
+
+def bootstrap_errors(
+    measure: Callable[[Array, Array | None], list[float]], count: int, weights: Array | None, resamples: int
+) -> Array:
+    """The standard errors of what `measure` gives for rows and their weights. Many rows are sampled."""
+    random, size, found = np.random.default_rng(0), min(count, _PAIRED_ROWS), []
+    for _ in range(resamples):
+        rows = random.integers(count, size=size)
         own = None if weights is None else weights[rows]
         if own is None or own.any():
-            first, second = (score([name], labels[rows], each[rows], own)[name] for each in (one, other))
-            gaps.append(first - second)
-    return float(np.nanstd(gaps) * np.sqrt(size / len(labels)))
+            found.append(measure(rows, own))
+    return np.asarray(np.nanstd(found, axis=0) * np.sqrt(size / count))
 
 
 def constant_scores(

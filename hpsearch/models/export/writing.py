@@ -10,6 +10,7 @@ import keras
 import numpy as np
 
 from hpsearch.base.objective import Array
+from hpsearch.models.cautions import vocabulary_sizes
 from hpsearch.models.export.conversion import converted
 from hpsearch.models.export.diagnosis import Predictor, diagnose, ranked_columns
 from hpsearch.models.export.end_to_end import Network, as_tensors, build_serving_model
@@ -99,6 +100,7 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
         "task": encoding.label.task,
         "label": encoding.label.column,
         "inputs": names,
+        "vocabularies": vocabulary_sizes(encoding.features),
         "outputs": list(servable.model.output) if encoding.features else [],
         "classes": list(encoding.label.classes),
         "parameters": sum(model.count_params() for model in models),

@@ -1,5 +1,7 @@
 """The parameter file of `hpsearch train`: one configuration, as a layer over the space file."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +9,9 @@ from hpsearch.base.errors import InputError, KeyPath, did_you_mean
 from hpsearch.base.trial import Params, Scalar
 from hpsearch.config.documents import Document, read_document
 from hpsearch.config.rules import shown
+from hpsearch.models.settings.recipe import Member, members_of
 from hpsearch.models.settings.space import Space
+from hpsearch.storage.export_folder import damage_in
 
 _TARGETS: dict[str, tuple[str, str]] = {name: ("space", name) for name in Space.model_fields} | {
     "loss_fn": ("space", "loss"),
@@ -29,6 +33,25 @@ def read_model_params(path: Path) -> tuple[Document, Params]:
         if name not in ours and (value is None or not isinstance(value, Scalar)):
             raise InputError(f"{given.places[name,]}: {name}: expected one value, got {shown(value)}.")
     return _as_layer(Document(ours, given.places)), own
+
+
+def read_exported(path: Path, *, has_model: bool) -> tuple[Document, list[Member], bool] | None:
+    """Of an info.json: its first trial as a layer, all its trials, and whether they may hold their rows."""
+    with suppress(OSError, ValueError):  # Then it is no info.json, and `_read` says what is wrong.
+        info = json.loads(path.read_bytes())
+        if not isinstance(info, dict) or "format_version" not in info:
+            return None
+        if not info.get("formats"):
+            raise InputError(f"{path}: it describes the files of your own code, and not a Keras model.")
+        if ("model" in info) != has_model:
+            ours = "a built-in model"
+            found, named = (info["model"], ours) if "model" in info else (ours, "one of your own")
+            raise InputError(f"{path}: it describes {found}, but the space file asks for {named}.")
+        with damage_in(path):
+            members = members_of(info)
+        layer = Document({"space": dict(members[0].space)}, {("space",): str(path)})
+        return layer, members, info.get("holds_training_rows", False)
+    return None
 
 
 def _read(path: Path) -> Document:
