@@ -60,6 +60,20 @@ def test_every_loss_has_one_value_a_row(table):
         assert losses.shape == (len(labels),) and np.isfinite(losses).all() and unit > 0
 
 
+def test_its_slopes_are_those_of_its_default_loss(table):
+    task, labels = table.label, table.labels
+    compute = task.loss(task.losses[0], {}, 0)[0]
+    units = np.random.default_rng(0).normal(size=(len(labels), len(task.unit_names))).astype(np.float32)
+    step = np.eye(units.shape[1], dtype=np.float32)[0] / 20
+    up, down = (np.asarray(compute(labels, task.output_layer(units + each))) for each in (step, -step))
+    gradients, curvatures = task.slopes(labels, units)
+    factor = (up - down) @ gradients[:, 0] / np.square(gradients[:, 0]).sum()
+    assert factor > 0
+    np.testing.assert_allclose((up - down) / factor, gradients[:, 0], rtol=0.01, atol=0.01)
+    above, below = (task.slopes(labels, units + each)[0][:, 0] for each in (step, -step))
+    np.testing.assert_allclose((above - below) * 10, curvatures[:, 0], rtol=0.01)
+
+
 def test_heads_are_averaged(table):
     outputs = outputs_of(table.label, 5, 3)
     each = [table.label.predictions(outputs[:, head]) for head in range(3)]

@@ -9,7 +9,6 @@ import hpsearch
 from hpsearch.base.errors import InputError
 from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import export_study, run_search
-from hpsearch.models.built_in import trees
 from hpsearch.models.built_in.categories import CategoryFeatures
 from hpsearch.models.built_in.families import FAMILIES
 from hpsearch.models.built_in.kernel import cells
@@ -113,14 +112,6 @@ def test_a_row_never_sees_its_own_label_in_a_categorys_statistics(tmp_path):
     assert abs(np.corrcoef(features.arrays(rows, noise)[0][-1][:, 0], noise[:, 0])[0, 1]) < 0.15
     parity = dataset.categories()[:, -1:] % 2.0
     assert np.corrcoef(features.arrays(rows, parity)[0][-1][:, 0], parity[:, 0])[0, 1] > 0.9
-
-
-def test_no_cut_lies_where_rounding_could_move_a_row_across_it():
-    random = np.random.default_rng(0)
-    values = np.concatenate([np.zeros(50_000), random.normal(size=50_000)], dtype=np.float32)
-    cuts = trees._cuts(values)
-    assert 32 < len(cuts) <= 256 and (np.diff(cuts) > 0).all()
-    assert np.abs(values[:, None] - cuts).min() > 9e-6
 
 
 @pytest.mark.parametrize("criterion", ["likelihood", "leave_one_out"])

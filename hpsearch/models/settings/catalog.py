@@ -78,7 +78,10 @@ FAMILY = Name(
             "smooth": Flag(),
         },
         "trees": {
-            "depth": Number(at_least=1, at_most=10, whole=True),
+            "depth": Number(at_least=1, at_most=16, whole=True),
+            "leaves": Number(at_least=2, at_most=1024, whole=True),
+            "leaf_rows": Number(at_least=2, at_most=10**6, whole=True),
+            "random_cuts": Flag(),
             "learning_rate": Number(above=0, at_most=1),
             "columns": Number(above=0, at_most=1),
             "l2": POSITIVE,

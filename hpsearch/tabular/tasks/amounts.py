@@ -68,6 +68,9 @@ class Amount(Regression, frozen=True):
 
         return lambda labels, logs: ops.square(logs[:, 0] - ops.log1p(labels)), self.log_spread**2
 
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        return units - (np.log1p(labels[:, None]) - self.log_center) / self.log_spread, np.ones_like(units)
+
     def predictions(self, outputs: Tensor) -> Tensor:
         from keras import ops
 
@@ -117,6 +120,11 @@ class Count(Amount, frozen=True):
 
         typical = np.array([max(self.center - self.spread, 0), self.center + self.spread])
         return deviance, float(poisson_deviances(typical, np.array(math.exp(self.log_center))).mean())
+
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        """In multiples of the mean label."""
+        expected = np.exp(np.minimum(units * self.log_spread, _LARGEST_LOG))
+        return expected - labels[:, None] / math.exp(self.log_center), expected * self.log_spread
 
 
 def _exp(logs: Tensor) -> Tensor:

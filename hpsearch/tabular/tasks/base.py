@@ -161,6 +161,10 @@ class Task(BaseModel, frozen=True):
         """(labels, one head's outputs) -> [rows]; and the size of a typical loss."""
 
     @abstractmethod
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        """The default loss's first and second derivative in each of [rows, units], up to a common factor."""
+
+    @abstractmethod
     def predictions(self, outputs: Tensor) -> Tensor:
         """From a network's outputs, averaged over its heads."""
 

@@ -164,6 +164,11 @@ class Multiclass(Task, frozen=True):
         loss = keras.losses.CategoricalCrossentropy(from_logits=True, label_smoothing=smoothing)
         return lambda labels, logits: loss.call(tf.one_hot(labels, len(self.classes)), logits), 1.0
 
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        shares = np.exp(units - units.max(axis=1, keepdims=True))
+        shares /= shares.sum(axis=1, keepdims=True)
+        return shares - (labels[:, None] == np.arange(len(self.classes))), shares * (1 - shares)
+
     def predictions(self, outputs: Tensor) -> Tensor:
         from keras import ops
 
@@ -271,6 +276,10 @@ class Binary(Multiclass, frozen=True):
 
         of_both, unit = super().loss(name, settings, smoothing)
         return lambda labels, logits: of_both(labels, tf.pad(logits, [[0, 0], [1, 0]])), unit
+
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        shares = (1 + np.tanh(units / 2)) / 2
+        return shares - (labels[:, None] == 1), shares * (1 - shares)
 
     def predictions(self, outputs: Tensor) -> Tensor:
         from keras import ops

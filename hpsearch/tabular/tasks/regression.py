@@ -101,6 +101,9 @@ class Regression(Task, frozen=True):
         loss, unit = losses[name]
         return lambda labels, outputs: loss(ops.reshape(outputs, (-1,)) - labels, labels), unit
 
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        return units - (labels[:, None] - self.center) / self.spread, np.ones_like(units)
+
     def predictions(self, outputs: Tensor) -> Tensor:
         from keras import ops
 

@@ -150,6 +150,11 @@ class Several(Task, frozen=True):
 
         return mean, 1.0
 
+    def slopes(self, labels: Array, units: Array) -> tuple[Array, Array]:
+        each = [member.slopes(own, unit[:, None]) for member, own, unit in self._each(labels, units)]
+        gradients, curvatures = map(np.hstack, zip(*each, strict=True))
+        return gradients, curvatures
+
     def output_layer(self, units: Tensor) -> Tensor:
         from keras import layers
 
