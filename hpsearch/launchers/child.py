@@ -26,6 +26,9 @@ from hpsearch.launchers.template import serve_as_template
 from hpsearch.trials.context import Message, Trainer, TrialContext, run_with_lineage
 from hpsearch.trials.own_code.main_program import own_this_process
 
+SPARE = "--spare"
+"""In place of the modules to import. The reply to `start_again` then says that the worker has started."""
+_NEEDED_BY_ALL = ("hpsearch.trials.base", "hpsearch.storage.export_folder")
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """Python's default of 700 has it scan a graph's objects again and again while they are being made."""
 
@@ -93,7 +96,10 @@ def _serve(parent: Connection, modules: list[str]) -> None:
             return None
         return run_trial(trainer, payload, report) if kind == "trial" else pickle.loads(payload)()
 
-    parent.send_bytes(_reply(_start, modules))
+    if modules == [SPARE]:
+        _start(_NEEDED_BY_ALL)
+    else:
+        parent.send_bytes(_reply(_start, modules))
     while True:
         kind, payload = parent.recv()
         if kind == "template":

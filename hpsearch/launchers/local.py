@@ -12,14 +12,13 @@ from functools import partial
 from multiprocessing import Pipe
 
 from hpsearch.launchers.base import Answer, Launcher, Reply, Request, Worker
-from hpsearch.launchers.child import start_again
+from hpsearch.launchers.child import SPARE, start_again
 from hpsearch.launchers.pool import Pool
 from hpsearch.launchers.resources import gpu_shares, worker_environment
 from hpsearch.launchers.template import Fork
 
 _TAIL_BYTES = 4096
 _TAIL_LINES = 4
-_NEEDED_BY_ALL = ("hpsearch.trials.base", "hpsearch.storage.export_folder")
 
 
 def _new_interpreter(
@@ -106,7 +105,7 @@ _spare: list[WorkerProcess] = []
 def spare_worker() -> Iterator[None]:
     """Imports what every worker needs while the settings are still being read. The next launch takes it."""
     with suppress(OSError):  # The pool reports it.
-        _spare.append(WorkerProcess(_NEEDED_BY_ALL, worker_environment(1, cores=1)))
+        _spare.append(WorkerProcess([SPARE], worker_environment(1, cores=1)))
     try:
         yield
     finally:
@@ -137,11 +136,6 @@ class LocalLauncher(Launcher):
         return worker
 
     def _start(self, environment: Mapping[str, str]) -> WorkerProcess:
-        if _spare:
-            _spare[-1].receive()  # Its first start. If it died there, the pool finds that out too.
-        return self._spare_or_new(environment)
-
-    def _spare_or_new(self, environment: Mapping[str, str]) -> WorkerProcess:
         if not _spare:
             return WorkerProcess(self._preload, environment)
         worker = _spare.pop()
@@ -162,7 +156,7 @@ class ForkingLauncher(LocalLauncher):
     def _start(self, environment: Mapping[str, str]) -> WorkerProcess:
         if not self._template or self._template.has_ended():
             self.join()
-            self._template = self._spare_or_new(worker_environment(1, cores=1))
+            self._template = super()._start(worker_environment(1, cores=1))
             with suppress(OSError):  # Its forks report its death.
                 self._template.channel.send(("template", None))
         return WorkerProcess((), environment, self._template)

@@ -62,13 +62,13 @@ class Supervisor:
     """The worker's end. Each `start` is followed by `status` and then `release`."""
 
     def __init__(self) -> None:
-        self._pid = 0
+        self._fork()
 
     def start(self, launch: Launch, descriptors: Descriptors) -> None:
-        if not self._pid or os.waitpid(self._pid, os.WNOHANG)[0]:
-            self._pid, (self.channel, theirs) = 0, Pipe()
-            with theirs:
-                self._pid = os.fork() or _supervise(theirs)
+        if self.channel.poll():  # It has nothing to say now, so it has ended.
+            ended = self._pid
+            self._fork()
+            os.waitpid(ended, 0)
         self.channel.send(tuple(launch))
         for descriptor in descriptors:
             send_handle(self.channel, descriptor, self._pid)
@@ -90,6 +90,11 @@ class Supervisor:
         with suppress(EOFError, OSError):
             self.channel.send("release")
             self.channel.recv()
+
+    def _fork(self) -> None:
+        ours, theirs = Pipe()
+        with theirs:
+            self._pid, self.channel = os.fork() or _supervise(theirs), ours
 
 
 class _Watch:
