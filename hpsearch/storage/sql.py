@@ -7,7 +7,7 @@ compares what it writes with what Optuna reads.
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
@@ -54,17 +54,30 @@ _ALEMBIC = Table(
 )
 _OPTUNA_REVISION = re.compile(r"v\d+\.\d+\.\d+\.[a-z]")
 
+# What every trial needs is built once, since building a statement takes longer than running it.
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
 _BY_TRIAL = {
     table: select(table).where(table.c.trial_id.in_(_IDS)).order_by(*table.primary_key)
     for table in (TRIALS, PARAMS, VALUES, CURVES, TRIAL_USER, TRIAL_SYSTEM, HEARTBEATS)
 }
+_OF_ONE_TRIAL = {
+    table: select(table).where(table.c.trial_id == bindparam("id")).order_by(*table.primary_key)
+    for table in _BY_TRIAL
+}
 _STATES_SINCE = select(TRIALS.c.trial_id, TRIALS.c.state).where(
     TRIALS.c.study_id == bindparam("study"), TRIALS.c.trial_id >= bindparam("first")
 )
+_STEPS = select(CURVES.c.step).where(CURVES.c.trial_id == bindparam("id"))
 _LOCK = select(STUDIES.c.study_id).where(STUDIES.c.study_id == bindparam("study")).with_for_update()
 _MOVE = TRIALS.update().where(TRIALS.c.trial_id == bindparam("id"), TRIALS.c.state == bindparam("was"))
 _BEAT = HEARTBEATS.update().where(HEARTBEATS.c.trial_id.in_(_IDS))
+_INSERT = {table: table.insert() for table in _ALL.values()}
+_STUDY_ATTRIBUTE = {
+    table: select(table.c.value_json).where(
+        table.c.study_id == bindparam("study"), table.c.key == bindparam("key")
+    )
+    for table in (STUDY_USER, STUDY_SYSTEM)
+}
 _PART = 30_000
 """MySQL's texts stop at 64 KB, and quoting a part can double it."""
 
@@ -171,8 +184,7 @@ def lock_study(connection: Connection, study: int) -> None:
 
 
 def study_attribute(connection: Connection, table: Table, study: int, key: str) -> Any:
-    query = select(table.c.value_json).where(table.c.study_id == study, table.c.key == key)
-    value = json.loads(connection.execute(query).scalar() or "null")
+    value = json.loads(connection.scalar(_STUDY_ATTRIBUTE[table], {"study": study, "key": key}) or "null")
     if isinstance(value, dict) and value.keys() == {"hpsearch:parts"}:
         keys = (f"hpsearch:part:{index}:{key}" for index in range(value["hpsearch:parts"]))
         return json.loads("".join(study_attribute(connection, STUDY_SYSTEM, study, part) for part in keys))
@@ -200,9 +212,8 @@ def states_since(connection: Connection, study: int, first: int) -> dict[int, Tr
 def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
     """States are read first, so a trial that shows as finished comes with all its results."""
 
-    def rows(table: Table) -> Iterable[Any]:
-        for start in range(0, len(ids), 500):
-            yield from connection.execute(_BY_TRIAL[table], {"ids": ids[start : start + 500]}).all()
+    def rows(table: Table) -> Sequence[Any]:
+        return _rows_of(connection, table, ids)
 
     trials = {
         row.trial_id: StoredTrial(row.trial_id, row.number, row.state, ended=row.datetime_complete)
@@ -230,7 +241,7 @@ def read_trials(connection: Connection, ids: list[int]) -> list[StoredTrial]:
 def curve_so_far(connection: Connection, trial: int) -> dict[int, float]:
     """Of a running trial, which `read_trials` gives no curve."""
     decode = models.TrialIntermediateValueModel.stored_repr_to_intermediate_value
-    rows = connection.execute(_BY_TRIAL[CURVES], {"ids": [trial]})
+    rows = _rows_of(connection, CURVES, [trial])
     return {row.step: decode(row.intermediate_value, row.intermediate_value_type) for row in rows}
 
 
@@ -280,7 +291,7 @@ def insert_params(
 
 
 def param_names(connection: Connection, trial: int) -> set[str]:
-    return {row.param_name for row in connection.execute(_BY_TRIAL[PARAMS], {"ids": [trial]})}
+    return {row.param_name for row in _rows_of(connection, PARAMS, [trial])}
 
 
 def replace_distribution(
@@ -317,7 +328,7 @@ def add_to_curve(connection: Connection, trial: int, points: Mapping[int, float]
     for step, point in points.items():
         value, kind = models.TrialIntermediateValueModel.intermediate_value_to_stored_repr(point)
         rows.append({"step": step, "intermediate_value": value, "intermediate_value_type": kind})
-    stored = set(connection.scalars(select(CURVES.c.step).where(CURVES.c.trial_id == trial))) if rows else ()
+    stored = set(connection.scalars(_STEPS, {"id": trial})) if rows else ()
     _insert_all(connection, CURVES, trial, [row for row in rows if row["step"] not in stored])
 
 
@@ -330,18 +341,22 @@ def beat(connection: Connection, trials: Collection[int], now: datetime) -> None
 
 
 def heartbeats(connection: Connection, trials: Collection[int]) -> dict[int, datetime]:
-    return {
-        row.trial_id: row.heartbeat
-        for row in connection.execute(_BY_TRIAL[HEARTBEATS], {"ids": list(trials)})
-    }
+    return {row.trial_id: row.heartbeat for row in _rows_of(connection, HEARTBEATS, list(trials))}
+
+
+def _rows_of(connection: Connection, table: Table, trials: list[int]) -> Sequence[Any]:
+    if len(trials) == 1:  # As after each trial. A list has to be written into the statement anew.
+        return connection.execute(_OF_ONE_TRIAL[table], {"id": trials[0]}).all()
+    parts = ({"ids": trials[start : start + 500]} for start in range(0, len(trials), 500))
+    return [row for part in parts for row in connection.execute(_BY_TRIAL[table], part).all()]
 
 
 def _insert(connection: Connection, table: Table, row: Mapping[str, Any]) -> int:
-    key = connection.execute(table.insert(), row).inserted_primary_key
+    key = connection.execute(_INSERT[table], row).inserted_primary_key
     assert key is not None
     return int(key[0])
 
 
 def _insert_all(connection: Connection, table: Table, trial: int, rows: list[dict[str, Any]]) -> None:
     if rows:
-        connection.execute(table.insert(), [row | {"trial_id": trial} for row in rows])
+        connection.execute(_INSERT[table], [row | {"trial_id": trial} for row in rows])
