@@ -4,6 +4,7 @@ A trial is parameters and a seed going in, a report per epoch coming out, and a 
 Everything here is picklable and knows nothing of Optuna.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
@@ -92,6 +93,8 @@ class Trial:
     """What must be trained first, in order, since the checkpoint that it left is not at hand."""
     seconds_before: float = 0.0
     """How long it trained before it was paused."""
+    last_known_step: float = math.inf
+    """For a retry, where the curve ends that the study has from the attempts before."""
 
 
 class Decision(IntEnum):

@@ -27,12 +27,15 @@ Trials = Annotated[
     int | None, typer.Option(help="The total number of trials, over all workers and restarts.")
 ]
 Timeout = Annotated[str | None, typer.Option(metavar="DURATION", help="Wall clock, such as 90s, 10m or 2h.")]
-WorkerCount = Annotated[str | None, typer.Option(metavar="N|auto", help="Trials at a time on this machine.")]
+WorkerCount = Annotated[
+    str | None, typer.Option(metavar="N|auto", help="Trials at a time, here or on the cluster.")
+]
 Storage = Annotated[str | None, typer.Option(metavar="URL", help="The study's database.")]
 Output = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for the results.")]
 Ray = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Train on a Ray cluster: HOST:PORT, auto or local.")
 ]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Run the trials as jobs of this Slurm cluster.")]
 KeepResults = Annotated[
     bool,
     typer.Option(
@@ -52,6 +55,7 @@ def settings_from(
     storage: str | None = None,
     output: Path | None = None,
     ray: str | None = None,
+    slurm: bool = False,
     needs_kind: bool = True,
 ) -> "tuple[Any, Origins]":
     """Work with the result inside `origins.locating()`, so that errors name their file and line."""
@@ -72,6 +76,7 @@ def settings_from(
         override(key, value, f"--{key.split('.')[-1]}") for key, value in flags.items() if value is not None
     ]
     given += [] if ray is None else [override("ray.address", ray, "--ray")]
+    given += [override("slurm.enabled", True, "--slurm")] if slurm else []
     return load_settings(spaces, [*(sets or []), *given], needs_kind=needs_kind)
 
 

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from hpsearch.base.errors import InputError
 from hpsearch.cli.options import (
     Json,
     KeepResults,
     Output,
     Ray,
     Set,
+    Slurm,
     SpaceFiles,
     Storage,
     Timeout,
@@ -77,11 +79,26 @@ def run(
     keep_results: KeepResults = False,
     no_export: Annotated[bool, typer.Option("--no-export", help="Stop after the search.")] = False,
     as_json: Json = False,
+    slurm: Slurm = False,
+    detach: Annotated[
+        bool, typer.Option("--detach", help="With --slurm, make this command a job too, and return at once.")
+    ] = False,
 ) -> None:
     """Search or resume, then export the best trial."""
     loaded = settings_from(
-        spaces, sets, trials=trials, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
+        spaces,
+        sets,
+        trials=trials,
+        timeout=timeout,
+        workers=workers,
+        storage=storage,
+        output=output,
+        ray=ray,
+        slurm=slurm,
     )
+    if detach:
+        _detach(loaded, as_json)
+        return
     from hpsearch.job.steps import run_search
 
     perform(
@@ -134,15 +151,32 @@ def export(
     storage: Storage = None,
     output: Output = None,
     ray: Ray = None,
+    slurm: Slurm = False,
     as_json: Json = False,
 ) -> None:
     """Export from an existing study, without searching."""
     loaded = settings_from(
-        spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray
+        spaces, sets, timeout=timeout, workers=workers, storage=storage, output=output, ray=ray, slurm=slurm
     )
     from hpsearch.job.steps import export_study
 
     perform(loaded, lambda settings, listeners: export_study(settings, listeners, trial, to), as_json)
+
+
+def _detach(loaded: "tuple[Settings, Origins]", as_json: bool) -> None:
+    from hpsearch.launchers.slurm.detaching import detach
+    from hpsearch.launchers.slurm.request import job_name
+
+    settings, origins = loaded
+    if not settings.slurm.enabled:
+        raise InputError("--detach makes the command a Slurm job, so it needs --slurm.")
+    with origins.locating():
+        id, log = detach(settings, [word for word in sys.argv[1:] if word != "--detach"])
+    if as_json:
+        print(json.dumps({"job": id, "log": str(log)}, indent=2))
+    else:
+        print(f"The search runs as job {id}, and prints to {log}.")
+        print(f"`hpsearch status` follows it, and `scancel --name={job_name(settings)}` ends it.")
 
 
 def perform(

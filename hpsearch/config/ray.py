@@ -24,7 +24,7 @@ class RaySettings(Section):
     def bundle(self, resources: Resources) -> dict[str, float]:
         """What one rank needs, by Ray's names."""
         rank = self.with_defaults(
-            **{key: total / self.ranks for key, total in resources if total and key != "memory"}
+            **{key: total / self.ranks for key, total in resources if total and key in ("cpus", "gpus")}
         )
         for key, amount in (("cpus", rank.cpus), ("gpus", rank.gpus)):
             if amount > 1 and amount % 1:

@@ -1,5 +1,6 @@
 """The `resources` section."""
 
+import math
 from typing import Annotated, Any
 
 from pydantic import (
@@ -12,7 +13,8 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from hpsearch.config.section import Section
+from hpsearch.base.errors import SettingError
+from hpsearch.config.section import Section, Whole
 
 _LEAST_MEMORY = 10**6
 
@@ -45,3 +47,12 @@ class Resources(Section):
     """Cores for one trial, and so the threads that its libraries start."""
     memory: Memory | None = None
     """Main memory for one trial, such as 32GB."""
+    nodes: Annotated[Whole, Field(ge=1)] = 1
+    """On Slurm, the machines that one trial runs on. They share its cards, cores and memory equally."""
+
+    def per_node(self, key: str) -> int:
+        """Whole cards or cores, or 0 where none are asked for."""
+        if (total := math.ceil(getattr(self, key) or 0)) % self.nodes:
+            problem = f"{total} cannot be divided among {self.nodes} nodes (resources.nodes)."
+            raise SettingError(("resources", key), problem)
+        return int(total // self.nodes)

@@ -11,6 +11,7 @@ from hpsearch.base.errors import KeyPath, SettingError
 from hpsearch.base.objective import COSTS, Objective
 from hpsearch.base.redaction import secrets_in
 from hpsearch.base.trial import Params
+from hpsearch.base.trial_folder import as_folder_name
 from hpsearch.config.free_space import FreeSpace
 from hpsearch.config.objectives import AUTOMATIC, Objectives
 from hpsearch.config.ray import RaySettings
@@ -19,6 +20,7 @@ from hpsearch.config.resources import Resources
 from hpsearch.config.rules import RANGE_KEYS
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.section import LocalPath, Section
+from hpsearch.config.slurm import SlurmSettings
 from hpsearch.config.study import PRUNERS, SAMPLERS, StudySettings
 from hpsearch.config.tracking import TrackingSettings
 
@@ -44,6 +46,7 @@ class Settings(Section):
     study: StudySettings = Field(default_factory=StudySettings)
     resources: Resources = Field(default_factory=Resources)
     ray: RaySettings = Field(default_factory=RaySettings)
+    slurm: SlurmSettings = Field(default_factory=SlurmSettings)
     tracking: TrackingSettings = Field(default_factory=TrackingSettings)
     output: LocalPath = Field(default_factory=lambda done: Path("runs", done["study"].name).resolve())
     """The folder for the results. Default: runs/<study name>, in the working directory."""
@@ -59,6 +62,15 @@ class Settings(Section):
     @property
     def storage_url(self) -> str:
         return self.study.storage or os.environ.get("HPSEARCH_STORAGE") or f"sqlite:///{self.output}/study.db"
+
+    @property
+    def is_on_cluster(self) -> bool:
+        return bool(self.ray.address or self.slurm.enabled)
+
+    @property
+    def slurm_folder(self) -> Path:
+        """It exists from the start of a search on Slurm until its last job has gone."""
+        return self.output / "slurm" / as_folder_name(self.study.name)
 
     @property
     def objective(self) -> str:

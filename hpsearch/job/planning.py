@@ -70,7 +70,7 @@ def open_job(settings: Settings, listeners: Sequence[Listener], *, exports: bool
     kind = workers_for(settings, trainable.needs)
     with ExitStack() as stack:
         context = JobContext(
-            stack.enter_context(_scratch_folder()),
+            kind.lasting_folder(settings) or stack.enter_context(_scratch_folder()),
             deadline,
             lambda jobs: workers.pool.map(jobs),
             lambda jobs: workers.here.map(jobs),

@@ -42,6 +42,16 @@ def total_memory() -> int:
     return memory
 
 
+def memory_kills() -> int:
+    """How many processes of our control group the kernel has killed for want of memory."""
+    for folder in itertools.islice(_control_groups("memory"), 1):
+        for name in ("memory.events", "memory.oom_control"):
+            with suppress(OSError):
+                if found := re.search(r"^oom_kill (\d+)", (folder / name).read_text(), re.MULTILINE):
+                    return int(found[1])
+    return 0
+
+
 def visible_gpus() -> list[str]:
     """Cards, or their MIG slices, as CUDA_VISIBLE_DEVICES names them."""
     if not (program := shutil.which("nvidia-smi")):

@@ -18,7 +18,11 @@ from hpsearch.launchers.resources import auto_workers, visible_gpus
 from hpsearch.trials.needs import Needs
 
 LAUNCHERS: dict[str, Callable[[Settings], object]] = {
-    "hpsearch.launchers.ray_cluster:OnRay": lambda settings: settings.ray.address
+    # Jobs that an earlier run left there must not have their trials run elsewhere too.
+    "hpsearch.launchers.slurm.workers:OnSlurm": lambda settings: (
+        settings.slurm.enabled or settings.slurm_folder.exists()
+    ),
+    "hpsearch.launchers.ray_cluster:OnRay": lambda settings: settings.ray.address,
 }
 """The path of each subclass of `Workers`, and whether the settings ask for it."""
 _GPUS = ("resources", "gpus")
@@ -30,6 +34,8 @@ class Workers:
 
     is_remote = False
     """Whether workers see only copies of the job's folder, the user's code and their trials' folders."""
+    spans_nodes = False
+    """Whether it can give a trial several `resources.nodes`."""
 
     settings: Settings
     needs: Needs
@@ -39,6 +45,15 @@ class Workers:
     pool: Pool = field(init=False)
     count: int = field(default=1, init=False)
     _gpus: Sequence[str] = field(default=(), init=False)
+
+    def __post_init__(self) -> None:
+        if self.settings.resources.nodes > 1 and not self.spans_nodes:
+            raise SettingError(("resources", "nodes"), "a trial gets several nodes only with --slurm.")
+
+    @staticmethod
+    def lasting_folder(settings: Settings) -> Path | None:
+        """The job's folder, where a temporary one will not do. Then `start` makes it."""
+        return None
 
     @staticmethod
     def leads() -> bool:
@@ -52,9 +67,7 @@ class Workers:
 
     def start(self) -> None:
         """Before the job is planned, so that workers import their libraries meanwhile."""
-        if self.needs.usable_gpu and (self.settings.resources.gpus or 0) > 1:
-            problem = "one model trains on several cards only with training.distribute_strategy: mirror."
-            raise SettingError(_GPUS, problem)
+        self.refuse_unused_cards()
         self._start_local([] if self.settings.resources.gpus == 0 else visible_gpus())
 
     def meet(self, fingerprint: Mapping[str, str], seconds_left: float) -> None:
@@ -72,6 +85,11 @@ class Workers:
             if not all(answers) and (usable or self._local_count([]) != self.count):
                 self._local_stack.close()  # Their share of the cores was fixed as they started.
                 self._start_local(usable)
+
+    def refuse_unused_cards(self) -> None:
+        if self.needs.usable_gpu and (self.settings.resources.gpus or 0) > 1:
+            problem = "one model trains on several cards only with training.distribute_strategy: mirror."
+            raise SettingError(_GPUS, problem)
 
     def start_far(self, launcher: Launcher) -> None:
         self.pool = self.stack.enter_context(Pool(launcher, self.notice))

@@ -19,14 +19,15 @@ _OUT_OF_TOUCH = re.compile(r"\b(Unavailable|DeadlineExceeded|Cancelled|Aborted)E
 
 class TensorFlowNeeds(Needs):
     @classmethod
-    def of(cls, modules: Sequence[str], strategy: str = "single", *, is_on_ray: bool = False) -> Self:
+    def of(cls, modules: Sequence[str], strategy: str = "single", *, is_on_cluster: bool = False) -> Self:
         return cls(
             ["hpsearch.networks.preloading:start", *modules],
             is_whole_machine=strategy != "single",
             usable_gpu=gpu_if_usable if strategy == "single" else None,
             launcher="hpsearch.networks.hosts.workers:Hosts"
-            if strategy == "multi" and not is_on_ray
+            if strategy == "multi" and not is_on_cluster
             else None,
+            has_ranks=strategy == "multi",
         )
 
     def join(self, addresses: Sequence[str], rank: int) -> None:

@@ -145,6 +145,8 @@ class SharedStudy(StudyView):
         if parent := trials.get(stored.user.get("parent", -1)):
             lineage = () if self.checkpoints.has_progress(checkpoint) else self.lineage(trial.number)
             trial = replace(trial, lineage=lineage, seconds_before=parent.user.get("seconds", 0))
+        if "retry_of" in stored.user:
+            trial = replace(trial, last_known_step=max(self.history.curve_before(stored), default=-1))
         return self._begin(trial)
 
     def take_over(self, trial: Trial, seconds: float) -> Attempt | None:

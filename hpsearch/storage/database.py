@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import math
-import sqlite3
 import threading
 import time
 from collections import defaultdict
@@ -15,11 +14,12 @@ from typing import Any, TypeVar
 
 import tenacity
 from optuna.storages import RDBStorage
-from sqlalchemy import Connection, Engine, create_engine, event, text
+from sqlalchemy import Connection, Engine, NullPool, create_engine, event, text
 from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import DBAPIError
 
 from hpsearch.base.errors import HpsearchError, InputError, RunError
+from hpsearch.storage import desk
 from hpsearch.storage.database_errors import is_read_only, is_refused_login, will_pass
 from hpsearch.storage.url import StorageUrl
 
@@ -68,6 +68,8 @@ class Database:
 
     def attempt(self, work: Callable[[Connection], T], *, writing: bool = False) -> T:
         """One transaction, tried once."""
+        if self.address.file:
+            desk.require_claim(self.address.file)
         with self._engine.connect() as connection:
             if writing and self.address.file:
                 # SQLite has no row locks, and fails at once when a reader turns writer too late.
@@ -150,6 +152,11 @@ class Database:
 
     def _connect(self) -> None:
         if (file := self.address.file) and not self._read_only:
+            if desk.is_kept_by_another(file):
+                raise InputError(
+                    f"{file} belongs to a search on Slurm that has not ended. "
+                    "To go on with that search, use `hpsearch run --slurm`."
+                )
             try:
                 file.parent.mkdir(parents=True, exist_ok=True)
             except OSError as error:
@@ -162,7 +169,7 @@ class Database:
         return self._log_in(last, patience)
 
     def _log_in(self, password: str | None, patience: float) -> None:
-        self._options = _engine_options(self.address, password)
+        self._options = _engine_options(self.address, password, self._read_only)
         self._engine: Engine = create_engine(self.address.url, **self._options)
         _limit_waits(self._engine)
         event.listen(self._engine, "handle_error", _leave_a_read_only_server)
@@ -217,12 +224,12 @@ class Database:
         return result
 
 
-def _engine_options(address: StorageUrl, password: str | None) -> dict[str, Any]:
+def _engine_options(address: StorageUrl, password: str | None, is_visit: bool) -> dict[str, Any]:
     if address.file:
         connect = partial(
-            sqlite3.connect, address.file, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False
+            desk.connect, address.file, timeout=_LOCK_WAIT, isolation_level=None, check_same_thread=False
         )
-        return {"creator": connect}
+        return {"creator": connect} | ({"poolclass": NullPool} if is_visit else {})
     arguments: dict[str, Any] = {"connect_timeout": 5}
     secret: str | bytes | None = password
     if address.kind == "postgresql":

@@ -6,8 +6,9 @@ A worker that has not yet heard of a discard counts too much budget as spent, so
 
 import math
 import uuid
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec
 
 from optuna.trial import TrialState
 from sqlalchemy import Connection
@@ -16,7 +17,7 @@ from hpsearch.base.errors import InputError
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import Outcome, Params
 from hpsearch.config.dimensions import OUTSIDE
-from hpsearch.storage import sql
+from hpsearch.storage import desk, sql
 from hpsearch.storage.database import T
 from hpsearch.storage.history import GIVEN, History, outcome_of
 from hpsearch.storage.orders import count_order
@@ -28,7 +29,27 @@ _TOKEN = "hpsearch:added"
 _REPLACES = "replaces"
 """The attribute that names the discarded trial which this one runs anew."""
 
+P = ParamSpec("P")
+CHANGES: dict[str, Callable[..., Any]] = {}
+"""By name, those that the keeper of a SQLite file makes for others."""
 
+
+def _by_the_keeper(change: Callable[Concatenate[StudyView, P], T]) -> Callable[Concatenate[StudyView, P], T]:
+    """Where the file has one. The arguments and the result must be JSON."""
+    CHANGES[change.__name__] = change
+
+    @wraps(change)
+    def have_made(study: StudyView, /, *arguments: P.args, **options: P.kwargs) -> T:
+        make = partial(change, study, *arguments, **options)
+        if not (file := study.database.address.file):
+            return make()
+        result: T = desk.have_done(file, [study.name, change.__name__, arguments, options], make)
+        return result
+
+    return have_made
+
+
+@_by_the_keeper
 def enqueue(study: StudyView, params: Params) -> int:
     """Returns the new trial's number."""
     token = uuid.uuid4().hex
@@ -43,11 +64,13 @@ def enqueue(study: StudyView, params: Params) -> int:
     return _under_lock(study, change)
 
 
+@_by_the_keeper
 def end_search(study: StudyView) -> None:
     _under_lock(study, lambda connection, history: count_order(connection, history.study_id, "ends"))
 
 
-def stop_trials(study: StudyView, numbers: Collection[int]) -> list[int]:
+@_by_the_keeper
+def stop_trials(study: StudyView, numbers: Sequence[int]) -> list[int]:
     """Returns those that were running or queued. A worker kills a trial that it finds ended."""
     unfinished = [number for number in dict.fromkeys(numbers) if not study.stored(number).state.is_finished()]
 
@@ -61,8 +84,13 @@ def stop_trials(study: StudyView, numbers: Collection[int]) -> list[int]:
     return [number for number in unfinished if outcome_of(study.history.trials[number]) in ends]
 
 
-def discard_trials(study: StudyView, numbers: Collection[int], *, again: bool) -> dict[int, int | None]:
+def discard_trials(study: StudyView, numbers: Sequence[int], *, again: bool) -> dict[int, int | None]:
     """By the last attempt of each discarded trial, the number of the queued one that runs it anew."""
+    return dict(_discard_trials(study, numbers, again))
+
+
+@_by_the_keeper
+def _discard_trials(study: StudyView, numbers: Sequence[int], again: bool) -> list[tuple[int, int | None]]:
     for number in numbers:
         trial = study.stored(number)
         if again:
@@ -90,7 +118,7 @@ def discard_trials(study: StudyView, numbers: Collection[int], *, again: bool) -
         count_order(connection, history.study_id, "discards")
         return queued
 
-    return _under_lock(study, change)
+    return list(_under_lock(study, change).items())
 
 
 def _refuse_what_cannot_run_anew(study: StudyView, trial: StoredTrial) -> None:

@@ -27,7 +27,7 @@ class TrialContext:
     def __init__(self, trial: Trial, send: Callable[[Message], Any]) -> None:
         self.number, self.seed, self.config = trial.number, trial.seed, trial.config
         self.params = dict(trial.params)
-        self.checkpoint = trial.checkpoint
+        self.checkpoint, self.last_known_step = trial.checkpoint, trial.last_known_step
         self.objective, self._send = trial.objective, send
         self.pauses_at = math.inf
 

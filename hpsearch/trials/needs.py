@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+STARTER_VARIABLE = "HPSEARCH_STARTER"
+"""Set by a launcher: JSON words to put before a command. They run it on each of the trial's machines."""
+SETUP_PATH_VARIABLE = "HPSEARCH_SETUP_PYTHONPATH"
+"""Set by a launcher: the PYTHONPATH that the user's own setup gave the worker's machine."""
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -25,6 +30,9 @@ class Needs:
     """The path of a `Workers` class, in place of those that the settings ask for."""
 
     # The rest is for one trial on several machines, each of which runs a rank.
+
+    has_ranks: bool = False
+    """Otherwise one worker starts a command on them all."""
 
     def join(self, addresses: Sequence[str], rank: int) -> None:
         """Run in each rank before its first trial."""

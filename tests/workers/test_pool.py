@@ -1,5 +1,6 @@
 """The contract of a `Pool`, with each `Launcher`, and then what only local processes do."""
 
+import inspect
 import os
 import signal
 import subprocess
@@ -31,12 +32,17 @@ def job_folder(tmp_path):
 
 @pytest.fixture(params=["local", "forks", "multi"])
 def pool(request, job_folder):
-    """`test_ray.py` runs the same tests on Ray."""
+    """`test_ray.py` and `tests/slurm` run the same tests on their clusters."""
     is_local = request.param != "multi"
     with (
         local_pool(2, forks=request.param == "forks") if is_local else pool_of_two(job_folder.parent) as pool
     ):
         yield pool
+
+
+def contract():
+    tests = {name: test for name, test in globals().items() if name.startswith("test_")}
+    return {name: test for name, test in tests.items() if "pool" in inspect.signature(test).parameters}
 
 
 def begin(pool, number, folder):

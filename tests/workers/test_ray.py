@@ -29,11 +29,7 @@ from tests.study.searching import outcomes, run, settings_for
 from tests.workers import test_pool
 from tests.workers.ray_nodes import two_nodes
 
-CONTRACT = {
-    name: test
-    for name, test in vars(test_pool).items()
-    if name.startswith("test_") and "pool" in inspect.signature(test).parameters
-}
+CONTRACT = test_pool.contract()
 globals().update(CONTRACT, job_folder=test_pool.job_folder)
 
 

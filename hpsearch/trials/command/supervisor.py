@@ -22,6 +22,7 @@ import psutil
 
 from hpsearch.base.processes import adopt_orphans, keep_only, wake_on
 from hpsearch.trials.command.output import Output
+from hpsearch.trials.needs import STARTER_VARIABLE
 
 _LEFTOVER_SECONDS = 2.0
 """The most grace for what a program leaves running when it ends by itself."""
@@ -143,7 +144,9 @@ class _Watch:
         # A cluster signals every process itself, and a wrapper then ends before the program that it started.
         is_stopped = program.returncode in (None, -signal.SIGTERM)
         deadline = time.monotonic() + (launch.grace if is_stopped else min(launch.grace, _LEFTOVER_SECONDS))
-        if _is_any_left(program):
+        if STARTER_VARIABLE in launch.variables:
+            program.terminate()  # It passes that on. What it has started would take it for SIGKILL.
+        elif _is_any_left(program):
             _signal_all(program.pid, signal.SIGTERM)  # Only once: what it starts from now on is saving.
         while _is_any_left(program):
             self._listen(0.02)

@@ -14,11 +14,12 @@ from hpsearch.base.trial_folder import holding
 from hpsearch.trials.command.line import CommandLine
 from hpsearch.trials.command.program import Program, running, take_unread
 from hpsearch.trials.command.reach import PARAMS_VARIABLE, VERTEX_FOLDERS, vertex_folders_used
-from hpsearch.trials.command.reports.history import Report
+from hpsearch.trials.command.reports.history import History, Report
 from hpsearch.trials.command.reports.reader import Reader
 from hpsearch.trials.command.reports.settings import ReportSettings
 from hpsearch.trials.command.supervisor import Supervisor
 from hpsearch.trials.context import TrialContext
+from hpsearch.trials.needs import STARTER_VARIABLE
 from hpsearch.trials.own_code.importing import with_variables
 from hpsearch.trials.own_code.trainable import files_left, trial_variables
 
@@ -41,6 +42,7 @@ class CommandTrainer:
         self._line, self._needed, self._reports, self._grace = line, needed, reports, grace
         self._supervisor = Supervisor()
         self._environment = with_variables(dict(os.environ), variables)
+        self._starter: list[str] = json.loads(os.environ.get(STARTER_VARIABLE, "[]"))
         self._environment["PATH"] = search_path(os.environ)
         self._vertex_folders = vertex_folders_used(line, self._environment["PATH"])
 
@@ -55,7 +57,7 @@ class CommandTrainer:
             reader.read(take_unread(folder))
             reader.begin_attempt()
             self._line.write_config(context.config, folder)
-            arguments = self._line.arguments(context.config, folder, context.seed)
+            arguments = self._starter + self._line.arguments(context.config, folder, context.seed)
             variables = self._environment | _variables(context, folder)
             with running(
                 self._supervisor, arguments, self._line.folder, variables, held, self._grace
@@ -68,8 +70,8 @@ class CommandTrainer:
 class _Telling:
     """Passes reports on to the search, thinned once there are many."""
 
-    def __init__(self, context: TrialContext) -> None:
-        self._context, self._count = context, 0
+    def __init__(self, context: TrialContext, history: History) -> None:
+        self._context, self._history, self._count = context, history, 0
         self.last: Report | None = None
 
     def tell(self, report: Report, *, is_final: bool = False) -> Decision:
@@ -78,12 +80,16 @@ class _Telling:
             is_thinned and self.last and 0 < report.step - self.last.step < report.step / 100
         ):
             return Decision.CONTINUE
+        # The attempt before may have printed these while it was saving, when its worker was gone.
+        for earlier in () if self.last else self._history.reports[-_EVERY_REPORT_UP_TO:]:
+            if self._context.last_known_step < earlier.step < report.step:
+                self._context.report(earlier.step, earlier.metrics, prunable=False)
         self._count, self.last = self._count + 1, report
         return self._context.report(report.step, report.metrics)
 
 
 def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialResult:
-    telling, decision = _Telling(context), Decision.CONTINUE
+    telling, decision = _Telling(context, reader.history), Decision.CONTINUE
     for written in program.writings(_SECONDS_UNREAD_WITH_FILES if reader.settings.files else _SECONDS_UNREAD):
         for report in reader.read(written):
             if decision == Decision.CONTINUE and (decision := telling.tell(report)) != Decision.CONTINUE:

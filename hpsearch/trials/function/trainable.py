@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from hpsearch.base.errors import SettingError
 from hpsearch.base.objective import Objective
 from hpsearch.config.code import Code, CodeName
 from hpsearch.config.objectives import AUTOMATIC
@@ -37,6 +38,8 @@ class Function(OwnCode):
         return str(self.settings.function)
 
     def plan(self, job: JobContext) -> Plan:
+        if self.settings.resources.nodes > 1:
+            raise SettingError(("resources", "nodes"), "a function runs on one node. Make it a command.")
         if self.settings.objective == AUTOMATIC:
             self.settings = self.settings.model_copy(
                 update={"objectives": (Objective.of("value", "minimize"),)}

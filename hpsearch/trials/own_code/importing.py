@@ -20,6 +20,7 @@ from hpsearch.config.code import Code
 from hpsearch.config.program import Program
 from hpsearch.config.settings import Settings
 from hpsearch.trials.base import JobContext
+from hpsearch.trials.needs import SETUP_PATH_VARIABLE
 from hpsearch.trials.own_code import siblings
 from hpsearch.trials.own_code.main_program import is_worker, unpickled, with_arguments
 
@@ -80,6 +81,8 @@ def with_variables(environment: Variables, changes: Mapping[str, str | None]) ->
     for name, value in changes.items():
         environment.pop(name, None)
         environment.update({} if value is None else {name: value})
+    if path := environment.pop(SETUP_PATH_VARIABLE, None):
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [path, environment.get("PYTHONPATH")]))
     return environment
 
 
