@@ -46,9 +46,11 @@ def leaders(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return found
 
 
-def measure(*arguments: object, environment: Mapping[str, str] | None = None) -> Measured:
+def measure(
+    *arguments: object, environment: Mapping[str, str] | None = None, python: str = sys.executable
+) -> Measured:
     """Runs Python with these arguments."""
-    command, peak, ended = [sys.executable, *map(str, arguments)], 0, threading.Event()
+    command, peak, ended = [python, *map(str, arguments)], 0, threading.Event()
 
     def sample() -> None:
         nonlocal peak

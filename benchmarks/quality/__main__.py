@@ -3,6 +3,7 @@
     python -m benchmarks.quality SUITE RESULTS [--only NAME...] [--tables NAME...] [--peer-python PATH]
 
 SUITE holds index.json, with each table's task and label, and NAME/train.csv.gz and NAME/test.csv.gz.
+A table's entry may also list its columns of `dates` for the peers, and more keys of hpsearch's `data`.
 The error is RMSE or log loss. Each run is kept in RESULTS: delete a contestant's folder to repeat it.
 The peers may live in an environment of their own, with autogluon.tabular[lightgbm,catboost,xgboost,fastai].
 """
@@ -10,13 +11,12 @@ The peers may live in an environment of their own, with autogluon.tabular[lightg
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.peers.measuring import measure
 from benchmarks.quality import peers
 
 OURS = "hpsearch"
@@ -24,37 +24,47 @@ OURS = "hpsearch"
 
 def command(name: str, table: Path, about: dict, options: argparse.Namespace, scratch: Path) -> list[object]:
     if name != OURS:
-        words = (name, table, about["label"], about["task"], options.seconds, scratch)
+        words = (
+            name,
+            table,
+            about["label"],
+            about["task"],
+            options.seconds,
+            scratch,
+            *about.get("dates", ()),
+        )
         return [options.peer_python, "-P", peers.__file__, *words]
     data = {role: str(table / f"{role}.csv.gz") for role in ("train", "test")}
     space = {
-        "data": data | {"label": about["label"], "task": about["task"]},
+        "data": data | {"label": about["label"], "task": about["task"]} | about.get("data", {}),
         "objective": "rmse" if about["task"] == "regression" else "log_loss",
         "study": {"timeout": options.seconds},
         "output": str(scratch / "run"),
     }
     (scratch / "space.yaml").write_text(json.dumps(space))
-    return [sys.executable, "-m", "hpsearch", "run", scratch / "space.yaml", "--json"]
+    return [sys.executable, "-m", "hpsearch", "run", scratch / "space.yaml"]
 
 
 def result(name: str, table: Path, about: dict, options: argparse.Namespace) -> dict[str, float]:
-    """The error, and the seconds of the whole process."""
+    """The error, and the seconds and peak memory of the whole process."""
     path = options.results / f"{name}-{options.seconds}s" / f"{table.name}.json"
     if not path.exists():
         with tempfile.TemporaryDirectory() as scratch:
-            words, started = command(name, table, about, options, Path(scratch)), time.perf_counter()
-            done = subprocess.run(list(map(str, words)), capture_output=True, text=True)
-            seconds = time.perf_counter() - started
-        if done.returncode:
-            sys.exit(done.stderr)
-        if name == OURS:
-            info = json.loads(done.stdout)["info"]
-            error = info["test"][info["objective"]["name"]]
-        else:
-            error = float(done.stdout.split()[-1])
+            python, *words = command(name, table, about, options, Path(scratch))
+            done = measure(*words, python=str(python))
+            if name == OURS:
+                info = json.loads(Path(scratch, "run", "best", "info.json").read_text())
+                found = {"error": info["test"][info["objective"]["name"]], "info": info}
+            else:
+                found = {"error": float(Path(scratch, "error").read_text())}
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"error": error, "seconds": seconds}))
+        path.write_text(json.dumps(found | {"seconds": done.seconds, "megabytes": done.megabytes}))
     return json.loads(path.read_text())
+
+
+def cell(found: dict[str, float]) -> str:
+    memory = f", {found['megabytes'] / 1024:.1f} GB" if "megabytes" in found else ""
+    return f"{found['error']:.4g} ({found['seconds']:.0f} s{memory})"
 
 
 def rows(tables: dict[str, dict], options: argparse.Namespace) -> Iterator[list[str]]:
@@ -64,9 +74,9 @@ def rows(tables: dict[str, dict], options: argparse.Namespace) -> Iterator[list[
     for table, about in tables.items():
         found = [result(name, options.suite.resolve() / table, about, options) for name in names]
         errors[table] = [each["error"] for each in found]
-        yield [table, *(f"{each['error']:.4g} ({each['seconds']:.0f} s)" for each in found)]
+        yield [table, *map(cell, found)]
     classes = [table for table, about in tables.items() if about["task"] != "regression"]
-    for title, some in (("all tables", tables), ("classes", classes)):
+    for title, some in (("all tables", tables), ("classes", classes))[: 1 + bool(classes)]:
         ratios = zip(*([errors[each][0] / error for error in errors[each]] for each in some), strict=True)
         yield [f"{names[0]}'s share, {title}", *(f"{statistics.geometric_mean(each):.3f}" for each in ratios)]
 

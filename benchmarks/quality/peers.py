@@ -1,7 +1,8 @@
-"""Fits one peer to one table, and prints its test error. It needs nothing of hpsearch."""
+"""Fits one peer to one table, and writes its test error to a file. It needs nothing of hpsearch."""
 
 import sys
 from functools import partial
+from pathlib import Path
 
 
 def catboost(train, test, label, task, seconds, scratch):
@@ -16,6 +17,35 @@ def catboost(train, test, label, task, seconds, scratch):
     kind = CatBoostRegressor if task == "regression" else CatBoostClassifier
     model = kind(cat_features=list(columns), verbose=0, train_dir=scratch).fit(x, train[label])
     return model.predict(test_x) if task == "regression" else model.predict_proba(test_x)
+
+
+def lightgbm(train, test, label, task, seconds, scratch):
+    """With its defaults, and its own splits on categories."""
+    from lightgbm import LGBMClassifier, LGBMRegressor
+
+    columns = train.drop(columns=label).select_dtypes(exclude="number").columns
+    x, test_x = (
+        rows.drop(columns=label).astype(dict.fromkeys(columns, "category")) for rows in (train, test)
+    )
+    model = (LGBMRegressor if task == "regression" else LGBMClassifier)(verbose=-1).fit(x, train[label])
+    return model.predict(test_x) if task == "regression" else model.predict_proba(test_x)
+
+
+def linear(train, test, label, task, seconds, scratch):
+    """Ridge or logistic regression, on standardised numbers and an indicator for each common category."""
+    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=200),
+    )
+    model = make_pipeline(columns, Ridge() if task == "regression" else LogisticRegression(max_iter=1000))
+    model.fit(train.drop(columns=label), train[label])
+    return (model.predict if task == "regression" else model.predict_proba)(test.drop(columns=label))
 
 
 def autogluon(train, test, label, task, seconds, scratch, presets=None):
@@ -35,19 +65,25 @@ PEERS = {
     "catboost": catboost,
     "autogluon": autogluon,
     "autogluon-best": partial(autogluon, presets="best_quality"),
+    "lightgbm": lightgbm,
+    "linear": linear,
 }
 
 
-def main(peer, table, label, task, seconds, scratch):
+def main(peer, table, label, task, seconds, scratch, *dates):
     import pandas as pd
     from sklearn.metrics import log_loss, root_mean_squared_error
 
     train, test = (pd.read_csv(f"{table}/{role}.csv.gz") for role in ("train", "test"))
+    for rows in (train, test):
+        for name in dates:
+            rows[name] = pd.to_datetime(rows[name]).dt.as_unit("s").astype("int64")
     predictions = PEERS[peer](train, test, label, task, int(seconds), scratch)
     if task == "regression":
-        print(root_mean_squared_error(test[label], predictions))
+        error = root_mean_squared_error(test[label], predictions)
     else:
-        print(log_loss(test[label], predictions, labels=sorted(train[label].unique())))
+        error = log_loss(test[label], predictions, labels=sorted(train[label].unique()))
+    Path(scratch, "error").write_text(str(error))
 
 
 if __name__ == "__main__":
