@@ -1,9 +1,11 @@
 """What a command that trained prints at its end."""
 
 import json
+import re
 import stat
 from collections import Counter
 from contextlib import suppress
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -54,6 +56,7 @@ def _facts(finished: Summary) -> dict[str, Any]:
         "outcomes": dict(outcomes.most_common()),
         "ended_by": finished.ended_by,
         "best": best and {"trial": best.number, "value": best.value, "params": dict(best.params)},
+        "gain": finished.gain and asdict(finished.gain),
         "front": [
             front_row(trial, settings.objectives)
             for trial in pareto_front(finished.trials, settings.objectives)
@@ -151,6 +154,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     elif best and info and info["trial"] != best["trial"]:
         why = ", which has the best mean over new seeds" * ("confirmation" in info)
         rows.append(("Winner" if why else "Exported", f"trial {info['trial']}{why}"))
+    for index, sentence in enumerate(re.split(r"(?<=\.) ", finished.gain.text) if finished.gain else ()):
+        rows.append(("" if index else "Defaults", sentence))
     if params := (info or best or {}).get("params"):
         rows.append(("Settings", pairs(params)))
     if cap := info.get("epoch_cap") if info else finished.best and finished.best.epoch_cap:
@@ -167,5 +172,4 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     )
     could_shrink = facts["disk_bytes"] > 1e8 and not (is_validated or finished.settings.study.keep)
     hint = ". With study.keep, only the best trials' folders stay." * could_shrink
-    rows.append(("Disk", decimal(facts["disk_bytes"]) + hint))
-    return rows
+    return rows + [("Disk", decimal(facts["disk_bytes"]) + hint)] * bool(facts["disk_bytes"])

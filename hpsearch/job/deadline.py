@@ -58,9 +58,8 @@ class SearchDeadline(Listener):
         best = [each for *_, each in self._ranked]
         self._needed = self._job.trainable.publishing_seconds(best, workers)
         if confirm := settings.study.confirm:
-            self._needed += (
-                _MARGIN * sum(each.seconds for each in best[: confirm.trials]) * confirm.seeds / workers
-            )
+            repeated = best[: confirm.trials + bool(settings.space.defaults())]
+            self._needed += _MARGIN * sum(each.seconds for each in repeated) * confirm.seeds / workers
 
 
 def _share(best_epoch: int | None, epochs: int | None) -> float:

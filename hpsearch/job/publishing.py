@@ -118,6 +118,7 @@ def _source(job: Job, study: "SharedStudy") -> str:
         settings.recorded_metrics,
         choice,
         job.trainable.export_facts(),
+        *sorted(study.settings.space.defaults().items()),
         *(record.number for record in study.trials() if record.outcome == Outcome.DISCARDED),
     )
     return digest(repr(facts))

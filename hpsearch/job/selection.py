@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from hpsearch.base.trial import Outcome, TrialResult
 from hpsearch.config.objectives import violation
 from hpsearch.config.settings import Settings
 from hpsearch.job.planning import Job
+from hpsearch.reporting.report.gain import Repeats, can_be_repeated, compare, default_trial
 from hpsearch.storage.export_folder import read_info
 from hpsearch.trials.base import Candidate, Selection
 from hpsearch.trials.context import run_alone
@@ -75,7 +76,11 @@ def select(job: Job, study: "SharedStudy") -> Selection:
     allowed = filter(None, map(rivals.candidate, rivals.records))
     if not (top := list(islice(allowed, confirm.trials if confirm else 1))):
         raise _none_within_constraints(job.settings)
-    winner, facts = _confirm(job, rivals, top, confirm.seeds) if confirm and top[1:] else (top[0], {})
+    winner, facts, repeats = (
+        _confirm(job, rivals, top, confirm.seeds) if confirm and top[1:] else (top[0], {}, None)
+    )
+    if defaults := study.settings.space.defaults():
+        facts["gain"] = asdict(compare(study, defaults, winner.record, repeats))
     return job.trainable.combine(job, replace(_alone(job, study, winner), facts=facts), rivals)
 
 
@@ -191,23 +196,35 @@ def _none_within_constraints(settings: Settings) -> RunError:
     return RunError(f"No complete trial is within study.constraints. Run more trials, or loosen them.{stale}")
 
 
-def _confirm(job: Job, rivals: _Rivals, top: list[Candidate], seeds: int) -> tuple[Candidate, dict[str, Any]]:
+def _confirm(
+    job: Job, rivals: _Rivals, top: list[Candidate], seeds: int
+) -> tuple[Candidate, dict[str, Any], Repeats | None]:
     """Rank by fresh seeds alone: the values that put these trials on top are flattered by that choice."""
-    runs = [(each, nth) for nth in range(1, seeds + 1) for each in top]
-    with job.step(f"Confirming the best {len(top)} trials over {seeds} more seeds each."):
+    usual, numbers = _defaults_to_repeat(rivals.study), [each.record.number for each in top]
+    extra = [usual] if usual and usual.record.number not in numbers else []
+    # All get the same seeds, so that a lucky one favours none. If time runs out, the leaders have had theirs.
+    runs = [
+        (replace(each, record=replace(each.record, seed=top[0].record.seed)), nth)
+        for group in (top, extra)
+        for nth in range(1, seeds + 1)
+        for each in group
+    ]
+    who = f"the best {len(top)} trials" + " and the defaults" * bool(extra)
+    with job.step(f"Confirming {who} over {seeds} more seeds each."):
         results = rivals.run_again(runs)
-    for (each, _), result in zip(runs, results, strict=True):
+    results, of_extra = results[: seeds * len(top)], results[seeds * len(top) :]
+    for (each, _), result in zip(runs, results, strict=False):
         if result.outcome == Outcome.FAILED:
             raise RunError(
                 f"Trial {each.record.number} failed when study.confirm ran it again: {result.reason}"
             )
-    rounds = [results[start : start + len(top)] for start in range(0, len(results), len(top))]
-    rounds = [each for each in rounds if all(result.outcome != Outcome.INTERRUPTED for result in each)]
+    by_trial = {number: results[index :: len(top)] for index, number in enumerate(numbers)}
+    rounds = _finished_rounds(*by_trial.values())
     if len(rounds) < seeds:
         job.notice(f"There was time to confirm over only {len(rounds)} of {seeds} seeds.")
     if not rounds:
-        return top[0], {}
-    values = [[each[index].value for each in rounds] for index in range(len(top))]
+        return top[0], {}, None
+    values = [[own[index].value for index in rounds] for own in by_trial.values()]
     objective = job.settings.objective
     costs = [
         statistics.fmean(math.inf if value is None else as_cost(objective, value) for value in own)
@@ -216,7 +233,29 @@ def _confirm(job: Job, rivals: _Rivals, top: list[Candidate], seeds: int) -> tup
     if min(costs) == math.inf:
         raise RunError("Each of the best trials diverged or was stopped when study.confirm ran it again.")
     confirmed = [{"trial": m.record.number, **_spread(own)} for m, own in zip(top, values, strict=True)]
-    return top[costs.index(min(costs))], {"confirmation": confirmed}
+    winner, repeats = top[costs.index(min(costs))], None
+    ours, theirs = (
+        by_trial[winner.record.number],
+        by_trial.get(usual.record.number, of_extra) if usual else [],
+    )
+    if theirs and (shared := _finished_rounds(*by_trial.values(), theirs)):
+        others = len(top) - (not extra)
+        repeats = Repeats([ours[i].value or 0 for i in shared], [theirs[i].value for i in shared], others)
+    return winner, {"confirmation": confirmed}, repeats
+
+
+def _finished_rounds(*trials: Sequence[TrialResult]) -> list[int]:
+    """Each trial has a result for each seed. These are the seeds for which there was time to run all."""
+    rounds = enumerate(zip(*trials, strict=True))
+    return [index for index, each in rounds if all(one.outcome != Outcome.INTERRUPTED for one in each)]
+
+
+def _defaults_to_repeat(study: "SharedStudy") -> Candidate | None:
+    record = default_trial(study, study.settings.space.defaults())
+    if record is None or not can_be_repeated(record):
+        return None
+    config = study.config_today if record.is_outdated else study.config
+    return Candidate(record, config(record.number), None)
 
 
 def _spread(values: list[float | None]) -> dict[str, Any]:

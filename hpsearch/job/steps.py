@@ -17,6 +17,7 @@ from hpsearch.job.publishing import Info, free_for_a_model, publish_from, publis
 from hpsearch.job.selection import select, select_after_edit, select_trial
 from hpsearch.launchers.workers import workers_for
 from hpsearch.reporting.logs import TrialLogs
+from hpsearch.reporting.report.gain import Gain, current_gain
 from hpsearch.reporting.session import reporting
 from hpsearch.trials.base import trainable_for
 
@@ -36,6 +37,8 @@ class Summary:
     """Where the model is, if not in `best/`."""
     ended_by: StopReason | None = None
     """The limit that ended the search, if this run searched."""
+    gain: Gain | None = None
+    """Over the space's defaults, if it has any."""
 
 
 def run_search(
@@ -66,7 +69,8 @@ def run_search(
             wait_for_others=export,
         )
         report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
-        summary = Summary(study.settings, study.trials(), study.best(), info, ended_by=ended_by)
+        gain = current_gain(study, study.settings.space.defaults(), info)
+        summary = Summary(study.settings, study.trials(), study.best(), info, ended_by=ended_by, gain=gain)
     trainable.refuse_incomplete(info or {}, settings.output / "best")
     return summary
 
@@ -92,6 +96,7 @@ def export_study(
             selection = select_after_edit(job, study) or select(job, study)
         info = publish_from(job, study, selection, is_winner=trial is None, to=to)
         report.info = None if to else info
-        summary = Summary(study.settings, study.trials(), study.best(), info, to)
+        gain = current_gain(study, study.settings.space.defaults(), info)
+        summary = Summary(study.settings, study.trials(), study.best(), info, to, gain=gain)
     job.trainable.refuse_incomplete(info, to or settings.output / "best")
     return summary

@@ -3,19 +3,45 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from hpsearch.base.listener import TrialRecord
-from hpsearch.base.objective import as_cost, direction_of
-from hpsearch.base.trial import Outcome
+from hpsearch.base.objective import Array, as_cost, direction_of
+from hpsearch.base.trial import UNSPENT, Outcome
 from hpsearch.config.dimensions import OUTSIDE, Dimension
 from hpsearch.config.search_space import SearchSpace
+from hpsearch.reporting.listing import without_resumed
 from hpsearch.search.samplers.cube import Cube
 from hpsearch.search.samplers.final_costs import final_costs
 from hpsearch.storage.observation import Observation
+from hpsearch.storage.view import StudyView
 
 FEWEST_TRIALS = 10
 WORTHWHILE_GAIN = 0.01
+
+
+def results(study: StudyView) -> list[TrialRecord]:
+    """The trials that have ended, and are of today's code."""
+    latest = without_resumed(study.listed_trials())
+    return [each for each in latest if each.outcome not in (None, *UNSPENT) and not each.is_outdated]
+
+
+def curves(study: StudyView) -> dict[int, Mapping[int, float]]:
+    return {stored.number: stored.curve for stored in study.history.trials.values()}
+
+
+def drawn_dimensions(
+    study: StudyView, trials: Sequence[TrialRecord], space: SearchSpace
+) -> dict[str, Dimension]:
+    """Of the parameters that were drawn. Those that a user's model draws are known only to the study."""
+    drawn = {name for trial in trials for name in trial.params}
+    found = {name: dimension for name, dimension in space.dimensions().items() if name in drawn}
+    if trials and trials[-1].params.keys() - found.keys():
+        for trial in reversed(study.history.trials.values()):
+            for name, dimension in trial.dimensions.items():
+                if dimension.size != 1:
+                    found.setdefault(name, dimension)
+    return found
 
 
 def completed(trials: Sequence[TrialRecord], objective: str) -> list[TrialRecord]:
@@ -78,7 +104,31 @@ def effects(
     space: SearchSpace | None = None,
 ) -> list[Effect]:
     """Clear ones first, from the largest. `curves`, by trial, tell where pruned trials would have ended."""
-    observed = (_observed(trial, objective, dimensions, (curves or {}).get(trial.number)) for trial in trials)
+    if not (seen := as_points(trials, objective, dimensions, curves or {}, space or SearchSpace())):
+        return []
+    from hpsearch.reporting.report.sensitivity import total_effects
+
+    shares, are_clear = total_effects(seen.cube, seen.costs)
+    found = map(Effect, seen.names, shares.tolist(), are_clear.tolist())
+    return sorted(found, key=lambda effect: (not effect.is_clear, -effect.share))
+
+
+class Points(NamedTuple):
+    names: list[str]
+    cube: Cube
+    costs: Array
+    """Where each trial ended, or would have."""
+
+
+def as_points(
+    trials: Sequence[TrialRecord],
+    objective: str,
+    dimensions: Mapping[str, Dimension],
+    curves: Mapping[int, Mapping[int, float]],
+    space: SearchSpace,
+) -> Points | None:
+    """For a model of the objective. None if there are too few."""
+    observed = (_observed(trial, objective, dimensions, curves.get(trial.number)) for trial in trials)
     seen = [each for each in observed if each]
     axes = {
         name: dimension
@@ -86,13 +136,8 @@ def effects(
         if dimension.size != 1 and len({each.params.get(name, OUTSIDE) for each in seen}) > 1
     }
     if len(seen) < FEWEST_TRIALS or not axes:
-        return []
-    from hpsearch.reporting.report.sensitivity import total_effects  # SciPy loads slowly.
-
-    costs = final_costs(seen, space or SearchSpace(), 1)[:, 0]
-    shares, are_clear = total_effects(Cube(axes, [each.params for each in seen]), costs)
-    found = map(Effect, axes, shares.tolist(), are_clear.tolist())
-    return sorted(found, key=lambda effect: (not effect.is_clear, -effect.share))
+        return None
+    return Points([*axes], Cube(axes, [each.params for each in seen]), final_costs(seen, space, 1)[:, 0])
 
 
 def _observed(

@@ -4,7 +4,6 @@ import io
 import math
 import shlex
 from collections import Counter
-from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -14,13 +13,12 @@ import jinja2
 from ruamel.yaml import YAML
 
 from hpsearch.base.files import replacing_file
-from hpsearch.base.listener import TrialRecord
 from hpsearch.base.objective import direction_of
-from hpsearch.base.trial import UNSPENT
-from hpsearch.config.dimensions import Dimension, Range
+from hpsearch.config.dimensions import Range
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.reporting.listing import count_outcomes, number, ran_out_of_time, without_resumed
+from hpsearch.reporting.listing import count_outcomes, number, ran_out_of_time
 from hpsearch.reporting.report import bounds, figures, findings
+from hpsearch.reporting.report.gain import current_gain
 from hpsearch.storage.export_folder import export_of
 from hpsearch.storage.front import pareto_front
 from hpsearch.storage.view import StudyView
@@ -67,6 +65,7 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
             ran_out_of_time=ran_out_of_time,
             direction_of=direction_of,
             search=study and search_facts(study, space),
+            gain=study and current_gain(study, space.defaults(), info),
             **(shown.report_facts(output / "best", info) if info else {}),
         )
     )
@@ -77,16 +76,14 @@ def write_report(output: Path, name: str, study: StudyView | None, space: Search
 
 
 def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
-    objective = study.objective
-    trials = [
-        trial
-        for trial in without_resumed(study.listed_trials())
-        if trial.outcome not in (None, *UNSPENT) and not trial.is_outdated
-    ]
-    ranked, dimensions = findings.completed(trials, objective), _dimensions(study, trials, space)
+    objective, trials = study.objective, findings.results(study)
+    ranked, dimensions = (
+        findings.completed(trials, objective),
+        findings.drawn_dimensions(study, trials, space),
+    )
     lineage = study.lineage(ranked[0].number) if ranked else ()
     checked = bounds.check_bounds(ranked, dimensions, space)
-    curves = {stored.number: stored.curve for stored in study.history.trials.values()}
+    curves = findings.curves(study)
     at_most = math.prod(each.size or math.inf for each in dimensions.values()) if dimensions else math.inf
     return {
         "objective": objective,
@@ -110,18 +107,6 @@ def search_facts(study: StudyView, space: SearchSpace) -> dict[str, Any]:
         "best_few": len(bounds.best_few(ranked)),
         "next_space": bounds.next_space(space, checked),
     }
-
-
-def _dimensions(study: StudyView, trials: Sequence[TrialRecord], space: SearchSpace) -> dict[str, Dimension]:
-    """Of the parameters that were drawn. Those that a user's model draws are known only to the study."""
-    drawn = {name for trial in trials for name in trial.params}
-    found = {name: dimension for name, dimension in space.dimensions().items() if name in drawn}
-    if trials and trials[-1].params.keys() - found.keys():
-        for trial in reversed(study.history.trials.values()):
-            for name, dimension in trial.dimensions.items():
-                if dimension.size != 1:
-                    found.setdefault(name, dimension)
-    return found
 
 
 def _number(value: object, digits: int = 4) -> str:
