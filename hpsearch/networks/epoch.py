@@ -80,11 +80,20 @@ class EpochLoop:
         for variable, start in zip(self._optimizer.variables, self._optimizer_start, strict=True):
             variable.value.assign(np.full((self._weights.size,) * variable.ndim, start))
 
-    def train(self, batches: Batches, rates: Array, *, xla: bool = False) -> float:
-        """One epoch, with a learning rate for each step. Gives the mean loss."""
+    def train(
+        self, batches: Batches, rates: Array, *, xla: bool = False, sizes: Array | None = None
+    ) -> float:
+        """One epoch, with a learning rate for each step. Gives the mean loss.
+
+        An optimizer that has a schedule follows that instead.
+        With `sizes`, a step takes only so many of its rows, and no layer sees those that fill a batch up.
+        Give them to every epoch or to none, and only where batches are not divided.
+        """
         batches = self._division.widened(batches)
         xla = xla and not self._division.is_divided
-        total = self._run(self._epoch, self._epochs, (*batches, rates), xla=xla)
+        total = self._run(
+            self._epoch, self._epochs, (*batches, rates, *([] if sizes is None else [sizes])), xla=xla
+        )
         return float(total) / len(rates)
 
     def validate(self, batches: Batches) -> tuple[Array, Array]:
@@ -126,23 +135,30 @@ class EpochLoop:
         xla: bool = False,
     ) -> Any:
         """Traces at the first call. The arrays' first axis may have any length."""
-        arguments = [*map(tf.convert_to_tensor, arrays), self._weights.layout]
+        arguments = [self._weights.layout, *map(tf.convert_to_tensor, arrays)]
         key = xla, arrays[0].shape[1]
         # That executor cannot span devices, and it deadlocks on the branches of loss scaling.
         scales_loss = isinstance(self._optimizer, keras.optimizers.LossScaleOptimizer)
         with low_overhead_executor(is_plain=not (self._division.is_divided or scales_loss)):
             if key not in programs:
                 specs = [tf.TensorSpec((None, *each.shape[1:]), each.dtype) for each in arrays]
-                specs.append(tf.TensorSpec.from_tensor(self._weights.layout))
+                specs.insert(0, tf.TensorSpec.from_tensor(self._weights.layout))
                 with self._division.tracing(self.model):
                     traced = tf.function(function, autograph=False, jit_compile=xla)
                     programs[key] = traced.get_concrete_function(*specs)
             return programs[key](*arguments)
 
-    def _epoch(self, rows: Tensor, shares: Tensor, rates: Tensor, layout: Tensor) -> Tensor:
+    def _epoch(
+        self, layout: Tensor, rows: Tensor, shares: Tensor, rates: Tensor, sizes: Tensor = None
+    ) -> Tensor:
         def step(index: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
-            self._optimizer.learning_rate.assign(tf.gather(rates, index))
-            batch = (*self.data.take(tf.gather(rows, index)), tf.gather(shares, index))
+            if isinstance(rate := self._optimizer.learning_rate, keras.Variable):
+                rate.assign(tf.gather(rates, index))
+            taken, their_shares = tf.gather(rows, index), tf.gather(shares, index)
+            if sizes is not None:
+                size = tf.gather(sizes, index)
+                taken, their_shares = taken[:size], their_shares[:size]
+            batch = (*self.data.take(taken), their_shares)
             differentiate = partial(self._differentiate, split())
             gradient, loss, state = self._division.gradient(differentiate, batch, self._weights.state())
             self._optimizer.apply([gradient], [self._weights.flat])
@@ -172,7 +188,7 @@ class EpochLoop:
         ]
         return tf.concat(flat, axis=0), tf.reduce_sum(losses * shares), state
 
-    def _validate(self, rows: Tensor, layout: Tensor) -> tuple[Tensor, Tensor]:
+    def _validate(self, layout: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         predict = partial(self._predict, self._weights.splitter(layout)())
         return self._division.predictions(predict, self.data.take(rows[0]))
 

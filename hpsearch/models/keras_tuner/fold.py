@@ -44,7 +44,9 @@ class Fold:
         self._train, self._logs, self._has_told = _weighted(train, user), dict[str, float](), False
         self._needs_loss = LOSS in scored_metrics(user.settings)
         self.fast = (
-            FastEpochs(self.model, self._train, self.validation, replicas) if self._is_plain() else None
+            FastEpochs(self.model, self._train, self.validation, replicas)
+            if self._is_plain(replicas)
+            else None
         )
         self.progress = self.fast.loop if self.fast else Resumer(self.model)
         """Has `state` and `restore`."""
@@ -80,7 +82,7 @@ class Fold:
                 raise SettingError(("objective",), problem.strip())
             tell(self._measured())
 
-    def _is_plain(self) -> bool:
+    def _is_plain(self, replicas: Replicas) -> bool:
         user, (train, validation) = self._user, (self._train, self.validation)
         return (
             user.is_scored
@@ -88,7 +90,7 @@ class Fold:
             and isinstance(train, Arrays)
             and isinstance(validation, Arrays)
             and (train.weights is None or train.weights.ndim == 1)
-            and is_equivalent(self.model)
+            and is_equivalent(self.model, replicas)
         )
 
     def _fit(self, callback: keras.callbacks.Callback) -> Any:
