@@ -88,6 +88,8 @@ def check_refusals():
     for arguments in ("run table.yaml", "run model.yaml", "init rows.csv --label y", "predict best rows.csv"):
         assert "hpsearch-core leaves out" in printed_by(arguments, status=2)
     assert '"hpsearch-core[mlflow]"' in printed_by("run function.yaml tracked.yaml", status=2)
+    done = subprocess.run([sys.executable, "-c", "import hpsearch.sklearn"], capture_output=True, text=True)
+    assert "ImportError: " in done.stderr and "hpsearch-core leaves out" in done.stderr
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from hpsearch.base.errors import DataWarning, HpsearchError, InputError, RunError
 
 if TYPE_CHECKING:
-    from hpsearch.api import Result, load, open_study, refit, run
+    from hpsearch.api import Result, open_study, refit, run
+    from hpsearch.models.export.loading import load
     from hpsearch.models.export.model import Model
 
 __all__ = [
@@ -24,13 +25,14 @@ __all__ = [
     "refit",
     "run",
 ]
+_HOMES = {"Model": "hpsearch.models.export.model", "load": "hpsearch.models.export.loading"}
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command line and the workers start without it."""
     if name not in __all__:
         raise AttributeError(f"module 'hpsearch' has no attribute {name!r}")
-    return getattr(import_module("hpsearch.models.export.model" if name == "Model" else "hpsearch.api"), name)
+    return getattr(import_module(_HOMES.get(name, "hpsearch.api")), name)
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""The Python interface: `hpsearch.run`, `hpsearch.open_study`, `hpsearch.load` and `hpsearch.refit`."""
+"""The Python interface: `hpsearch.run`, `hpsearch.open_study` and `hpsearch.refit`."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +20,7 @@ from hpsearch.config.origins import Origins
 from hpsearch.config.settings import Settings
 from hpsearch.job.steering import Steering
 from hpsearch.job.steps import export_study, run_search
+from hpsearch.models.export.loading import load
 from hpsearch.reporting.listing import trial_columns
 from hpsearch.reporting.report.plots import plots
 from hpsearch.reporting.terminal import Display
@@ -84,6 +85,7 @@ def run(
     output: str | os.PathLike[str] | None = None,
     export: bool = True,
     keep_results: bool = False,
+    slurm: bool = False,
     verbose: bool = True,
     sampler: optuna.samplers.BaseSampler | None = None,
     pruner: optuna.pruners.BasePruner | None = None,
@@ -94,7 +96,7 @@ def run(
     `space` is a space file, or a mapping with the same keys; `layers` override it in order. In a mapping,
     `data.train`, `data.validation` and `data.test` may be pandas or Polars frames, or Ray Datasets,
     and `function` and `model` may be the object itself. With `verbose=False` nothing is printed.
-    `keep_results` says that the latest edit of the code changed no result.
+    `keep_results` says that the latest edit of the code changed no result. `slurm` is as `--slurm`.
     `sampler`, `pruner` and `callbacks` are Optuna's, as `create_study` and `optimize` take them.
 
     Raises `InputError` when a setting or the data is wrong, and `RunError` when the run fails.
@@ -105,6 +107,7 @@ def run(
         "study.workers": workers,
         "study.storage": storage,
         "output": None if output is None else Path(output),
+        "slurm.enabled": slurm or None,
     }
     settings, origins = _load((space, *layers), options, "hpsearch.run")
     (objects := OptunaObjects(sampler, pruner, callbacks or ())).check(settings)
@@ -138,16 +141,8 @@ def open_study(
     with read_study(settings) as study:
         stored = study.stored_settings
     # Nothing is sent to a server that only the folder names.
-    stored = {key: value for key, value in stored.items() if key not in ("tracking", "ray")}
+    stored = {key: value for key, value in stored.items() if key not in ("tracking", "ray", "slurm")}
     return _result(settings, _model_of(settings), partial(load_over, stored))
-
-
-def load(model_dir: str | os.PathLike[str]) -> "Model":
-    """Open an exported model: a `best/` folder, or the output folder that holds it."""
-    require_packages("data")
-    from hpsearch.models.export.model import Model
-
-    return Model(model_dir)
 
 
 def refit(

@@ -23,6 +23,7 @@ from hpsearch.models.ensembling import with_ensemble
 from hpsearch.models.export.conversion import (
     add_converted,
     converted,
+    optional_formats,
     refuse_failed_formats,
     require_converters,
 )
@@ -87,7 +88,7 @@ class KerasTrainable(Trainable):
     """How long retraining a trial takes, against the time that the trial took."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        if settings.ray.address and settings.ray.ranks > 1:
+        if (settings.ray.address and settings.ray.ranks > 1) or settings.resources.nodes > 1:
             training = settings.training.model_copy(update={"distribute_strategy": "multi"})
             settings = settings.model_copy(update={"training": training})
         super().__init__(settings)
@@ -97,8 +98,8 @@ class KerasTrainable(Trainable):
 
     @property
     def needs(self) -> TensorFlowNeeds:
-        strategy, is_on_ray = self.settings.training.distribute_strategy, bool(self.settings.ray.address)
-        return TensorFlowNeeds.of(self.preload, strategy, is_on_ray=is_on_ray)
+        strategy = self.settings.training.distribute_strategy
+        return TensorFlowNeeds.of(self.preload, strategy, is_on_cluster=self.settings.is_on_cluster)
 
     @staticmethod
     @abstractmethod
@@ -189,7 +190,7 @@ class KerasTrainable(Trainable):
     def export_seconds(self, members: int) -> float:
         """An estimate of what publishing takes besides training."""
         conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
-        conversions = len(converted(self.settings.export.formats))
+        conversions = len(converted(self._formats))
         lookups = sum(each.is_text for each in self.dataset.encoding.features)
         writing = _EXPORT_SECONDS_PER_NETWORK * members + _EXPORT_SECONDS_PER_LOOKUP * lookups
         return _EXPORT_SECONDS + writing + conversions * conversion
@@ -214,7 +215,7 @@ class KerasTrainable(Trainable):
         plan = ExportPlan(
             networks=networks,
             dataset=self.dataset,
-            formats=settings.export.formats,
+            formats=self._formats,
             metrics=[name for name in settings.recorded_metrics if name != LOSS]
             or [table.label.parts[0].objective],
             sample=table.sample(_VERIFIED_ROWS),
@@ -232,7 +233,12 @@ class KerasTrainable(Trainable):
             [info] = job.map_here([lambda: trainer().write(settled(plan), folder)])
             for warning in info.get("warnings", ()):
                 job.notice(f"Warning: {warning}")
-            return add_converted(folder, info, plan.formats, plan.sample, job.map_here)
+            optional = optional_formats(settings, self.dataset.encoding)
+            return add_converted(folder, info, plan.formats, plan.sample, job.map_here, optional)
+
+    @property
+    def _formats(self) -> list[str]:
+        return self.settings.export.required_formats + optional_formats(self.settings, self.dataset.encoding)
 
     def _unseen(self, finals: Sequence[Final]) -> Unseen:
         """With the first fold of the member that has the largest share."""

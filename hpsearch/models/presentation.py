@@ -38,6 +38,8 @@ class ModelPresentation(Presentation):
         for name, found in info.get("by_label", {"": info}).items():
             rows += _decisions(found, name and f"{printable(name)}: ")
         rows.append(("Model", folder))
+        if info.get("skipped_formats"):
+            rows.append(("", "It has no LiteRT file, so it predicts in TensorFlow. info.json says why."))
         if info.get("holds_training_rows"):
             rows.append(
                 ("", "It holds the training rows, in its kernel network. Share it only as you would those.")

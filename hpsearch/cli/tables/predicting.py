@@ -91,9 +91,11 @@ def _comparison(scores: dict[str, dict[str, Any]]) -> str:
 
 
 def _options(sets: list[str] | None) -> dict[str, Any] | None:
+    if not sets:
+        return None
     from hpsearch.tabular.settings.reading import reading_options
 
-    return reading_options(sets).model_dump(exclude_defaults=True) if sets else None
+    return reading_options(sets).model_dump(exclude_defaults=True)
 
 
 def _refuse_replacing(data: list[str], out: Path | None) -> None:

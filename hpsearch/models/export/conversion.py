@@ -13,12 +13,28 @@ from typing import Any
 from hpsearch.base.errors import RunError, SettingError, missing_extra
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.export.formats import FORMATS
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.storage.export_folder import INFO_FILE, write_json
+from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
+
+_QUICK = "litert"
+_MOST_COLUMNS = 200
+"""Past this, converting would take seconds from the search."""
 
 
 def converted(formats: Sequence[str]) -> list[str]:
     return [name for name, each in FORMATS.items() if each.converts_with and name in formats]
+
+
+def optional_formats(settings: ModelSettings, encoding: Encoding) -> list[str]:
+    """What `auto` adds where it can, so that predicting needs no TensorFlow. Not for a user's layers."""
+    export, features = settings.export, encoding.features
+    is_wanted = "auto" in export.formats and _QUICK not in export.formats and not settings.model
+    is_possible = len(features) <= _MOST_COLUMNS and all(
+        _QUICK not in each.refusing_formats for each in features
+    )
+    return [_QUICK] if is_wanted and is_possible else []
 
 
 def require_converters(formats: Sequence[str]) -> None:
@@ -34,8 +50,9 @@ def add_converted(
     formats: Sequence[str],
     sample: Examples,
     run_jobs: Callable[[list[Callable[[], None]]], object],
+    optional: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Returns the new info.json, whose `failed_formats` says why a format is not there."""
+    """Returns the new info.json. `failed_formats` says why a format is not there, or `skipped_formats`."""
     wanted, failed = converted(formats), {}
     for name in wanted:
         try:
@@ -46,7 +63,8 @@ def add_converted(
     if "saved_model" not in info["formats"]:  # It was written only for the converters.
         shutil.rmtree(folder / FORMATS["saved_model"].file_name, ignore_errors=True)
     info = info | {"formats": [*info["formats"], *(name for name in wanted if name not in failed)]}
-    info |= {"failed_formats": failed} if failed else {}
+    skipped = {name: failed.pop(name) for name in optional if name in failed}
+    info |= {key: each for key, each in (("failed_formats", failed), ("skipped_formats", skipped)) if each}
     write_json(folder / INFO_FILE, info)
     return info
 

@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -14,16 +14,20 @@ import polars as pl
 from hpsearch.base.errors import DataWarning, InputError, counted, quoted
 from hpsearch.base.objective import Array
 from hpsearch.models.export import runtimes
-from hpsearch.models.export.array_model import ArrayModel
 from hpsearch.models.export.comparing import Answers, compared, require_comparable
 from hpsearch.models.export.explaining import Explainer, explanation_names
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.export.scoring import loss_table
 from hpsearch.tabular.columns.drift import Drift, added_up
 from hpsearch.tabular.data.examples import Examples
+from hpsearch.tabular.data.few_rows import FewRows, cells_of
 from hpsearch.tabular.data.new_rows import kept_columns, request_for, stream_examples
+from hpsearch.tabular.data.readers.part import TablePart
+from hpsearch.tabular.data.readers.records import frame_blocks
 from hpsearch.tabular.data.writing import as_frame, write_frames
-from hpsearch.tabular.settings.reading import reading_options
+
+if TYPE_CHECKING:
+    from hpsearch.models.export.array_model import ArrayModel
 
 _MOST_NOTES = 30
 """Each batch of a large source has notes of its own."""
@@ -170,10 +174,8 @@ class Model:
     def _read(
         self, data: Any, options: Mapping[str, Any] | None, *, labelled: bool, keep: Sequence[str] = ()
     ) -> Iterator[tuple[Examples, dict[str, pl.Series]]]:
-        overrides, notes = reading_options(options) if options else None, dict[str, None]()
-        request = request_for(self._encoding, labelled=labelled, options=overrides, keep=keep)
-        drifts, rows = list[Drift](), 0
-        for examples, parts in stream_examples(data, self._encoding, request):
+        notes, drifts, rows = dict[str, None](), list[Drift](), 0
+        for examples, parts in self._batches(data, options, labelled, keep):
             notes |= dict.fromkeys(examples.notes)
             drifts = added_up([*drifts, *examples.drifts], rows := rows + len(examples))
             yield examples, kept_columns(parts, keep)
@@ -182,18 +184,34 @@ class Model:
         for note in [*notes][:_MOST_NOTES] + more:
             warnings.warn(note, DataWarning, stacklevel=4)
 
+    def _batches(
+        self, data: Any, options: Mapping[str, Any] | None, labelled: bool, keep: Sequence[str]
+    ) -> Iterable[tuple[Examples, list[TablePart]]]:
+        if not (options or labelled or keep) and (cells := cells_of(data)):
+            return [(self._few_rows.read(cells, lambda: next(frame_blocks("the frame", data, None))), [])]
+        overrides = None
+        if options:
+            from hpsearch.tabular.settings.reading import reading_options  # and all of the space file
+
+            overrides = reading_options(options)
+        request = request_for(self._encoding, labelled=labelled, options=overrides, keep=keep)
+        return stream_examples(data, self._encoding, request)
+
     @cached_property
-    def _array_model(self) -> ArrayModel | None:
+    def _array_model(self) -> "ArrayModel | None":
         if self._encoding.features:
             return None
+        from hpsearch.models.export.array_model import ArrayModel  # and SciPy, which no table needs
+
         return ArrayModel(self.path, self.info, self._encoding.label, lambda: self.keras)
 
     @cached_property
     def _runner(self) -> runtimes.Runner:
-        formats = self.info["formats"]
-        return runtimes.light_runner(self.path, formats) or runtimes.tensorflow_runner(
-            self.keras if formats[0] == "keras" else runtimes.load_saved_model(self.path)
-        )
+        return runtimes.quickest_runner(self.path, self.info["formats"], lambda: self.keras)
+
+    @cached_property
+    def _few_rows(self) -> FewRows:
+        return FewRows(self._encoding)
 
     @cached_property
     def _explainer(self) -> Explainer:

@@ -14,6 +14,7 @@ from hpsearch.base.errors import InputError
 from hpsearch.base.objective import Array
 from hpsearch.models.export.formats import FORMATS
 from hpsearch.models.export.names import Columns
+from hpsearch.models.export.native_logs import without_native_logs
 
 Runner = Callable[[Columns], Mapping[str, Any]]
 """From arrays by input name to the outputs by name."""
@@ -40,7 +41,10 @@ def litert_runner(path: Path) -> Runner:
         with lock:  # An interpreter has one set of buffers.
             return signature(**{name: as_bytes(values) for name, values in inputs.items()})
 
-    signature = Interpreter(model_content=path.read_bytes()).get_signature_runner("serving_default")
+    with without_native_logs():  # It announces its kernels, and has no setting against that.
+        interpreter = Interpreter(model_content=path.read_bytes())
+        interpreter.allocate_tensors()
+    signature = interpreter.get_signature_runner("serving_default")
     lock = threading.Lock()
     return run
 
@@ -61,7 +65,8 @@ def load_keras(folder: Path) -> Any:
 def open_saved_model(folder: Path) -> Any:
     import tensorflow as tf
 
-    return _loaded(lambda path: tf.saved_model.load(str(path)), folder, "saved_model")
+    with without_native_logs():  # It warns of gradients, which predicting has no use for.
+        return _loaded(lambda path: tf.saved_model.load(str(path)), folder, "saved_model")
 
 
 def load_saved_model(folder: Path) -> Callable[[dict[str, Any]], Any]:
@@ -76,6 +81,16 @@ def light_runner(folder: Path, formats: list[str]) -> Runner | None:
             with suppress(ModuleNotFoundError):
                 return _loaded(runner, folder, name)
     return None
+
+
+def quickest_runner(folder: Path, formats: list[str], keras_model: Callable[[], Any]) -> Runner:
+    """A SavedModel is one graph, which answers a few rows far sooner than Keras's layers do one by one."""
+    if runner := light_runner(folder, formats):
+        return runner
+    has_graph = "saved_model" in formats and (folder / FORMATS["saved_model"].file_name).exists()
+    return tensorflow_runner(
+        load_saved_model(folder) if has_graph or "keras" not in formats else keras_model()
+    )
 
 
 def in_batches(runner: Runner, inputs: Columns) -> dict[str, Array]:

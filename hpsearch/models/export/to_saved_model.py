@@ -20,6 +20,8 @@ _SIMPLE = {
     keras.layers.TextVectorization,
 }
 """Layers that hold nothing but their variables, and lookup tables as plain attributes."""
+_save = tf.autograph.experimental.do_not_convert(tf.saved_model.save)  # or it converts its own wrapper
+"""Looked up now, since a worker that has not loaded this function would load a model without signatures."""
 
 
 def write(model: keras.Model, sample: Any, path: Path) -> None:
@@ -53,8 +55,7 @@ def _write_directly(model: keras.Model, layers: list[keras.Layer], signature: An
     held = (each for layer in layers for each in tf.train.TrackableView(layer).descendants())
     root.tables = [each for each in held if isinstance(each, tf.saved_model.experimental.TrackableResource)]
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    save = tf.autograph.experimental.do_not_convert(tf.saved_model.save)  # or it converts its own wrapper
-    save(root, str(path), {"serving_default": root.serving_default}, options)
+    _save(root, str(path), {"serving_default": root.serving_default}, options)
 
 
 def _innermost(layer: keras.Layer) -> list[keras.Layer]:

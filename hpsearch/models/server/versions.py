@@ -11,7 +11,7 @@ from hpsearch.models.export import runtimes
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.server.protocol import PredictRequest, signature_def
 from hpsearch.models.server.warning_log import WarningLog
-from hpsearch.tabular.data.new_rows import as_examples, request_for
+from hpsearch.tabular.data.few_rows import Cells, FewRows
 from hpsearch.tabular.data.readers.part import TablePart
 from hpsearch.tabular.data.readers.records import from_objects
 
@@ -23,12 +23,8 @@ class Version:
             raise InputError(f"{folder}: the model takes arrays, and `serve` is for models of tables.")
         self._names: dict[str, str] = info["inputs"]
         self._log = WarningLog(str(folder))
-        self._reading = request_for(self._encoding, labelled=False)
-        # A SavedModel is one graph, which answers a few rows far sooner than Keras's layers do one by one.
-        load = runtimes.load_saved_model if "saved_model" in info["formats"] else runtimes.load_keras
-        self._runner = runtimes.light_runner(folder, info["formats"]) or runtimes.tensorflow_runner(
-            load(folder)
-        )
+        self._reader = FewRows(self._encoding)
+        self._runner = runtimes.quickest_runner(folder, info["formats"], lambda: runtimes.load_keras(folder))
         missing = {
             self._names[each.column]: np.array([""], object)
             if each.is_text
@@ -39,9 +35,7 @@ class Version:
 
     def predict(self, body: bytes) -> dict[str, Any]:
         request = PredictRequest.parse(body, self._names)
-        columns = {column: from_objects(values) for column, values in request.columns.items()}
-        rows = range(1, len(next(iter(columns.values()))) + 1)
-        examples = as_examples([TablePart("The request", columns, rows)], self._encoding, self._reading)
+        examples = self._reader.read(request.columns, lambda: _as_part(request.columns))
         inputs = {self._names[column]: values for column, values in examples.inputs.items()}
         answer = request.answer(runtimes.in_batches(self._runner, inputs))
         for note in examples.notes:
@@ -50,6 +44,11 @@ class Version:
             if drift.is_notable:
                 self._log.add(drift.key, str(drift))
         return answer | ({"warnings": warnings} if (warnings := examples.warnings) else {})
+
+
+def _as_part(cells: Cells) -> TablePart:
+    columns = {column: from_objects(values) for column, values in cells.items()}
+    return TablePart("The request", columns, range(1, len(next(iter(cells.values()))) + 1))
 
 
 def load_versions(folder: Path) -> dict[int, Version]:

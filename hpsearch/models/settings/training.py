@@ -14,7 +14,7 @@ from hpsearch.tabular.tasks.thresholds import MAXIMISED, Threshold
 MetricName = Annotated[
     str, BeforeValidator(canonical_name), WithJsonSchema({"type": "string", "examples": list(METRICS)})
 ]
-FormatName = Literal["keras", "saved_model", "litert", "onnx"]
+FormatName = Literal["auto", "keras", "saved_model", "litert", "onnx"]
 
 
 def _is_share(given: Any) -> bool:
@@ -69,8 +69,8 @@ class TrainingSettings(Section):
 
 
 class ExportSettings(Section):
-    formats: Annotated[tuple[FormatName, ...], OneOrMany] = ("keras", "saved_model")
-    """model.keras is always written, since `predict` reads it."""
+    formats: Annotated[tuple[FormatName, ...], OneOrMany] = ("auto",)
+    """auto is keras and saved_model, and litert where that can hold the model. keras is always written."""
     retrain_on: Literal["all", "train"] = "all"
     """`all` adds the validation rows. `train` reproduces the trial."""
     ensemble: Annotated[Whole, Field(ge=1, le=100)] = 1
@@ -84,6 +84,12 @@ class ExportSettings(Section):
     """Rescale the probabilities of classes on held-out rows, where that clearly lowers their log loss."""
     intervals: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Add `lower` and `upper`, between which this share of labels lies, such as 0.9."""
+
+    @property
+    def required_formats(self) -> list[str]:
+        """The export is incomplete without any of these."""
+        named = [name for name in self.formats if name != "auto"]
+        return list(dict.fromkeys(["keras", "saved_model", *named])) if "auto" in self.formats else [*named]
 
     @property
     def outputs(self) -> OutputOptions:
