@@ -96,7 +96,7 @@ class _Search(BaseEstimator):  # type: ignore[misc]
                 study["seed"] = int(check_random_state(seed).randint(2**31 - 1))
             try:
                 result = run(
-                    {"data": {"keep_identifiers": True}, "export": {"formats": ["keras"]}},
+                    {"data": {"keep_identifiers": True}},
                     self.space or {},
                     {"data": {"train": frame, **names, **data}, "study": study},
                     trials=self.trials,

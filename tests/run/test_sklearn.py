@@ -19,7 +19,10 @@ from hpsearch.sklearn import SearchClassifier, SearchRegressor
 from tests.export.exports import jobs_in_process
 
 SPACE = {"space": {"hidden_units": [[16, "relu"]], "learning_rate": 0.03, "epochs": 20, "batch_size": 32}}
-LINEAR = {"space": {"hidden_units": [], "learning_rate": 0.2, "epochs": 15, "batch_size": 32}}
+LINEAR = {
+    "space": {"hidden_units": [], "learning_rate": 0.2, "epochs": 15, "batch_size": 32},
+    "export": {"formats": "keras"},
+}
 X = np.random.default_rng(0).normal(size=(240, 3))
 COUNTING = np.arange(len(X))
 
@@ -87,7 +90,10 @@ print("still heard", file=sys.stderr)
 
 
 RANDOM_SPLIT = "Rows are split and batched at random, so a repeated row is not the same as a weighted one."
-TINY = {"space": LINEAR["space"] | {"epochs": 6, "optimizer": "SGD"}, "export": {"calibrate": False}}
+TINY = {
+    "space": LINEAR["space"] | {"epochs": 6, "optimizer": "SGD"},
+    "export": LINEAR["export"] | {"calibrate": False},
+}
 CANNOT_HOLD = {
     "check_sample_weight_equivalence_on_dense_data": RANDOM_SPLIT,
     "check_sample_weight_equivalence_on_sparse_data": RANDOM_SPLIT,
