@@ -107,7 +107,7 @@ class FamilyFitting(Fitting):
         family, dataset = self._family, self._family.dataset
         label = family.label
         if not self._weights:
-            self._weights, units = family.fit(dataset.splits())
+            self._weights, units = family.fit(dataset.splits(family.config.sample_rows))
         if self._on_all_rows:
             refitted, units = family.refit(dataset.split_for_retraining(), self._weights)
             self._weights = [refitted]

@@ -55,7 +55,8 @@ def _scale(measures: Tensor, scaling: AffineScaling | QuantileScaling) -> Tensor
     if isinstance(scaling, QuantileScaling):
         return _interpolate(measures, scaling)
     center, spread = np.array([scaling.center, scaling.spread], np.float32)
-    z = ops.clip(ops.divide(ops.subtract(measures, center), spread), -FAR, FAR)
+    z = ops.clip(ops.divide(ops.subtract(measures, center), spread + (spread == 0)), -FAR, FAR)
+    z = z if spread.all() else ops.multiply(z, np.sign(spread))
     return ops.multiply(z, ops.rsqrt(ops.add(ops.multiply(ops.square(z), 1 / CLIP**2), 1.0)))
 
 

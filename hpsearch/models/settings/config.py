@@ -42,6 +42,8 @@ class Config:
     schedule: Part
     warmup: float
     family: Part = field(default_factory=lambda: Part(MLP, {}))
+    linear_path: bool = False
+    sample_rows: int = 0
 
     @property
     def holds_training_rows(self) -> bool:

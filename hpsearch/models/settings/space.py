@@ -23,8 +23,10 @@ from hpsearch.models.settings.catalog import MLP
 from hpsearch.models.settings.config import Config, Part
 from hpsearch.models.settings.hidden_units import HiddenUnits, Networks, Shape, spell_out_layers
 
-SHARED_KEYS = ("family", "scaling", "loss", "max_teraflops")
+SHARED_KEYS = ("family", "scaling", "loss", "max_teraflops", "linear_path", "sample_rows")
 """Those that every family takes. The others are the MLP's."""
+_LATER_KEYS: dict[str, Scalar] = {"family": MLP, "linear_path": False, "sample_rows": 0}
+"""With their defaults, at which a stored space leaves them out: its digest must not change with a new key."""
 
 
 def _default(as_written: Any) -> Any:
@@ -39,7 +41,7 @@ class Space(SearchSpace):
     preset: Literal["auto", "light", "full"] | None = None
     """A built-in space, which the other keys here then override."""
     family: Annotated[Choice, catalog.FAMILY] = _default(MLP)
-    """mlp; or kernel or trees, which of the keys below take only scaling, loss and max_teraflops."""
+    """mlp; or kernel or trees, which take only scaling, loss, max_teraflops, linear_path and sample_rows."""
     hidden_units: Annotated[Shape | Networks, HiddenUnits()] = _default([64, 64])
     """{layers, units, activation}, one network such as [64, 32], or {values: [[64], [128, 64]]}."""
     optimizer: Annotated[Choice, catalog.OPTIMIZER] = _default("Adam")
@@ -51,6 +53,10 @@ class Space(SearchSpace):
     """To search the length of training. 0 means `training.epochs`."""
     max_teraflops: Annotated[Dimension, catalog.NOT_NEGATIVE] = _default(0)
     """A trial that would need more arithmetic gets fewer epochs. 0 means no limit."""
+    sample_rows: Annotated[Dimension, Number(at_least=0, below=2**31, whole=True)] = _default(0)
+    """Trials train on a sample of so many rows, and only retraining on all of them. 0 means no sample."""
+    linear_path: Annotated[Choice, Flag()] = _default(False)
+    """Where the label is linear in some columns, start from that line, so that large values extrapolate."""
     scaling: Annotated[Choice, catalog.SCALING] = _default("robust")
     """How numeric columns are scaled."""
     numeric_embedding: Annotated[Choice, catalog.NUMERIC_EMBEDDING] = _default("none")
@@ -82,8 +88,8 @@ class Space(SearchSpace):
         """A stored space lists every key, with 0 for a decay that is not set. So AdamW's real 0 is [0]."""
         written = write(self)
         if not info.exclude_unset:
-            if self.family == fixed(MLP):  # A stored space's digest must not change with a new key.
-                written.pop("family", None)
+            for name in (name for name, value in _LATER_KEYS.items() if getattr(self, name) == fixed(value)):
+                written.pop(name, None)
             if self._applies_to_adamw() and self._for_adamw().weight_decay == fixed(0):
                 written["weight_decay"] = [0]
         return written
@@ -91,7 +97,7 @@ class Space(SearchSpace):
     @model_validator(mode="before")
     @classmethod
     def _read_unset_decay(cls, given: Any) -> Any:
-        is_stored = isinstance(given, dict) and {*given, "family"} == cls.model_fields.keys()
+        is_stored = isinstance(given, dict) and {*given, *_LATER_KEYS} == cls.model_fields.keys()
         if is_stored and given["weight_decay"] == 0:
             return {key: value for key, value in given.items() if key != "weight_decay"}
         return given

@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from hpsearch.base.objective import Array
 
 MAX_KNOTS = 64
+STEADY = "steady"
+"""The robust scaling, without the measures that only tell the date. See `data/clocks.py`."""
 _SAMPLE = 100_000  # enough to place any quantile within a few tenths of a percent
 _TINY, _HUGE = 1e-30, 1e38
 
@@ -18,7 +20,7 @@ Fits = dict[str, tuple[Any, Any]]
 
 
 class AffineScaling(BaseModel, frozen=True):
-    """(measure - center) / spread, then the soft clip."""
+    """(measure - center) / spread, then the soft clip. A measure with a spread of 0 becomes 0."""
 
     center: tuple[float, ...]
     spread: tuple[float, ...]
@@ -113,5 +115,6 @@ def _usable(center: float, spread: float) -> tuple[float, float]:
 _FITTERS: dict[str, Callable[[Array], tuple[Any, Any]]] = {
     "standard": _standard,
     "robust": _robust,
+    STEADY: _robust,
     "quantile": _quantile,
 }

@@ -69,11 +69,17 @@ class Dataset:
     def fold_count(self) -> int:
         return int(self.folds().max()) + 1
 
-    def splits(self) -> list[Split]:
-        """One for each fold."""
+    def splits(self, sample_rows: int = 0) -> list[Split]:
+        """One for each fold. With `sample_rows`, it trains on at most so many, the same for every trial."""
+
+        def sample(rows: Array) -> Array:
+            if not 0 < sample_rows < len(rows):
+                return rows
+            return np.sort(np.random.default_rng(0).choice(rows, sample_rows, replace=False, shuffle=False))
+
         folds = self.folds()
         rows = np.arange(len(folds), dtype=np.int32)
-        return [Split(rows[folds != fold], rows[folds == fold]) for fold in range(self.fold_count)]
+        return [Split(sample(rows[folds != fold]), rows[folds == fold]) for fold in range(self.fold_count)]
 
     def split_for_retraining(self) -> Split:
         """Every row is trained on, and the first fold's are still scored, to watch it by."""

@@ -43,9 +43,11 @@ class TrainingFiles(BaseModel, frozen=True):
 class Encoding(BaseModel, frozen=True):
     features: tuple[Annotated[SerializeAsAny[ColumnKind], _restored(KINDS, "kind")], ...]
     scalings: dict[str, AffineScaling | QuantileScaling]
-    """By name: `standard`, `robust` or `quantile`."""
+    """By name: `standard`, `robust`, `steady` or `quantile`."""
     label: StoredTask
     reading: TrainingFiles = TrainingFiles()
+    line: tuple[tuple[float, ...], ...] = ()
+    """For each measure, the slope of each unit in it, if a label is linear in any. See `line.py`."""
 
     @property
     def measured(self) -> list[ColumnKind]:
@@ -92,4 +94,12 @@ class Encoding(BaseModel, frozen=True):
                 }
             )
         label = self.label.after(earlier.label)
-        return self.model_copy(update={"features": features, "scalings": scalings, "label": label})
+        slopes = {
+            (name, unit): slope
+            for name, row in zip(earlier.measure_names, earlier.line, strict=False)
+            for unit, slope in zip(earlier.label.unit_names, row, strict=True)
+        }
+        names = self.measure_names if slopes else ()
+        line = tuple(tuple(slopes.get((name, unit), 0.0) for unit in label.unit_names) for name in names)
+        changed = {"features": features, "scalings": scalings, "label": label, "line": line}
+        return self.model_copy(update=changed)

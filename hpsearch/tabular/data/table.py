@@ -14,15 +14,17 @@ import polars as pl
 from hpsearch.base.objective import Array
 from hpsearch.tabular.columns.base import ColumnKind
 from hpsearch.tabular.columns.drift import coarse_share
-from hpsearch.tabular.columns.scaling import Fits, fit_measure, gather_scalings, is_sparse, some_of
+from hpsearch.tabular.columns.scaling import STEADY, Fits, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.tabular.columns.values import Coded, Values, as_input, is_missing
 from hpsearch.tabular.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
+from hpsearch.tabular.data.clocks import clocks_of
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
 from hpsearch.tabular.data.features import FeatureSelection, select_features
 from hpsearch.tabular.data.inference import Inference
 from hpsearch.tabular.data.leaks import find_leaks
+from hpsearch.tabular.data.line import find_line
 from hpsearch.tabular.data.readers.part import name_key
 from hpsearch.tabular.data.readers.sources import is_larger
 from hpsearch.tabular.data.reservoir import rows_to_hold
@@ -104,6 +106,16 @@ class Table(FeatureSelection):
         self.read_every_cell()
         return self._every.test
 
+    @cached_property
+    def clocks(self) -> dict[str, list[int]]:
+        """For each column that has any, the places among its measures of those that only tell the date."""
+        later = np.setdiff1d(np.flatnonzero(self.roles == VALIDATION), self.fit_rows, assume_unique=True)
+        measured = (each for each in self.features if each.measure_names)
+        found = {
+            each.column: clocks_of(each, self.columns[each.column], self.fit_rows, later) for each in measured
+        }
+        return {column: places for column, places in found.items() if places}
+
     def read_every_cell(self) -> None:
         """Raises for one that does not fit its column."""
         if self._every.checksums is None:
@@ -159,9 +171,13 @@ class Table(FeatureSelection):
             floats = feature.floats(self.columns[feature.column][sample])
             if len(sample) < len(self.fit_rows) and is_sparse(floats):
                 floats = feature.floats(self.columns[feature.column][self.fit_rows])
-            return [fit_measure(measure, scalings) for measure in feature.measures_to_scale_by(floats)]
+            fitted = [fit_measure(measure, scalings) for measure in feature.measures_to_scale_by(floats)]
+            for at in clocks.get(feature.column, ()):
+                fitted[at][STEADY] = 0.0, 0.0
+            return fitted
 
-        sample = some_of(self.fit_rows)
+        sample, clocks = some_of(self.fit_rows), self.clocks if STEADY in scalings else {}
+        counted = sample if self.weights is None else sample[self.weights[sample] > 0]
         with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
             fits = threads.map(fit, [feature for feature in self.features if feature.measure_names])
             encoding = Encoding(
@@ -169,6 +185,7 @@ class Table(FeatureSelection):
                 scalings=gather_scalings([each for fitted in fits for each in fitted], scalings),
                 label=self.label,
                 reading=self.reading,
+                line=find_line(self.features, self.columns, self.label, self.labels, counted),
             )
         return encoding.after(earlier) if earlier else encoding
 

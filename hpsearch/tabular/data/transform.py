@@ -55,7 +55,8 @@ def _scale(block: Array, scaling: AffineScaling | QuantileScaling) -> None:
     else:
         with np.errstate(over="ignore"):
             block -= np.array(scaling.center, np.float32)[:, None]
-            block /= np.array(scaling.spread, np.float32)[:, None]
+            block /= np.array([each or 1 for each in scaling.spread], np.float32)[:, None]
+        block[np.equal(scaling.spread, 0)] = 0
         np.clip(block, -FAR, FAR, out=block)
         divisor = np.square(block)
         divisor *= 1 / CLIP**2

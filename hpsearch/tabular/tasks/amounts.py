@@ -28,6 +28,7 @@ class Amount(Regression, frozen=True):
     objective = "rmsle"
     losses = ("MeanSquaredLogarithmicError", *Regression.losses)
     is_chosen_by_objective = True
+    is_linear_in_units = False
 
     @classmethod
     def infer(cls, cells: Cells, content: Content, *, is_declared: bool) -> Task | None:

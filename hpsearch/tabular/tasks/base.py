@@ -82,6 +82,8 @@ class Task(BaseModel, frozen=True):
     """Whether the label's cells must stay as they were written."""
     smooths_labels: ClassVar[bool] = False
     calibrates: ClassVar[bool] = False
+    is_linear_in_units: ClassVar[bool] = False
+    """Whether its prediction is `center` plus `spread` times its unit, so that it can follow a line."""
     is_chosen_by_objective: ClassVar[bool] = False
     """Whether naming its objective is enough to ask for it. Then only the built-in network can train it."""
 

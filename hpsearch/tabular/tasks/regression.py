@@ -35,6 +35,7 @@ class Regression(Task, frozen=True):
 
     metrics = ("rmse", "mse", "mae", "mape", "r2", "rmsle", "poisson")
     objective = "rmse"
+    is_linear_in_units = True
     losses: ClassVar[tuple[str, ...]] = (
         "MeanSquaredError",
         "MeanAbsoluteError",

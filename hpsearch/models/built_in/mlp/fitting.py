@@ -67,7 +67,7 @@ class MlpFitting(Fitting):
         self.data = self._loop.data
         self._labels, self._weights = dataset.labels(), dataset.weights()
         self._training_weights = training_weights(self._labels, self._weights, dataset.class_weights())
-        self._folds = _folds(dataset, max(256, _VALIDATION_BATCH // config.heads), on_all_rows)
+        self._folds = _folds(dataset, config, on_all_rows)
         self._validation_rows = np.concatenate([fold.validation for fold in self._folds])
         self.epochs, self.settled_epoch = config.epochs, first_settled_epoch(config)
         flops = flops_per_row(config, dataset.encoding) * self._batch_size()
@@ -142,8 +142,9 @@ class MlpFitting(Fitting):
         return min(self._config.batch_size, *(len(fold.training) for fold in self._folds))
 
 
-def _folds(dataset: Dataset, batch_size: int, on_all_rows: bool) -> list[_Fold]:
-    splits = [dataset.split_for_retraining()] if on_all_rows else dataset.splits()
+def _folds(dataset: Dataset, config: Config, on_all_rows: bool) -> list[_Fold]:
+    splits = [dataset.split_for_retraining()] if on_all_rows else dataset.splits(config.sample_rows)
+    batch_size = max(256, _VALIDATION_BATCH // config.heads)
     longest = max(len(validation) for _, validation in splits)
     size = math.ceil(longest / math.ceil(longest / batch_size))
     return [

@@ -129,6 +129,7 @@ def _what_is_traced(
         warmup=0,
         epochs=0,
         max_teraflops=0,
+        sample_rows=0,
         batch_size=0,
     )
     layers = [(layer.name, layer.trainable) for layer in network.layers if layer.weights]

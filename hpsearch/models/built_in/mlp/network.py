@@ -11,6 +11,7 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from hpsearch.models.built_in.linear_path import with_linear_path
 from hpsearch.models.built_in.mlp.input_layers import embed_inputs
 from hpsearch.models.settings.config import Config
 from hpsearch.networks.tensors import network_inputs
@@ -28,7 +29,9 @@ def build_network(config: Config, dataset: Dataset, seed: int, name: str = "netw
         x = _spread_over_heads(x, config, next(seeds))
     for index, (width, activation) in enumerate(config.hidden_units):
         x = _hidden_block(x, index, width, activation, config, seeds)
-    return keras.Model(inputs, _output(x, config, dataset.encoding.label, next(seeds)), name=name)
+    label = dataset.encoding.label
+    units = with_linear_path(_output(x, config, label, next(seeds)), inputs, config, dataset.encoding)
+    return keras.Model(inputs, label.output_layer(units), name=name)
 
 
 def elastic_layers(network: keras.Model, config: Config) -> set[str]:
@@ -90,11 +93,9 @@ def _output(x: Tensor, config: Config, label: Task, seed: int) -> Tensor:
         "name": "output",
     }
     if config.heads == 1:
-        y = layers.Dense(count, **options)(x)
-    else:
-        per_head = layers.EinsumDense("bkw,kwo->bko", (config.heads, count), bias_axes="ko", **options)
-        y = per_head(ops.reshape(x, (-1, config.heads, width)))
-    return label.output_layer(y)
+        return layers.Dense(count, **options)(x)
+    per_head = layers.EinsumDense("bkw,kwo->bko", (config.heads, count), bias_axes="ko", **options)
+    return per_head(ops.reshape(x, (-1, config.heads, width)))
 
 
 def _penalty(config: Config) -> keras.Regularizer | None:
