@@ -22,6 +22,7 @@ from hpsearch.job.steering import Steering
 from hpsearch.job.steps import export_study, run_search
 from hpsearch.models.export.loading import load
 from hpsearch.reporting.listing import trial_columns
+from hpsearch.reporting.report.gain import Gain, current_gain
 from hpsearch.reporting.report.plots import plots
 from hpsearch.reporting.terminal import Display
 from hpsearch.search.optuna_objects import Callback, OptunaObjects
@@ -50,6 +51,8 @@ class Result(Steering):
     _load_to_train: _Loader = field(repr=False)
     ended_by: str | None = None
     """What ended `run`: trials, timeout, patience, stop, or space if every configuration was tried."""
+    gain: Gain | None = None
+    """What the winner gains over the space's `default` values. Printed, it says so in words."""
 
     @cached_property
     def trials(self) -> "pl.DataFrame":
@@ -199,4 +202,6 @@ def _model_of(settings: Settings) -> "Model | None":
 def _result(settings: Settings, model: "Model | None", load_to_train: _Loader) -> Result:
     with read_study(settings) as study:
         trials = study.listed_trials()
-        return Result(settings.output, study.best(), trials, study.optuna, model, settings, load_to_train)
+        gain = current_gain(study, settings.space.defaults(), export_of(study.name, settings.output))
+        found = Result(settings.output, study.best(), trials, study.optuna, model, settings, load_to_train)
+        return replace(found, gain=gain)

@@ -91,7 +91,7 @@ def compare(
     study: "StudyView", defaults: Params, winner: TrialRecord, repeats: Repeats | None = None
 ) -> Gain:
     usual = default_trial(study, defaults)
-    gain = Gain(winner.number, usual and usual.number, study.done())
+    gain = Gain(winner.number, usual.number if usual else None, study.done())
     if usual is None:
         return gain.saying("No trial has run the defaults, so the gain over them is not known.")
     if usual.number == winner.number:
@@ -178,7 +178,7 @@ def _cautions(study: "StudyView", defaults: Params, winner: TrialRecord, usual: 
     if drawn := [name for name in study.history.trials[usual.number].params if name not in defaults]:
         more = len(drawn) - _MOST_NAMED
         names = ", ".join(drawn[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
-        said.append(f"Trial {usual.number} drew {names}, for which no default is given.")
+        said.append(f"There is no default for {names}, so trial {usual.number} took what was drawn.")
     if usual.number == winner.number or not _has_score(usual):
         return said
     for name in study.objectives[1:]:
