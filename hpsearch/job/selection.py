@@ -174,7 +174,7 @@ def _with_new_score(job: Job, study: "SharedStudy", candidate: Candidate, why: s
     trial = replace(candidate.trial(job.settings.objective), checkpoint=checkpoint)
     with job.step(f"Running trial {old.number} again, since {why}."):
         # Files must be left here.
-        run = job.map_here if checkpoint else job.map
+        run = job.map_here if checkpoint and job.is_remote else job.map
         [result] = run([partial(run_alone, job.trainable.trainer([candidate.config]), trial)])
     if not result.outcome.is_complete:
         raise RunError(f"Trial {old.number} did not complete again: {result.reason}")

@@ -125,7 +125,8 @@ class _SearchLoop:
             return running + self._needs_a_result()
         if study.planner.pruner.pauses or not study.total:
             return math.inf
-        return max(running + 1, study.total - study.history.spent + len(study.planner.leaders.owed()))
+        extra = len(study.planner.leaders.owed()) + bool(study.planner.next_queued())
+        return max(running, 1, study.total - study.history.spent + extra)
 
     def take_over(self, trial: Trial, seconds: float) -> bool:
         if attempt := self.study.take_over(trial, seconds):

@@ -33,10 +33,12 @@ MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
-SelectTypeParameters=CR_CPU
+SelectTypeParameters=CR_CPU_Memory
+DefMemPerCPU=1000
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=100000
 ReturnToService=2
+MinJobAge=3600
 KillWait=10
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE

@@ -18,7 +18,7 @@ from hpsearch.config.settings import Settings
 from hpsearch.launchers import shipping
 from hpsearch.launchers.base import Launcher, Reply, Survivor, Worker
 from hpsearch.launchers.slurm import mail, request
-from hpsearch.launchers.slurm.endings import ending, last_words
+from hpsearch.launchers.slurm.endings import ending, last_words, state_in
 from hpsearch.launchers.slurm.job import Job, JobWorker
 from hpsearch.launchers.slurm.mail import Order, Places, Start
 from hpsearch.launchers.slurm.queue import UNLISTED, Queue
@@ -196,6 +196,7 @@ class SlurmLauncher(Launcher):
         if time.monotonic() - job.ended_at < patience:
             return
         words = last_words(request.log_folder(self._settings) / f"{job.id}.log")
+        state = state_in(words) or state
         reply = ending(state, str(job.id), words)
         if not job.has_spoken and state in ("FAILED", "COMPLETED"):
             # One bad node must not end a search that is under way on the others.

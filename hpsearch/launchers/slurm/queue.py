@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hpsearch.base.errors import HpsearchError, SettingError
+from hpsearch.base.errors import SettingError
 from hpsearch.launchers.slurm.job import Job
 from hpsearch.launchers.slurm.scheduler import ENDED, Listed, Refusal, Scheduler
 
@@ -26,7 +26,7 @@ class Queue:
         self._scheduler, self._options, self._poll = scheduler, options, poll
         self.jobs: dict[str, Job] = {}
         """By name. Only the caller's thread changes it, with `add` and `drop`."""
-        self.error: HpsearchError | None = None
+        self.error: Exception | None = None
         """What should end the search."""
         self.news: deque[str] = deque()
         """Sentences for the user."""
@@ -81,6 +81,12 @@ class Queue:
         return True
 
     def _run(self) -> None:
+        try:
+            self._keep_in_step()
+        except Exception as error:  # Or the search would wait for ever.
+            self.error = error
+
+    def _keep_in_step(self) -> None:
         while not self._is_stopped:
             self._wake.clear()
             if time.monotonic() >= self._look_at:

@@ -64,7 +64,6 @@ def script(setup: Sequence[str], module: str, arguments: Sequence[object]) -> st
         "#!/bin/bash",
         "trap '' USR2",  # Slurm's warning would end the shell.
         "set -e",
-        shlex.join(["cd", str(Path.cwd())]),
         *setup,
         f"exec {shlex.join(program)}",
     ]
@@ -76,9 +75,7 @@ def _spelt(
 ) -> list[str]:
     options = {
         "job-name": job_name(settings),
-        # A path in --output would be read as a pattern.
-        "chdir": str(log_folder(settings)),
-        "output": "%j.log",
+        "output": str(log_folder(settings)).replace("%", "%%") + "/%j.log",
         # Slurm would hold a requeued job back for minutes, and a new one can start at once.
         "no-requeue": True,
         # NCCL uses SIGUSR1.
