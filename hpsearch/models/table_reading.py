@@ -11,7 +11,7 @@ from hpsearch.models.settings.model import ModelSettings
 from hpsearch.tabular.data.inference import Inference
 from hpsearch.tabular.data.table import Table, load_table
 
-_TEXT = "text"
+_TEXT, _SHORT_TEXT = "text", "short_text"
 
 _Stored = Callable[[], Mapping[str, str]]
 """The study's fingerprint, which is empty if there is no study. It is fetched only where it matters."""
@@ -20,7 +20,7 @@ _Stored = Callable[[], Mapping[str, str]]
 def read_table(settings: ModelSettings, model_takes_text: bool) -> Table:
     # A metric of the user's own says nothing about the label, whatever it is called.
     inference = Inference(None if isinstance(settings.objective, Objective) else settings.objective)
-    stored = cache(lambda: _stored_fingerprint(settings))
+    stored = cache(lambda: stored_fingerprint(settings))
     table = _with_usable_text(settings, inference, stored, model_takes_text)
     if table.lone_truths and stored() and table.fingerprint["data"] != stored().get("data"):
         earlier = replace(inference, lone_truth_is_boolean=True)
@@ -36,27 +36,30 @@ def read_table(settings: ModelSettings, model_takes_text: bool) -> Table:
 def _with_usable_text(
     settings: ModelSettings, inference: Inference, stored: _Stored, model_takes_text: bool
 ) -> Table:
-    """Free text is inferred only where that takes nothing away: no format, no model and no stored study."""
+    """Text is inferred only where that takes nothing away: no format, no model and no stored study."""
     data, on_ray = settings.data, bool(settings.ray.address)
     table = load_table(data, on_ray=on_ray, inference=inference)
-    if not (texts := [each for each in table.features if each.kind == _TEXT]):
+    if not (texts := [each for each in table.features if each.kind in (_TEXT, _SHORT_TEXT)]):
         return table
     formats = [name for name in settings.export.formats if name in texts[0].refusing_formats]
     obstacle = f"{formats[0]} cannot hold" if formats else None
     obstacle = obstacle if model_takes_text else "a model of your own cannot take"
 
     columns, declared = stored().get("columns"), dict(data.features.kinds if data.features else ())
-    if columns != table.fingerprint["columns"] and (columns or obstacle):
-        why = f"free text, which {obstacle or 'this study began without'}"
-        if len(texts) > sum(kind == _TEXT for kind in declared.values()):
-            table = load_table(data, on_ray=on_ray, inference=replace(inference, uninferred={_TEXT: why}))
-    if obstacle and (names := [each.column for each in table.features if each.kind == _TEXT]):
-        key = ("export", "formats") if model_takes_text else ("data", "features", _TEXT)
-        raise SettingError(key, f"{obstacle} free text: {listed(names)}. To do without, use data.drop.")
+    why = f"free text, which {obstacle or 'this study began without'}"
+    for kind, without in (_SHORT_TEXT, {"reads_pieces": False}), (_TEXT, {"uninferred": {_TEXT: why}}):
+        is_inferred = sum(each.kind == kind for each in texts) > list(declared.values()).count(kind)
+        if is_inferred and columns != table.fingerprint["columns"] and (columns or obstacle):
+            inference = replace(inference, **without)  # type: ignore[arg-type]
+            table = load_table(data, on_ray=on_ray, inference=inference)
+    if obstacle and (texts := [each for each in table.features if each.kind in (_TEXT, _SHORT_TEXT)]):
+        key = ("export", "formats") if model_takes_text else ("data", "features", texts[0].kind)
+        names = listed([each.column for each in texts])
+        raise SettingError(key, f"{obstacle} free text: {names}. To do without, use data.drop.")
     return table
 
 
-def _stored_fingerprint(settings: ModelSettings) -> Mapping[str, str]:
+def stored_fingerprint(settings: ModelSettings) -> Mapping[str, str]:
     from hpsearch.storage.reading import read_study
 
     # Whatever is wrong with the storage is reported when the study is opened.

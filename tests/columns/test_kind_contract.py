@@ -20,7 +20,7 @@ from tests.data.tables import load, read_examples, trips
 TRIPS = trips()
 CELLS = {"numeric": "price", "datetime": "start", "ordinal": "member", "one_hot": "town", "embedding": "zone"}
 TRIPS["remark"] = [f"From {a}, zone {b}!" for a, b in zip(TRIPS["town"], TRIPS["zone"], strict=True)]
-CELLS["text"] = "remark"
+CELLS["text"] = CELLS["short_text"] = "remark"
 
 
 @pytest.fixture(params=KINDS)

@@ -11,7 +11,7 @@ from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import export_study, run_search
 from hpsearch.models.built_in.categories import CategoryFeatures
 from hpsearch.models.built_in.families import FAMILIES
-from hpsearch.models.built_in.kernel import cells
+from hpsearch.models.built_in.kernel import family as kernel
 from hpsearch.models.built_in.kernel.basis import Basis
 from hpsearch.models.built_in.kernel.metric import Metric, distances, gradient
 from hpsearch.models.settings.catalog import FAMILY, MLP
@@ -59,7 +59,7 @@ def test_the_space_file_knows_every_family():
     ],
 )
 def test_its_keras_layers_give_what_it_was_scored_on(tmp_path, monkeypatch, name, task, data):
-    monkeypatch.setattr(cells, "CELL_ROWS", 100)
+    monkeypatch.setattr(kernel, "CELL_ROWS", 100)
     family, split = family_on(tmp_path, name, {"data": data}, task=task, frame=with_many_shops())
     inputs = {key: each[split.held_out] for key, each in mapped_rows(family.dataset, "robust")[0].items()}
     [weights], units = family.fit([split])
@@ -84,7 +84,7 @@ def test_one_seed_gives_one_model_and_held_out_labels_do_not_enter_it(tmp_path, 
 @every_family
 @pytest.mark.parametrize("task", ["regression", "multiclass"])
 def test_it_learns_and_is_exported(tmp_path, monkeypatch, name, task):
-    monkeypatch.setattr(cells, "CELL_ROWS", 300)
+    monkeypatch.setattr(kernel, "CELL_ROWS", 300)
     edge = ["litert", "onnx"] * (task == "multiclass")
     layer = {
         "data": {"test": 0.3},
@@ -107,7 +107,7 @@ def test_what_it_cannot_do_is_refused_before_the_search(tmp_path, name):
 
 def test_a_row_never_sees_its_own_label_in_a_categorys_statistics(tmp_path):
     _, _, dataset = prepared(tmp_path, frame=with_many_shops())
-    rows, features = np.arange(len(dataset.labels())), CategoryFeatures(dataset, 0, with_texts=False)
+    rows, features = np.arange(len(dataset.labels())), CategoryFeatures(dataset, 0)
     noise = np.random.default_rng(0).normal(size=(len(rows), 1))
     assert abs(np.corrcoef(features.arrays(rows, noise)[0][-1][:, 0], noise[:, 0])[0, 1]) < 0.15
     parity = dataset.categories()[:, -1:] % 2.0
@@ -148,7 +148,7 @@ def test_the_built_in_space_averages_families_and_can_still_be_fine_tuned(tmp_pa
     layers = [{"data": data, "output": str(tmp_path / "out")}, search]
     with jobs_in_process():
         summary = run_search(load_settings(layers)[0], [], export=True)
-        assert [trial.params["family"] for trial in summary.trials] == [MLP, "trees", MLP]
+        assert [trial.params["family"] for trial in summary.trials] == [MLP, "sparse", "radial"]
         families = {each["config"]["family"]["name"] for each in summary.info["ensemble"]["members"]}
         assert {MLP} < families
         assert summary.info["validation"]["rmse"] < min(trial.value for trial in summary.trials)
@@ -167,6 +167,6 @@ def test_a_texts_statistic_is_a_regression_on_its_terms(tmp_path):
         tmp_path, {"data": {"features": {"text": ["note"], "embedding": []}}}, frame=frame
     )
     is_new = frame["note"].str.contains("new").to_numpy()[:, None] * 1.0
-    rows, features = np.arange(len(is_new)), CategoryFeatures(dataset, 0, with_texts=True)
+    rows, features = np.arange(len(is_new)), CategoryFeatures(dataset, 0)
     statistic = features.arrays(rows, is_new[:300])[0][-1][:, 0]
     np.testing.assert_array_equal(statistic > 0, is_new[:, 0] > 0)

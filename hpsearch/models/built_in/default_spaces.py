@@ -6,15 +6,15 @@ from typing import Any
 
 from hpsearch.base.objective import LOSS
 from hpsearch.models.defaults import with_objective
-from hpsearch.models.settings.catalog import MLP
 from hpsearch.models.settings.model import ModelSettings
-from hpsearch.models.settings.space import Space
+from hpsearch.models.settings.space import SHARED_KEYS, Space
+from hpsearch.tabular.columns.scaling import STEADY
 from hpsearch.tabular.settings.data import DataSettings
 from hpsearch.tabular.tasks.registry import TASKS
 
 SMALL_TABLE_ROWS = 2_000
 _FOLDS = 5
-_ENSEMBLE = 6
+_ENSEMBLE, _LARGEST_ENSEMBLE, _SECONDS_A_MEMBER = 6, 12, 25
 _SECONDS_WITHOUT_TIMEOUT = 600
 _TERAFLOPS_PER_SECOND = 0.005
 """So that the longest trial takes about an eighth of the time on a core that does 40 GFLOP/s."""
@@ -31,7 +31,7 @@ def default_space(settings: ModelSettings, task: str, rows: int) -> dict[str, An
     size = preset if preset != "auto" else "full" if teraflops >= for_heads else "light"
     ranges = _space(size, task, with_objective(settings, task).objective, rows)
     # A kernel network holds its training rows, so it must be named.
-    families = {name: _FAMILIES[name] for name in (MLP, "trees")}
+    families = {name: _FAMILIES[name] for name in _FAMILIES if name != "kernel"}
     return {f"space.{preset}": ranges | {"max_teraflops": teraflops, "family": families}}
 
 
@@ -56,17 +56,20 @@ def with_built_in(
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
     families = space.family.values if "family" in searched else ()
     starts = [each for each in _starts_of_every_family() if each["family"] in families] or _starts()
+    if STEADY in space.scaling.values:  # It is offered for a forecast, where it usually wins.
+        starts = [start | {"scaling": "robust" if at % 4 == 3 else STEADY} for at, start in enumerate(starts)]
     starts = [{name: value for name, value in start.items() if name in searched} for start in starts]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
     # An average's loss is not the average of losses, and it would break limits on size or speed.
     one_network = settings.objective == LOSS or settings.recorded_costs
+    members = int(min(max((settings.study.timeout or 0) / _SECONDS_A_MEMBER, _ENSEMBLE), _LARGEST_ENSEMBLE))
     return settings.model_copy(
         update={
             "data": _with_folds(settings.data, rows),
             "space": space.starting_from(starts if settings.study.sampler.name != "grid" else ()),
             # The schedule ends every trial, and its last epochs are often the best.
             "training": settings.training.with_defaults(early_stopping_epochs=0),
-            "export": settings.export.with_defaults(ensemble=1 if one_network else _ENSEMBLE),
+            "export": settings.export.with_defaults(ensemble=1 if one_network else members),
         }
     )
 
@@ -79,7 +82,7 @@ def _with_folds(data: DataSettings, rows: int) -> DataSettings:
 def _leaves_family_open(settings: ModelSettings, written: dict[str, Any]) -> bool:
     """Not where the file says what network it wants, or that it wants one network, or needs epochs."""
     return not (
-        written.keys() - {"scaling", "loss", "max_teraflops"}
+        written.keys() - (set(SHARED_KEYS) - {"family"})
         or settings.objective == LOSS
         or settings.export.with_defaults(ensemble=_ENSEMBLE).ensemble == 1
         or settings.study.pruner.name not in ("auto", "median", "none")
@@ -154,13 +157,16 @@ def _starts() -> list[dict[str, Any]]:
     return [usual | start for start in starts]
 
 
+_DISTANCE: dict[str, Any] = {
+    "criterion": ["leave_one_out", "likelihood"],
+    "prior": {"min": 0.25, "max": 8, "log": True},
+    "smooth": [True, False],
+}
 _FAMILIES: dict[str, dict[str, Any]] = {
     "mlp": {},
-    "kernel": {
-        "criterion": ["leave_one_out", "likelihood"],
-        "prior": {"min": 0.25, "max": 8, "log": True},
-        "smooth": [True, False],
-    },
+    "kernel": _DISTANCE,
+    "radial": _DISTANCE | {"steps": {"min": 30, "max": 200, "log": True}},
+    "sparse": {"focus": {"min": 0, "max": 1}, "category_scale": {"min": 0.1, "max": 2, "log": True}},
     "trees": {
         "depth": {"min": 3, "max": 8},
         "learning_rate": {"min": 0.02, "max": 0.2, "log": True},
@@ -179,12 +185,16 @@ def _starts_of_every_family() -> list[dict[str, Any]]:
     quick, smooth, binned, noisy, periodic, wide = ({"family": "mlp", **each} for each in _starts())
     return [
         quick,
+        start("sparse", "quantile", focus=0.5, category_scale=0.4),
+        start("radial", "quantile", criterion="leave_one_out", prior=1, smooth=False, steps=80),
         start("kernel", "quantile", criterion="leave_one_out", prior=1, smooth=False),
         start("trees", "robust", depth=5, learning_rate=0.08, columns=0.5),
         start("kernel", "quantile", criterion="likelihood", prior=1, smooth=True),
         binned,
+        start("radial", "robust", criterion="leave_one_out", prior=4, smooth=True, steps=60),
         smooth,
         periodic,
+        start("radial", "quantile", criterion="likelihood", prior=1, smooth=True, steps=40),
         start("kernel", "robust", criterion="leave_one_out", prior=4, smooth=True),
         noisy,
         start("trees", "robust", depth=3, learning_rate=0.1, columns=0.3),

@@ -7,20 +7,22 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from hpsearch.base.errors import InputError, SettingError
+from hpsearch.base.errors import InputError, SettingError, quoted
 from hpsearch.config.dimensions import fixed
-from hpsearch.models.built_in.default_spaces import default_space, with_built_in
-from hpsearch.models.built_in.size import mean_flops_per_step, one_hot_width
+from hpsearch.models.built_in.default_spaces import SMALL_TABLE_ROWS, default_space, with_built_in
+from hpsearch.models.built_in.for_the_table import ranges_for, time_to_split_by
+from hpsearch.models.built_in.size import has_few_values, mean_flops_per_step, one_hot_width
 from hpsearch.models.defaults import with_epochs_and_checked, with_objective
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.keras_trainable import KerasTrainable
 from hpsearch.models.own_metric import with_own_metrics
-from hpsearch.models.settings.catalog import KERNEL, MLP
+from hpsearch.models.settings.catalog import KERNEL, MLP, TREES
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.space import Space
 from hpsearch.networks.snapshot import Retrained
 from hpsearch.tabular.data.dataset import Dataset
+from hpsearch.tabular.settings.data import Split
 from hpsearch.tabular.tasks.registry import TASKS, task_for
 from hpsearch.trials.base import Candidate, JobContext, Plan
 
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 
 _ARCHITECTURE = ("scaling", "category_embedding", "normalization", "residual", "heads")
 _FAMILY_ROWS, _FAMILY_WIDTH, _FAMILY_UNITS = 100_000, 1_000, 100
+_SCORING_A_ROW = 0.35
+"""Its time, against that of training on the row."""
 _FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
 _FLOPS_THAT_REPAY_THREADS = 1e8
 """In a step. On smaller ones, waking a second thread makes training up to three times as slow."""
@@ -70,16 +74,24 @@ class BuiltIn(KerasTrainable):
         self.settings = with_own_metrics(self.settings, job)
         written = self._starting_from_earlier() if self.settings.training.init_from else self.settings
         self.table = self.read_table(task := task_for(written.objective))
-        obstacle = _why_only_mlps(written, self.table)
-        if obstacle and (others := [name for name in written.space.family.values if name != MLP]):
-            raise SettingError(("space", "family"), f"{others[0]} {obstacle}.")
-        rows = self.table.row_counts["train"]
+        written = self._validating_like_the_test(written, task) if written.space.preset else written
+        for name in map(str, written.space.family.values):
+            if obstacle := _why_not(name, written, self.table):
+                raise SettingError(("space", "family"), f"{name} {obstacle}.")
+        rows, has_families = self.table.row_counts["train"], not _why_not(TREES, written, self.table)
         defaults = default_space(written, self.table.task, rows)
-        resolve = partial(complete, written, self.table.task, rows, has_families=not obstacle)
+        for ranges in defaults.values():
+            ranges |= ranges_for(self.table, written)
+            ranges["family"] = {name: own for name, own in ranges["family"].items() if _takes(name, rows)}
+            if all(has_few_values(each) for each in self.table.features if each.index_count):
+                ranges["family"].pop("sparse", None)
+        resolve = partial(complete, written, self.table.task, rows, has_families=has_families)
         self.settings = resolve(defaults)
         if self.settings.data.folds != written.data.folds:  # A built-in space's choice, for a small table.
             self.table = self.read_table(task)
         fingerprint = self.checked_fingerprint()
+        if written.space.preset and (obstacle := _beyond_families(self.table)):
+            self.table.notes.append(f"Only MLPs are searched, since a model of trees {obstacle}.")
         if self._names_kernel:
             self.table.notes.append(
                 "space.family names kernel: an export with a kernel network holds the training rows, "
@@ -89,8 +101,30 @@ class BuiltIn(KerasTrainable):
             fingerprint["training.init_from"] = hashlib.sha256(self._earlier_model).hexdigest()[:12]
         return Plan(self.settings, fingerprint, self.table.notes, defaults=defaults, resolve=resolve)
 
+    def _validating_like_the_test(self, written: ModelSettings, task: str | None) -> ModelSettings:
+        """Random validation rows reward a model for learning each day by heart, which later rows punish."""
+        from hpsearch.models.table_reading import stored_fingerprint
+
+        is_small = self.table.row_counts["train"] < SMALL_TABLE_ROWS
+        if is_small or not (column := time_to_split_by(self.table, written)):
+            return written
+        if stored_fingerprint(written).get("split") == self.table.fingerprint["split"]:
+            return written  # A study goes on as it began.
+        data = written.data.with_defaults(split=Split(time=column))
+        self.settings = written = written.model_copy(update={"data": data})
+        self.table = self.read_table(task)
+        self.table.notes.append(
+            f"The test rows are later than the others by {quoted(column)}, so the latest training rows are "
+            "used for validation. To draw them at random, set data.split to random."
+        )
+        return written
+
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
+        counts, sample = self.table.row_counts, float(self.settings.space.sample_rows.at_quantile(0))
+        if 0 < sample < counts["train"] and self.settings.export.retrain_on == "all":
+            scoring = _SCORING_A_ROW * counts["validation"]
+            self.retraining_ratio *= (counts["train"] + scoring) / (sample + scoring)
         if self.earlier:
             self.dataset.earlier_model.write_bytes(self._earlier_model)
 
@@ -144,7 +178,9 @@ def complete(
 ) -> ModelSettings:
     """Fill in the objective and the space, and refuse what does not fit the task."""
     settings = with_objective(settings, task)
-    if settings.space.preset:
+    if preset := settings.space.preset:
+        # A study from before samples has only MLPs on a large table, and its trials name no family.
+        has_families &= rows <= _FAMILY_ROWS or "sample_rows" in defaults[f"space.{preset}"]
         settings = with_built_in(settings, rows, defaults, has_families=has_families)
     losses = TASKS[task].losses
     space = settings.space.with_defaults(loss=fixed(losses[0]))
@@ -157,16 +193,28 @@ def complete(
     return with_epochs_and_checked(settings, space, task)
 
 
-def _why_only_mlps(settings: ModelSettings, table: "Table") -> str | None:
+def _why_not(family: str, settings: ModelSettings, table: "Table") -> str | None:
+    if family == MLP:
+        return None
     reasons = {
-        f"takes at most {_FAMILY_ROWS:,} training rows": table.row_counts["train"] > _FAMILY_ROWS,
-        f"takes at most {_FAMILY_WIDTH:,} numbers and categories": one_hot_width(table.features)
-        > _FAMILY_WIDTH,
-        f"takes at most {_FAMILY_UNITS} classes or labels": len(table.label.unit_names) > _FAMILY_UNITS,
-        "cannot be fitted to a streamed table": table.stream,
+        f"takes at most {_FAMILY_ROWS:,} training rows": not _takes(family, table.row_counts["train"]),
         "cannot be fine-tuned": settings.training.init_from,
         "is fitted on one device": settings.training.distribute_strategy != "single",
         "takes no limit on parameters or latency": settings.recorded_costs,
+    }
+    return _beyond_families(table) or next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def _takes(family: str, rows: int) -> bool:
+    return family in (MLP, TREES) or rows <= _FAMILY_ROWS
+
+
+def _beyond_families(table: "Table") -> str | None:
+    width = one_hot_width(table.features)
+    reasons = {
+        f"takes at most {_FAMILY_WIDTH:,} numbers and categories": width > _FAMILY_WIDTH,
+        f"takes at most {_FAMILY_UNITS} classes or labels": len(table.label.unit_names) > _FAMILY_UNITS,
+        "cannot be fitted to a streamed table": table.stream,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -176,6 +224,7 @@ def _with_architecture(space: Space, earlier: dict[str, Any]) -> Space:
     embedding = earlier["numeric_embedding"]
     inherited = {name: earlier[name] for name in (*_ARCHITECTURE, "hidden_units")}
     inherited["numeric_embedding"] = {embedding["name"]: embedding["settings"]}
+    inherited |= {"linear_path": True} if earlier.get("linear_path") else {}
     if space.preset:
         inherited["learning_rate"] = _FINE_TUNING_RATES
     return Space.model_validate(

@@ -12,6 +12,7 @@ from hpsearch.models.built_in.boosting import Booster, Labelled
 from hpsearch.models.built_in.categories import CategoryFeatures
 from hpsearch.models.built_in.family import Family, UnitLoss, Weights
 from hpsearch.models.built_in.forest import Forest
+from hpsearch.models.built_in.linear_path import with_linear_path
 from hpsearch.models.settings.config import Config
 from hpsearch.tabular.columns.base import side_by_side
 from hpsearch.tabular.data.dataset import Dataset, Split
@@ -22,6 +23,8 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _MOST_TREES = 50, 2000, 5000
 _CHECKED_EVERY, _PATIENT_CHECKS = 10, 6
 _RATE_TIMES_ROUNDS = 15
 """With less, training would end long before it had converged."""
+_ROUNDS_BY_ROWS = 0.3
+"""More rows bear more rounds, by this power."""
 _LARGEST_STEP, _ROW_SHARE = 3.0, 0.8
 _FLOPS_A_TREE, _FLOPS_A_LEAF_AND_COLUMN, _FLOPS_A_ROW, _FLOPS_A_CELL = 8e6, 4e4, 2000, 100
 """What a core could do in the time that these take."""
@@ -44,8 +47,7 @@ class Trees(Family):
     def __init__(self, config: Config, dataset: Dataset, seed: int = 0) -> None:
         super().__init__(config, dataset, seed)
         settings, units = TreeSettings(**config.family.settings), len(self.label.unit_names)
-        # A text's statistics are sums, whose rounding could decide a cut.
-        self._categories = CategoryFeatures(dataset, 0, with_texts=False)
+        self._categories = CategoryFeatures(dataset, 0, with_pairs=True)
         leaves, rows = min(settings.leaves, 2**settings.depth), len(self.labels)
         width = dataset.encoding.number_count + len(dataset.encoding.categorical)
         flops = _FLOPS_A_TREE + _FLOPS_A_LEAF_AND_COLUMN * leaves * width
@@ -86,7 +88,10 @@ class Trees(Family):
 
     def refit(self, split: Split, fitted: Sequence[Weights]) -> tuple[Weights, Array]:
         booster, tables = self._booster(split)
-        rounds = booster.grow(max(len(roots) for roots, *_ in fitted) - 1)  # The first are constants.
+        rounds = max(len(roots) for roots, *_ in fitted) - 1  # The first are constants.
+        if 0 < (sample := self.config.sample_rows) < len(split.trained):
+            rounds = min(round(rounds * (len(split.trained) / sample) ** _ROUNDS_BY_ROWS), self._most_rounds)
+        rounds = booster.grow(rounds)
         return [*booster.forest(rounds), *tables], booster.held_out_units
 
     def layers(self, inputs: dict[str, Tensor], weights: Weights) -> Tensor:
@@ -95,14 +100,18 @@ class Trees(Family):
             *self._categories.layers(inputs, weights[3:]),
         ]
         features = side_by_side(blocks or [ops.cast(inputs["categories"][:, :1], "float32")])
-        return Forest.of_stored(*weights[:3]).layers(features)
+        units = Forest.of_stored(*weights[:3]).layers(features)
+        return with_linear_path(units, inputs, self.config, self.dataset.encoding)
 
     def _booster(self, split: Split) -> tuple[Booster, list[Array]]:
         rows, trained = np.concatenate(split), split.trained
-        blocks, tables = self._categories.arrays(rows, self.targets()[trained])
-        blocks = [self.dataset.numbers(self.config.scaling)[rows], *blocks]
-        columns = list(chain.from_iterable(each.T for each in blocks)) or [np.zeros(len(rows))]
-        starts = np.zeros((len(rows), len(self.label.unit_names)), np.float32)
+        numbers = self.dataset.numbers(self.config.scaling)[rows]
+        zeros = np.zeros((len(rows), len(self.label.unit_names)), np.float32)
+        starts = np.asarray(with_linear_path(zeros, {"numbers": numbers}, self.config, self.dataset.encoding))
         own = Labelled(self.label, self.labels[trained], self.row_weights(of_classes=True)[trained])
+        # A category's statistics are of what the line leaves.
+        targets = -self.label.slopes(own.labels, starts[: len(trained)])[0]
+        blocks, tables = self._categories.arrays(rows, targets.astype(np.float32))
+        columns = list(chain.from_iterable(each.T for each in [numbers, *blocks])) or [np.zeros(len(rows))]
         seed = int(self.random.integers(2**31))
         return Booster(columns, starts, own, self._parameters | {"seed": seed}), tables

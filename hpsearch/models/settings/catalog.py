@@ -48,7 +48,7 @@ LOSS = Name(
 _ACTIVATIONS = "relu elu selu gelu silu mish leaky_relu tanh sigmoid softplus softsign linear"
 ACTIVATION = Name("an activation", {name: {} for name in _ACTIVATIONS.split()}, aliases={"swish": "silu"})
 
-SCALING = Name("a scaling", {"robust": {}, "standard": {}, "quantile": {}})
+SCALING = Name("a scaling", {"robust": {}, "standard": {}, "quantile": {}, "steady": {}})
 NORMALIZATION = Name("a normalization", {"none": {}, "batch": {}, "layer": {}})
 
 EMBEDDING_SIZE = Number(at_least=1, at_most=1024, whole=True)
@@ -65,19 +65,22 @@ NUMERIC_EMBEDDING = Name(
     },
 )
 
-MLP, KERNEL = "mlp", "kernel"
+MLP, KERNEL, TREES = "mlp", "kernel", "trees"
+_DISTANCE: dict[str, Rule] = {
+    "criterion": Name("a criterion", {"leave_one_out": {}, "likelihood": {}}),
+    "steps": Number(at_least=0, at_most=10_000, whole=True),
+    "prior": NOT_NEGATIVE,
+    "mixing": Number(at_least=0, at_most=10),
+    "smooth": Flag(),
+}
 FAMILY = Name(
     "a family of models",
     {
         MLP: {},
-        KERNEL: {
-            "criterion": Name("a criterion", {"leave_one_out": {}, "likelihood": {}}),
-            "steps": Number(at_least=0, at_most=10_000, whole=True),
-            "prior": NOT_NEGATIVE,
-            "mixing": Number(at_least=0, at_most=10),
-            "smooth": Flag(),
-        },
-        "trees": {
+        KERNEL: _DISTANCE,
+        "radial": _DISTANCE | {"units_per_row": Number(above=0, at_most=100)},
+        "sparse": {"focus": Number(at_least=0, at_most=4), "category_scale": POSITIVE},
+        TREES: {
             "depth": Number(at_least=1, at_most=16, whole=True),
             "leaves": Number(at_least=2, at_most=1024, whole=True),
             "leaf_rows": Number(at_least=2, at_most=10**6, whole=True),

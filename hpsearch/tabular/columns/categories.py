@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 INFERRED_ONE_HOT = 32
 MAX_ONE_HOT = 2000
 MAX_VOCABULARY = 50_000
+LEAST_ROWS = 5
+"""A rarer category is treated as unseen, unless the table is tiny."""
 
 
 class Categories(ColumnKind, frozen=True):
@@ -56,7 +58,7 @@ class Categories(ColumnKind, frozen=True):
             values = values.respelled(list(plain.values()))
             counts = values[rows].counts()
         is_known = (values.texts != "").to_numpy()
-        least = 1 if len(rows) < 50 else 2 if len(rows) < 200 else 5
+        least = 1 if len(rows) < 50 else 2 if len(rows) < 200 else LEAST_ROWS
         if content and (
             reason := _why_useless(values.texts.filter(is_known), counts[is_known], least, len(rows))
         ):

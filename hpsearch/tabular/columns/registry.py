@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from hpsearch.tabular.columns.base import ColumnKind
 from hpsearch.tabular.columns.categories import Embedding, OneHot, Ordinal
 from hpsearch.tabular.columns.numeric import Datetime, Numeric
-from hpsearch.tabular.columns.text import Text
+from hpsearch.tabular.columns.text import ShortText, Text
 
 KINDS: dict[str, type[ColumnKind]] = {
     "numeric": Numeric,
@@ -14,6 +14,7 @@ KINDS: dict[str, type[ColumnKind]] = {
     "one_hot": OneHot,
     "embedding": Embedding,
     "text": Text,
+    "short_text": ShortText,
 }
 
 

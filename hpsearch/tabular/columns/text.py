@@ -9,12 +9,13 @@ import string
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from hpsearch.base.objective import Array
 from hpsearch.tabular.columns.base import ColumnKind, Fitted, IndexInput, LeftOut, Tensors
+from hpsearch.tabular.columns.categories import LEAST_ROWS
 from hpsearch.tabular.columns.values import Cells, Content, Values, texts_and_codes
 from hpsearch.tabular.metrics import Tensor
 
@@ -46,6 +47,8 @@ class Text(ColumnKind, frozen=True):
 
     is_text = True
     refusing_formats = ("litert", "onnx")
+    least_rows: ClassVar[int] = 2
+    """That have a term, for it to be in the vocabulary."""
 
     @classmethod
     def fit(cls, cells: Cells, rows: Array, content: Content | None) -> Fitted | LeftOut | None:
@@ -64,7 +67,7 @@ class Text(ColumnKind, frozen=True):
         for text, repeat in zip(texts, repeats[places].tolist(), strict=True):
             counts.update(dict.fromkeys(feature.terms(text), repeat))
         # NumPy would drop a final NUL from a term, on its way into the lookup layer.
-        usable = [term for term, count in counts.items() if count > 1 and "\0" not in term]
+        usable = [term for term, count in counts.items() if count >= cls.least_rows and "\0" not in term]
         if content and not usable:
             return None
         vocabulary = sorted(usable, key=lambda term: (-counts[term], term))[:MAX_TERMS] or ["a"]
@@ -176,6 +179,19 @@ class Text(ColumnKind, frozen=True):
 
     def parameter_count(self, size: int) -> int:
         return (len(self.vocabulary) + 1) * max(size, _LEAST_SIZE)
+
+
+class ShortText(Text, frozen=True):
+    """Loosely typed names or titles, read as text is. A rare term is not kept, as a rare category is not."""
+
+    kind: str = "short_text"
+
+    least_rows = LEAST_ROWS
+
+    @classmethod
+    def fit(cls, cells: Cells, rows: Array, content: Content | None) -> Fitted | LeftOut | None:
+        """Inferring it takes the labels: see `data/pieces.py`."""
+        return None if content else super().fit(cells, rows, None)
 
 
 def _ngrams(tokens: Sequence[str], sizes: Sequence[int]) -> Iterator[str]:

@@ -8,13 +8,15 @@ import polars as pl
 
 from hpsearch.base.errors import SettingError, listed, quoted
 from hpsearch.base.objective import Array
-from hpsearch.tabular.columns.base import ColumnKind, Fitted, LeftOut
+from hpsearch.tabular.columns.base import IDENTIFIER, ColumnKind, Fitted, LeftOut
+from hpsearch.tabular.columns.categories import Embedding, OneHot
 from hpsearch.tabular.columns.registry import KINDS
 from hpsearch.tabular.columns.values import Values
 from hpsearch.tabular.data.column import Column, spread
 from hpsearch.tabular.data.encoding import TrainingFiles
 from hpsearch.tabular.data.inference import Inference
-from hpsearch.tabular.data.kinds import holds_numbers, infer_content
+from hpsearch.tabular.data.kinds import holds_numbers, infer_content, is_named_like_an_id
+from hpsearch.tabular.data.pieces import pieces_tell
 from hpsearch.tabular.data.readers.part import TablePart, name_key, natural_key
 from hpsearch.tabular.data.rows import LabelledRows, named
 from hpsearch.tabular.settings.data import DataSettings, Features
@@ -48,6 +50,9 @@ def select_features(
     def fit_as(column: Column, kind: str | None, chosen: Array) -> Fitted | LeftOut:
         column.lone_truth_is_boolean = inference.lone_truth_is_boolean
         result = _fit(column, kind, chosen, inference.uninferred)
+        may_be_names = kind is None and inference.reads_pieces and _may_be_names(column, result)
+        if may_be_names and pieces_tell(column.texts()[chosen], rows.labels[chosen]):
+            return _fit(column, "short_text", chosen, {})
         if settings.keep_identifiers and isinstance(result, LeftOut) and result.is_identifier:
             return _fit(column, "numeric" if holds_numbers(column) else "embedding", chosen, {})
         return result
@@ -115,6 +120,14 @@ def _fit(column: Column, kind: str | None, rows: Array, uninferred: Mapping[str,
             return LeftOut(reason) if reason else result
         left_out = result or left_out
     return left_out
+
+
+def _may_be_names(column: Column, result: Fitted | LeftOut) -> bool:
+    if is_named_like_an_id(column.name):
+        return False
+    if isinstance(result, LeftOut):
+        return result.reason == IDENTIFIER and infer_content(column) == "text"
+    return isinstance(result.feature, OneHot | Embedding)
 
 
 def _plan(settings: DataSettings, part: TablePart) -> tuple[dict[str, str | None], dict[str, str]]:

@@ -32,7 +32,7 @@ class Features:
 class Basis:
     def __init__(self, dataset: Dataset, scaling: str) -> None:
         self._numbers, encoding = dataset.numbers(scaling), dataset.encoding
-        self._categories = CategoryFeatures(dataset, _CODE_SIZE, with_texts=True)
+        self._categories = CategoryFeatures(dataset, _CODE_SIZE)
         bins = int(np.clip(_MOST_RAMPS // max(1, encoding.measure_count), 1, _MOST_BINS))
         edges = [np.unique(each) for each in bin_edges(dataset, scaling, bins)]
         edges = [each if len(each) > 1 else each + np.array([0, 1], np.float32) for each in edges]

@@ -1,18 +1,17 @@
 """Kernel ridge regression, solved apart in overlapping cells, so that its cost is linear in the rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from keras import ops
-from scipy.linalg import lapack
 
 from hpsearch.base.errors import RunError
 from hpsearch.base.objective import Array
 from hpsearch.models.built_in.family import dense
-from hpsearch.models.built_in.kernel.metric import SOFTENING, Metric, similarities
+from hpsearch.models.built_in.kernel.metric import SOFTENING, similarities
 from hpsearch.tabular.metrics import Tensor
 
-CELL_ROWS = 3600
 _OVERLAP = 0.04
 """Each half of a cell also takes this share of the cell's rows from beyond the cut."""
 _ROUNDING_LIMIT = 1e-4
@@ -29,9 +28,9 @@ class Cells(NamedTuple):
     origins: Array
     """[cells, coordinates]. Distances are taken about these, where float32 is finest."""
     centers: Array
-    """[cells, rows, coordinates]"""
+    """[cells, units, coordinates]"""
     coefficients: Array
-    """[cells, rows, targets]"""
+    """[cells, units, targets]"""
 
     def predict(self, points: Array, smoothness: float) -> Array:
         sides, nodes = points @ self.normals > self.cuts, np.zeros(len(points), int)
@@ -82,11 +81,11 @@ class Cells(NamedTuple):
         return ops.relu(dense(sides, turns, "cells", 1 - np.maximum(turns, 0).sum(axis=0)))
 
 
-def solve(points: Array, targets: Array, weights: Array, metric: Metric) -> Cells:
-    """The targets are centered."""
+def solve(points: Array, cell_rows: int, fit: Callable[[Array, Array], tuple[Array, Array]]) -> Cells:
+    """`fit` takes a cell's rows and their points about its origin. It gives centers and coefficients."""
     nodes, normals = [np.arange(len(points))], []
     cuts: list[float] = []
-    while len(rows := nodes[len(cuts)]) > CELL_ROWS:  # Cells of one depth are of one size.
+    while len(rows := nodes[len(cuts)]) > cell_rows:  # Cells of one depth are of one size.
         normals.append(np.linalg.eigh(np.atleast_2d(np.cov(points[rows].T)))[1][:, -1])
         order = np.argsort(along := points[rows] @ normals[-1], kind="stable")
         cuts.append(_cut(along[order]))
@@ -94,13 +93,9 @@ def solve(points: Array, targets: Array, weights: Array, metric: Metric) -> Cell
         nodes += [rows[order[:kept]], rows[order[-kept:]]]
     cells = np.array(nodes[len(cuts) :])
     origins = points[cells].mean(axis=1)
-    centers, limit = points[cells] - origins[:, None], _ROUNDING_LIMIT * float(targets.std())
-    coefficients = [
-        _coefficients(own, targets[rows], weights[rows], metric, limit)
-        for own, rows in zip(centers, cells, strict=True)
-    ]
+    centers, coefficients = zip(*map(fit, cells, points[cells] - origins[:, None]), strict=True)
     matrix = np.array(normals, np.float32).reshape(-1, points.shape[1]).T
-    return Cells(matrix, np.array(cuts, np.float32), origins, centers, np.array(coefficients))
+    return Cells(matrix, np.array(cuts, np.float32), origins, np.array(centers), np.array(coefficients))
 
 
 def _cut(ordered: Array) -> float:
@@ -111,15 +106,15 @@ def _cut(ordered: Array) -> float:
     return float(middle[gaps.argmax()] + max(gaps.max(), 1e-4) / 2)
 
 
-def _coefficients(centers: Array, targets: Array, weights: Array, metric: Metric, limit: float) -> Array:
-    """With more noise than was learned, where float32 needs it."""
+def stable_coefficients(
+    solver: Callable[[float], Array | None], centers: Array, smoothness: float, spread: float
+) -> Array:
+    """`solver` takes a damping, which grows from 1 until float32 will do for targets of this spread."""
     checked = centers[:: len(centers) // _CHECKED_ROWS + 1]
-    exact = similarities(checked.astype(float), centers.astype(float), metric.smoothness)
-    rounding = similarities(checked, centers, metric.smoothness) - exact
+    exact = similarities(checked.astype(float), centers.astype(float), smoothness)
+    rounding = similarities(checked, centers, smoothness) - exact
     for attempt in range(_MOST_TRIES):
-        matrix = similarities(centers, centers, metric.smoothness)
-        matrix.flat[:: len(centers) + 1] += metric.noise * 4**attempt / weights
-        _, coefficients, failed = lapack.sposv(matrix.T, targets, lower=1, overwrite_a=1)
-        if not failed and np.sqrt(np.square(rounding @ coefficients).mean()) <= limit:
-            return np.asarray(coefficients)
+        found = solver(4**attempt)
+        if found is not None and np.sqrt(np.square(rounding @ found).mean()) <= _ROUNDING_LIMIT * spread:
+            return found
     raise RunError("The kernel's equations have no stable solution.")

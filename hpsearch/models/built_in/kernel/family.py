@@ -1,17 +1,21 @@
 """Learns each fold's distance, solves for its output layer, and links the result to the task's units."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from keras import ops
+from scipy.linalg import lapack
 
 from hpsearch.base.objective import Array
 from hpsearch.models.built_in.family import Family, UnitLoss, Weights, dense
 from hpsearch.models.built_in.kernel.basis import Basis
-from hpsearch.models.built_in.kernel.cells import Cells, solve
+from hpsearch.models.built_in.kernel.cells import Cells, solve, stable_coefficients
+from hpsearch.models.built_in.kernel.drawn import draw_centers, imitate
 from hpsearch.models.built_in.kernel.link import Link, fit_link
-from hpsearch.models.built_in.kernel.metric import KernelSettings, Metric, learn_metric
+from hpsearch.models.built_in.kernel.metric import KernelSettings, Metric, learn_metric, similarities
 from hpsearch.models.built_in.size import one_hot_width
 from hpsearch.models.settings.config import Config
 from hpsearch.tabular.data.dataset import Dataset, Split
@@ -20,6 +24,7 @@ from hpsearch.tabular.metrics import Tensor
 _MOST_ROWS, _MOST_WEIGHTS, _FEWEST_ROWS = 42_000, 4_000_000, 2_000
 """Of a larger table a sample is taken: a prediction's time and memory grow with the rows."""
 _FLOPS_A_ROW = 6e6
+CELL_ROWS, CELL_UNITS = 3600, 1800
 
 
 class Solution(NamedTuple):
@@ -51,9 +56,11 @@ class Solution(NamedTuple):
 
 
 class Kernel(Family):
+    """It has a unit on each training row, so the rows can be read back from its weights."""
+
     def __init__(self, config: Config, dataset: Dataset, seed: int = 0) -> None:
         super().__init__(config, dataset, seed)
-        self._basis = Basis(dataset, config.scaling)
+        self._basis, self._settings = Basis(dataset, config.scaling), KernelSettings(**config.family.settings)
 
     def fit(self, splits: Sequence[Split]) -> tuple[list[Weights], Array]:
         targets = self.targets()
@@ -86,10 +93,44 @@ class Kernel(Family):
         weights, means = weights[trained], np.average(every[trained], axis=0, weights=weights[trained])
         targets = every[trained] - means
         features = self._basis.features(np.concatenate([trained, split.held_out]), targets)
-        settings = KernelSettings(**self.config.family.settings)
-        metric = metric or learn_metric(features, targets, weights, settings, self.random)
+        metric = metric or learn_metric(features, targets, weights, self._settings, self.random)
         projection = metric.projection(features)
         points, held_out = np.split(features.values @ projection, [len(trained)])
-        cells = solve(points, targets, weights, metric)
+        cells = self._cells(points, targets, weights, metric)
         solution = Solution(metric, Link.over(every), cells, projection, means, features.tables)
         return solution, cells.predict(held_out, metric.smoothness) + means
+
+    def _cells(self, points: Array, targets: Array, weights: Array, metric: Metric) -> Cells:
+        """The targets are centered."""
+
+        def fit(rows: Array, own: Array) -> tuple[Array, Array]:
+            return own, _on_rows(own, targets[rows], weights[rows], metric, targets.std())
+
+        return solve(points, CELL_ROWS, fit)
+
+
+class Radial(Kernel):
+    """Units at drawn points are taught by those on the rows, which are then forgotten."""
+
+    def _cells(self, points: Array, targets: Array, weights: Array, metric: Metric) -> Cells:
+        density = self._settings.units_per_row
+
+        def fit(rows: Array, own: Array) -> tuple[Array, Array]:
+            centers = draw_centers(own, min(CELL_UNITS, math.ceil(density * len(rows))), self.random)
+            exact = _on_rows(own, targets[rows], weights[rows], metric, targets.std())
+            solver = partial(imitate, centers, own, exact, metric)
+            return centers, stable_coefficients(solver, centers, metric.smoothness, targets.std())
+
+        return solve(points, min(CELL_ROWS, int(CELL_UNITS / min(density, 1))), fit)
+
+
+def _on_rows(points: Array, targets: Array, weights: Array, metric: Metric, spread: float) -> Array:
+    """Kernel ridge regression: the coefficients of a unit on each point."""
+
+    def solver(damping: float) -> Array | None:
+        matrix = similarities(points, points, metric.smoothness)
+        matrix.flat[:: len(points) + 1] += metric.noise * damping / weights
+        _, coefficients, failed = lapack.sposv(matrix.T, targets, lower=1, overwrite_a=1)
+        return None if failed else np.asarray(coefficients)
+
+    return stable_coefficients(solver, points, metric.smoothness, spread)

@@ -25,6 +25,7 @@ class KernelSettings:
     prior: float = 1.0
     mixing: float = 1.0
     smooth: bool = True
+    units_per_row: float = 2.0
 
 
 class Metric(NamedTuple):
