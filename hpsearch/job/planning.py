@@ -38,6 +38,10 @@ class Job(JobContext):
     def settings(self) -> Settings:
         return self.plan.settings
 
+    @property
+    def worker_count(self) -> int:
+        return self.workers.count
+
     def open_study(self, *, searches: bool, keep_results: bool = False) -> "SharedStudy":
         from hpsearch.search.opening import open_study
 

@@ -27,7 +27,7 @@ from hpsearch.storage.export_folder import (
     read_info,
     replacing,
 )
-from hpsearch.trials.base import Selection
+from hpsearch.trials.base import Selection, StepBack
 
 if TYPE_CHECKING:
     from hpsearch.search.shared_study import SharedStudy
@@ -38,19 +38,30 @@ Info = dict[str, Any]
 
 def publish_once(job: Job, study: "SharedStudy", select: Callable[[], Selection]) -> Info | None:
     """Of several processes that finish a study together, one exports. A repeated run does not."""
-    source = _source(job, study)
+    source, terms = _source(job, study), _terms(job, study)
 
-    def up_to_date() -> Info | None:
+    def exported_with(key: str, value: str) -> Info | None:
         with suppress(InputError):
             folder, info = read_info(job.settings.output / "best")
-            return info if info.get("source") == source and is_whole(folder, info) else None
+            return info if info.get(key) == value and is_whole(folder, info) else None
         return None
 
-    with study.claim_export(source, have_copy=up_to_date() is not None) as already_in:
+    with study.claim_export(source, have_copy=exported_with("source", source) is not None) as already_in:
         if not already_in:
-            return publish_from(job, study, select(), source=source)
+            standing = exported_with("terms", terms) if job.settings.study.timeout else None
+            current = (record for record in study.trials() if not record.is_outdated)
+            if standing and not any(is_export_of(standing, record) for record in current):
+                standing = None
+            try:
+                return publish_from(job, study, replace(select(), standing=standing), source=source)
+            except StepBack:
+                job.notice(
+                    "The model in best/ stays, since it is better than the one there was time to make. "
+                    "`hpsearch export` replaces it all the same."
+                )
+                return standing
     job.notice(f"The model is already exported, in {already_in}.")
-    return up_to_date()
+    return exported_with("source", source)
 
 
 def publish_from(
@@ -63,7 +74,8 @@ def publish_from(
     to: Path | None = None,
 ) -> Info:
     number, folder = selection.winner.record.number, to or job.settings.output / "best"
-    selection = replace(selection, facts=selection.facts | {"study": study.name, "source": source})
+    origin = {"study": study.name, "source": source, "terms": _terms(job, study)}
+    selection = replace(selection, facts=selection.facts | origin)
     info = publish(job, selection, folder, superseded=study.trials() if is_winner else ())
     if to is None:
         study.attach(number, folder / INFO_FILE)
@@ -109,12 +121,15 @@ def free_for_a_model(folder: Path, output: Path) -> Path:
 
 def _source(job: Job, study: "SharedStudy") -> str:
     """A digest of all that an export depends on."""
-    settings, best = job.settings, require_result(study)
+    best = require_result(study)
+    return digest(repr((best.number, best.value, study.done(), _terms(job, study))))
+
+
+def _terms(job: Job, study: "SharedStudy") -> str:
+    """A digest of all but the trials. Of two exports on the same terms, either would do."""
+    settings = job.settings
     choice = settings.study.confirm, settings.study.constraints, list(withheld(job, study))
     facts = (
-        best.number,
-        best.value,
-        study.done(),
         settings.recorded_metrics,
         choice,
         job.trainable.export_facts(),

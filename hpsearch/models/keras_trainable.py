@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import time
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,9 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from hpsearch.base.errors import RunError
+from hpsearch.base.errors import RunError, counted
 from hpsearch.base.listener import Listener, TrialRecord
-from hpsearch.base.objective import LOSS, Array, as_cost, direction_of
+from hpsearch.base.objective import LOSS, Array, as_cost
 from hpsearch.base.trial import Params, Trial
 from hpsearch.config.program import Program
 from hpsearch.models.cautions import later_test_rows
@@ -36,6 +37,8 @@ from hpsearch.models.presentation import ModelPresentation, described
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.recipe import recipe_of
+from hpsearch.models.spare_time import MOST_SEEDS, Member, worth_another_seed
+from hpsearch.models.standing import error_in, is_step_back
 from hpsearch.networks.needs import TensorFlowNeeds
 from hpsearch.networks.snapshot import Retrained, Snapshot
 from hpsearch.tabular.data.dataset import Dataset
@@ -43,7 +46,16 @@ from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.metrics import is_own, score
 from hpsearch.tabular.settings.sources import RayRows
 from hpsearch.tabular.tasks.base import HeldOut
-from hpsearch.trials.base import Candidate, Description, JobContext, Rivals, Selection, Timed, Trainable
+from hpsearch.trials.base import (
+    Candidate,
+    Description,
+    JobContext,
+    Rivals,
+    Selection,
+    StepBack,
+    Timed,
+    Trainable,
+)
 
 if TYPE_CHECKING:
     from hpsearch.models.keras_trainer import KerasTrainer
@@ -59,7 +71,7 @@ _CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
 _MARGIN, _SECONDS_TO_CHOOSE = 1.15, 2.0
 """For an ensemble, the last trials must end, and the candidates be loaded and compared."""
 _CLEARLY_WORSE = 0.05
-"""Of the trial's error. For a score, the error is its distance from 1."""
+"""Of the trial's error."""
 
 
 class Final(NamedTuple):
@@ -92,6 +104,8 @@ class KerasTrainable(Trainable):
             training = settings.training.model_copy(update={"distribute_strategy": "multi"})
             settings = settings.model_copy(update={"training": training})
         super().__init__(settings)
+        self._written_export = settings.export
+        """Without the defaults that follow the timeout."""
         for rows in settings.data.sources.values():
             if isinstance(rows, RayRows):
                 _ = rows.materialized  # Now, because its tasks need the CPUs that workers will reserve.
@@ -201,12 +215,15 @@ class KerasTrainable(Trainable):
         for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
             if array is not None:
                 digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
-        return self.settings.export, self.table.fingerprint, digest.hexdigest()
+        return self._written_export, self.table.fingerprint, digest.hexdigest()
 
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         settings, table, members = self.settings, self.table, selection.members
         trainer = self.trainer(member.config for member in members)
-        finals = self._retrain(job, members)
+        finals = self._with_more_seeds(job, self._retrain(job, members))
+        chosen = _describe(selection, settings.objective, finals)
+        if selection.standing and is_step_back(selection.standing, chosen, settings.objective):
+            raise StepBack
         networks = [
             TrainedNetwork(of.config, of.record.params, weights, of.share / len(own.weights), own.predictions)
             for of, own, *_ in finals
@@ -220,7 +237,7 @@ class KerasTrainable(Trainable):
             or [table.label.parts[0].objective],
             sample=table.sample(_VERIFIED_ROWS),
             test=table.test,
-            info=_describe(selection, settings.objective, finals)
+            info=chosen
             | {"recipe": recipe_of(settings)}
             | ({"leaks": table.leaks} if table.leaks else {})
             | ({"later_test_rows": later} if (later := later_test_rows(table, settings.data)) else {}),
@@ -282,6 +299,38 @@ class KerasTrainable(Trainable):
         with job.step(f"Retraining {which} on the training{' and validation' * on_all_rows} rows."):
             return list(map(partial(self._better_of, job), members, job.map(jobs)))
 
+    def _with_more_seeds(self, job: JobContext, finals: list[Final]) -> list[Final]:
+        """Only in an ensemble whose search was ended by the clock."""
+        study, finals = self.settings.study, list(finals)
+        is_cut_short = study.trials is None and job.deadline - time.time() < (study.timeout or 0) / 2
+        places = [at for at, each in enumerate(finals) if is_cut_short and finals[1:] and each.is_on_all_rows]
+        to_export = self.export_seconds(1) - self.export_seconds(0)
+        for _ in range(MOST_SEEDS - 1):
+            end = job.deadline - self.export_seconds(sum(len(each.snapshot.weights) for each in finals))
+            members = [self._to_train_again(finals[at]) for at in places]
+            found = worth_another_seed(members, end - time.time(), job.worker_count, to_export)
+            if not (chosen := [places[each] for each in found]):
+                break
+            jobs = [self._job(_reseeded(finals[at]), True, end - to_export * len(chosen)) for at in chosen]
+            with job.step(f"Using the time that is left for {counted(len(chosen), 'more seed')}."):
+                runs = job.map(jobs)
+            for at, run in zip(chosen, runs, strict=True):
+                final, new = finals[at], run.snapshot
+                is_same = new and np.array_equal(new.predictions, final.snapshot.predictions)
+                if not new or is_same or self._shortfall(final.member, new):
+                    places.remove(at)
+                    continue
+                snapshot = replace(final.snapshot, weights=final.snapshot.weights + new.weights)
+                provenance = final.provenance | {"seeds": len(snapshot.weights)}
+                finals[at] = final._replace(snapshot=snapshot, provenance=provenance)
+        return finals
+
+    def _to_train_again(self, final: Final) -> Member:
+        record = final.member.record
+        share_of_epochs = record.best_epoch / record.epochs if record.best_epoch and record.epochs else 1
+        seconds = _MARGIN * (record.seconds or math.inf) * share_of_epochs * self.retraining_ratio
+        return Member(final.member.share, len(final.snapshot.weights), seconds)
+
     def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
         trainer, trial = self.trainer(), member.trial(self.settings.objective)
         epochs = member.record.best_epoch or member.config.epochs
@@ -315,8 +364,7 @@ class KerasTrainable(Trainable):
         if trial is None:
             return None
         now = retrained.metrics[objective]
-        error = abs(trial if direction_of(objective) == "minimize" else 1 - trial)
-        if (loss := as_cost(objective, now - trial)) <= _CLEARLY_WORSE * error:
+        if (loss := as_cost(objective, now - trial)) <= _CLEARLY_WORSE * error_in(objective, trial):
             return None
         if before is not None and objective != LOSS:
             rows, after = self.dataset.held_out(before), retrained.predictions
@@ -331,6 +379,11 @@ class KerasTrainable(Trainable):
             raise RunError(
                 f"The encoded data cannot be written: {error}. TMPDIR sets where it goes."
             ) from error
+
+
+def _reseeded(final: Final) -> Candidate:
+    record = final.member.record
+    return replace(final.member, record=replace(record, seed=record.seed + len(final.snapshot.weights)))
 
 
 def _describe(selection: Selection, objective: str, finals: list[Final]) -> dict[str, Any]:

@@ -53,6 +53,11 @@ class JobContext:
     """Whether workers see only copies of `folder`, and of their trials' folders."""
     exports: bool = field(default=True, kw_only=True)
 
+    @property
+    def worker_count(self) -> int:
+        """How many of `map`'s functions run at once."""
+        return 1
+
     def notice(self, text: str) -> None:
         for listener in self.listeners:
             listener.notice(text)
@@ -129,6 +134,8 @@ class Selection:
     """The scores of the members together."""
     facts: dict[str, Any] = field(default_factory=dict)
     """More for info.json."""
+    standing: Mapping[str, Any] | None = None
+    """The info.json of a model that may stay if this one would be worse. `publish` then raises `StepBack`."""
 
     @classmethod
     def of_one(cls, winner: Candidate, metrics: Sequence[str]) -> "Selection":
@@ -151,6 +158,10 @@ class Selection:
             **self.winner.lineage_info(),
             **self.facts,
         }
+
+
+class StepBack(Exception):
+    """What would be published is worse than `Selection.standing`."""
 
 
 class Description(NamedTuple):

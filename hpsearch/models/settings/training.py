@@ -98,4 +98,4 @@ class ExportSettings(Section):
     @property
     def candidates(self) -> int:
         """How many of the best trials an ensemble is chosen from. A weaker one often adds the most."""
-        return 1 if self.ensemble == 1 else 3 * self.ensemble
+        return 1 if self.ensemble == 1 else min(3 * self.ensemble, self.ensemble + 12)

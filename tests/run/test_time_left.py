@@ -1,0 +1,76 @@
+"""What the export does with more time than it needs, and with less."""
+
+import json
+import time
+from dataclasses import replace
+
+import pytest
+
+from hpsearch.config.loading import load_settings
+from hpsearch.job.steps import run_search
+from hpsearch.models.keras_trainable import KerasTrainable
+from hpsearch.models.spare_time import MOST_SEEDS, Member, worth_another_seed
+from hpsearch.models.standing import is_step_back
+from tests.export.exports import jobs_in_process
+from tests.small_tables import space_file
+
+
+def search(folder, **study):
+    space = {"learning_rate": {"min": 1e-6, "max": 0.03}, "dropout": 0.2}
+    study["start_with"] = [{"learning_rate": each} for each in (0.03, 0.02, 1e-6)]
+    layer = {"space": space, "study": {"workers": 1} | study, "export": {"formats": "keras", "ensemble": 2}}
+    with jobs_in_process():
+        return run_search(load_settings([space_file(folder), layer])[0], [], export=True)
+
+
+def with_seconds_to_publish(monkeypatch, seconds):
+    publish = KerasTrainable.publish
+
+    def hurried(self, job, *rest):
+        return publish(self, replace(job, deadline=time.time() + seconds), *rest)
+
+    monkeypatch.setattr(KerasTrainable, "publish", hurried)
+
+
+def test_more_seeds_go_to_the_largest_shares_that_fit():
+    members = [Member(0.2, 1, 4), Member(0.5, 1, 4), Member(0.3, 1, 30), Member(0.9, MOST_SEEDS, 1)]
+    assert worth_another_seed(members, 4.9, 2, 1) == []
+    assert worth_another_seed(members, 6, 1, 1) == [1]
+    assert worth_another_seed(members, 6, 2, 1) == [1, 0]
+    assert worth_another_seed(members, 37, 2, 1) == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("objective", "values"), [("rmse", (1, 0.99, 0.9)), ("accuracy", (0.9, 0.901, 0.91))]
+)
+def test_checkpoints_replace_a_retrained_model_only_if_clearly_better(objective, values):
+    def info(value, rows):
+        return {"trial": 0, "objective": {"value": value}, "retrained_on": rows}
+
+    old = info(values[0], "all")
+    assert [is_step_back(old, info(each, None), objective) for each in values] == [True, True, False]
+    assert not any(is_step_back(old, info(each, "all"), objective) for each in values)
+
+
+def test_a_resumed_run_with_no_time_to_retrain_leaves_the_retrained_model(tmp_path, monkeypatch):
+    search(tmp_path, trials=2)
+    first = json.loads((path := tmp_path / "out" / "best" / "info.json").read_bytes())
+    with_seconds_to_publish(monkeypatch, 0)
+    resumed = search(tmp_path, trials=3, timeout=600)
+    assert len(resumed.trials) == 3
+    assert resumed.info == json.loads(path.read_bytes()) == first
+
+
+def test_spare_time_is_spent_on_more_seeds(tmp_path, monkeypatch):
+    def both(self, job, single, rivals):
+        return replace(
+            single, members=[replace(rivals.candidate(each), share=0.5) for each in rivals.records[:2]]
+        )
+
+    monkeypatch.setattr(KerasTrainable, "combine", both)
+    monkeypatch.setattr("hpsearch.models.keras_trainable._CLEARLY_WORSE", 10)
+    monkeypatch.setattr("hpsearch.models.spare_time.MOST_SEEDS", 2)
+    with_seconds_to_publish(monkeypatch, 200)
+    info = search(tmp_path, timeout=600, patience=1).info
+    assert [each["seeds"] for each in info["ensemble"]["members"]] == [2, 2]
+    assert "network-3/" in (tmp_path / "out" / "best" / "weights.txt").read_text()
