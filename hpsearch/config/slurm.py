@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, StrictBool, WithJsonSchema
 
 from hpsearch.base.errors import SettingError
 from hpsearch.config.section import Duration, OneOrMany, Section
@@ -43,7 +43,7 @@ def _as_sbatch_spells(options: dict[str, Any]) -> dict[str, Any]:
 
 
 Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
-Options = Annotated[dict[str, bool | Text], AfterValidator(_as_sbatch_spells)]
+Options = Annotated[dict[str, StrictBool | Text], AfterValidator(_as_sbatch_spells)]
 TimeLimit = Annotated[
     Duration,
     BeforeValidator(_with_unit),

@@ -21,12 +21,17 @@ def settings_with(**layer):
 def test_resources_are_divided_among_the_nodes_and_options_come_last():
     settings = settings_with(
         resources={"gpus": 8, "cpus": 16, "memory": "64GiB", "nodes": 2},
-        slurm={"time": "1-00:00:30", "options": {"--mail_type": "FAIL", "exclusive": True, "gres": False}},
+        slurm={
+            "time": "1-00:00:30",
+            "options": {"--mail_type": "FAIL", "exclusive": True, "nice": 1, "gres": False},
+        },
         study={"grace": "2m"},
     )
     asked = request.for_trials(settings)
     expected = {"--nodes=2", "--cpus-per-task=8", "--mem=32768M", "--time=1441", "--signal=B:USR2@125"}
-    assert expected | {"--mail-type=FAIL", "--exclusive"} <= set(asked) and "gres" not in str(asked)
+    assert expected | {"--mail-type=FAIL", "--exclusive", "--nice=1"} <= set(asked) and "gres" not in str(
+        asked
+    )
 
 
 def test_the_detached_command_asks_for_no_card():

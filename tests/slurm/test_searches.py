@@ -2,6 +2,7 @@
 
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -146,3 +147,11 @@ def test_a_command_runs_on_each_node_and_each_gets_its_grace(cluster, tmp_path):
     first, second = ((tmp_path / f"seen-{rank}").read_text().split() for rank in (0, 1))
     assert first[:4] == ["n1", "0/2", "0/2", "none"] and second == ["n2", "1/2", "1/2", "none", first[4]]
     assert len(list(tmp_path.glob("saved-*"))) == 2
+
+
+def test_the_flights_example_runs(cluster, tmp_path):
+    example, quick = Path(__file__).parents[2] / "search_spaces/flights.yaml", tmp_path / "quick.yaml"
+    quick.write_text("{training: {epochs: 2}, export: {formats: [keras]}, study: {trials: 2, workers: 1}}")
+    printed, _ = in_process.succeeding("run", example, quick, "--slurm", "--output", tmp_path, "--json")
+    assert (tmp_path / "best" / "model.keras").exists(), printed
+    assert len(list((tmp_path / "logs" / "slurm").iterdir())) == 1 and not cluster.jobs()

@@ -12,14 +12,9 @@ import psutil
 from hpsearch.base.processes import adopt_orphans
 from hpsearch.launchers.base import Launcher, Worker
 from hpsearch.launchers.local import LocalLauncher
-from hpsearch.launchers.resources import worker_environment
 from hpsearch.launchers.slurm.mail import Start
-from hpsearch.launchers.slurm.nodes import OF_SLURMS_TASKS, STARTER
+from hpsearch.launchers.slurm.nodes import OF_SLURMS_TASKS, STARTER, threads_of_this_node
 from hpsearch.trials.needs import SETUP_PATH_VARIABLE, STARTER_VARIABLE
-
-
-def threads_of_this_node() -> dict[str, str]:
-    return worker_environment(1, int(os.environ["SLURM_CPUS_ON_NODE"]))
 
 
 class Crew:

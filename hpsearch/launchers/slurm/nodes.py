@@ -13,11 +13,16 @@ import threading
 from contextlib import suppress
 
 from hpsearch.base.processes import adopt_orphans
+from hpsearch.launchers.resources import worker_environment
 
 _ON_A_NODE = "--on-a-node"
 OF_SLURMS_TASKS = ("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE")
 """With these, Lightning would leave it to Slurm to start a process for each GPU."""
 STARTER = (sys.executable, "-P", "-m", __spec__.name)
+
+
+def threads_of_this_node() -> dict[str, str]:
+    return worker_environment(1, int(os.environ["SLURM_CPUS_ON_NODE"]))
 
 
 def _spread(command: list[str]) -> int:

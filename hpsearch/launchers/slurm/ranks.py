@@ -14,7 +14,7 @@ from typing import IO, Any
 from hpsearch.launchers.base import Reply
 from hpsearch.launchers.distributed import Caller, DistributedLauncher
 from hpsearch.launchers.rank import Rank
-from hpsearch.launchers.slurm.crew import threads_of_this_node
+from hpsearch.launchers.slurm.nodes import threads_of_this_node
 from hpsearch.launchers.slurm.warning import ON_ONE_NODE
 
 
