@@ -26,7 +26,7 @@ TRIALS, BEST, LONG, PREEMPTIONS = 200, 137, 67, 20
 SCRIPT = rf"""#!/bin/bash
 # It saves after every third step, and when it is warned. Every {LONG}th trial is longer than a job may be.
 cd "$HPSEARCH_TRIAL_DIR"
-steps=$(($1 % {LONG} == 3 ? 160 : 4 + $1 % 7)) distance=$(($1 - {BEST}))
+steps=$(($1 % {LONG} == 3 ? 260 : 4 + $1 % 7)) distance=$(($1 - {BEST}))
 step=$(cat checkpoint 2>/dev/null || echo 0)
 trap 'is_warned=1' TERM
 save() {{ echo $step > draft && mv draft checkpoint && echo "$$ saved $step" >> journal; }}
@@ -44,7 +44,7 @@ exit 0
 
 
 def steps_of(x: int) -> int:
-    return 160 if x % LONG == 3 else 4 + x % 7
+    return 260 if x % LONG == 3 else 4 + x % 7
 
 
 def repeated_steps(journal: Path, steps: int) -> int:
@@ -77,7 +77,7 @@ def main() -> None:
         "objective": {"name": "loss", "direction": "minimize"},
         "space": {"x": {"min": 0, "max": TRIALS - 1}},
         "study": {"sampler": "grid", "pruner": "none", "workers": 8, "grace": 3},
-        "slurm": {"time": "1m", "poll": 5, "file_delay": 5},
+        "slurm": {"time": "2m", "poll": 5, "file_delay": 5},
         "output": "out",
     }
     (file := folder / "space.json").write_text(json.dumps(space))

@@ -29,6 +29,8 @@ class Reply(NamedTuple):
     """From a far worker: what has changed in the trial's folder."""
     earlier: Sequence[EpochReport] = ()
     """From a far worker: the epochs that ran before this reply, and needed no answer of their own."""
+    seconds: float | None = None
+    """How long the work has run, from a worker whose messages may be long on their way."""
 
     @property
     def problem(self) -> str | None:

@@ -10,14 +10,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal, Self, TypeVar
 
 from hpsearch.base.errors import RunError
 from hpsearch.base.trial import MAX_RETRIES, Trial, TrialResult
 from hpsearch.launchers import gpu_memory
-from hpsearch.launchers.base import Answer, Launcher, Request, Worker
+from hpsearch.launchers.base import Answer, Launcher, Reply, Request, Worker
 from hpsearch.trials.context import Message, TrainerFactory
 
 T = TypeVar("T")
@@ -39,6 +39,8 @@ class Finished:
     number: int
     result: TrialResult
     """An exception in the trainer arrives as `Outcome.FAILED`."""
+    seconds: float | None = field(default=None, compare=False)
+    """As `Reply.seconds`."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Crashed:
     """Whether the worker was taken away, so that a second attempt might succeed."""
     is_blameless: bool = False
     """Whether it is sure that the trial was not the cause."""
+    seconds: float | None = field(default=None, compare=False)
 
 
 PoolEvent = Reported | Finished | Crashed
@@ -206,11 +209,11 @@ class Pool:
         return [event for event in events if event]
 
     def _hear(self, slot: _Slot) -> PoolEvent | None:
-        kind, payload, resident_bytes, *_ = slot.worker.receive()
+        kind, payload, resident_bytes, *_ = reply = slot.worker.receive()
         if kind == "epoch":
             return Reported(slot.task, payload)
         if kind in ("crashed", "lost", "interrupted"):
-            return self._after_death(slot, payload, kind != "crashed", kind == "interrupted")
+            return self._after_death(slot, reply)
         did, slot.doing = slot.doing, None
         if kind == "error":
             if did != "job":
@@ -229,15 +232,18 @@ class Pool:
         # A framework keeps the GPU memory that it took, which trials that share the card would lack.
         if not slot.trials_left or has_grown or gpu_memory.ran_out(payload) or slot.worker.is_worn_out():
             self._dismiss(slot)
-        return Finished(slot.task, payload)
+        return Finished(slot.task, payload, reply.seconds)
 
-    def _after_death(
-        self, slot: _Slot, reason: str, from_outside: bool, is_blameless: bool
-    ) -> Crashed | None:
+    def _after_death(self, slot: _Slot, death: Reply) -> Crashed | None:
+        reason, from_outside, is_blameless = (
+            death.payload,
+            death.kind != "crashed",
+            death.kind == "interrupted",
+        )
         self._dismiss(slot)
         if slot.doing == "trial":
             self._failed_starts = 0
-            return Crashed(slot.task, reason, from_outside, is_blameless)
+            return Crashed(slot.task, reason, from_outside, is_blameless, death.seconds)
         if slot.doing == "job":
             self._lost_jobs[slot.task] += not is_blameless
             if not from_outside or self._lost_jobs[slot.task] > MAX_RETRIES:

@@ -136,6 +136,8 @@ class _SearchLoop:
 
     def hear(self, event: PoolEvent) -> None:
         study, executor, attempt = self.study, self.executor, self.study.attempts[event.number]
+        if not isinstance(event, Reported) and event.seconds is not None:
+            attempt.started = study.database.clock() - event.seconds
         match event:
             case Reported(number, Ask() as ask):
                 executor.answer(number, study.suggest(attempt, ask, at_once=executor.launcher.outlives_us))

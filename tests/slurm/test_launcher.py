@@ -120,8 +120,8 @@ def test_a_result_that_arrives_after_its_job_has_ended_counts(slurm):
     slurm.begin(pool := slurm.pool(file_delay=60))
     slurm.change("0", state="TIMEOUT")
     assert pool.poll(0.3) == []
-    slurm.write("0", Reply("done", RESULT))
-    assert next_event(pool) == Finished(0, RESULT)
+    slurm.write("0", Reply("done", RESULT), seconds=7.0)
+    assert (event := next_event(pool)) == Finished(0, RESULT) and event.seconds == 7
 
 
 def test_a_job_on_a_failed_node_is_told_to_quit_before_its_trial_is_given_up(slurm):

@@ -14,6 +14,8 @@ from hpsearch.launchers.base import Answer, Reply, Request, Worker
 from hpsearch.launchers.slurm import mail
 from hpsearch.launchers.slurm.mail import Letter, Order, Places, Start
 
+_TOO_LATE = Reply("interrupted", "Its Slurm job ended just before it would have begun.")
+
 
 class Job:
     """All that a later command needs to go on with it is in its folder."""
@@ -130,21 +132,24 @@ class JobWorker(Worker):
     def take_over(self, job: Job, task: int, kind: str) -> None:
         self.job, job.worker = job, self
         self._task, self._unasked_until, self.trial_seconds = task, 0, None
+        self._seconds = 0.0
+        """How long the task is known to have run."""
         self._is_trial, self.is_working = kind == "trial", kind in ("trial", "job")
 
     def hear(self, letter: Letter) -> None:
         if letter.task == self._task:
             self.letters.append(letter)
+            self._seconds = letter.seconds
             if letter.reply.kind != "epoch" and self.is_working:
                 self.trial_seconds = letter.seconds if self._is_trial else None
                 self.is_working = False
-        elif letter.is_last:  # It had left before this task arrived.
-            self.letters.append(letter._replace(reply=Reply("interrupted", letter.reply.payload)))
+        elif letter.is_last:
+            self.letters.append(letter._replace(reply=_TOO_LATE, seconds=0))
             self.is_working = False
 
     def lose(self, reply: Reply) -> Letter:
         """For a job that has ended without a last letter."""
-        return Letter(reply, self._task, 0, 0, is_last=True)
+        return Letter(reply, self._task, 0, self._seconds, is_last=True)
 
     def send(self, message: Request | Answer) -> None:
         assert self.job
@@ -160,7 +165,7 @@ class JobWorker(Worker):
 
     def receive(self) -> Reply:
         self._last = self.letters.popleft()
-        return self._last.reply
+        return self._last.reply._replace(seconds=self._last.seconds)
 
     def is_worn_out(self) -> bool:
         return self.is_near_its_limit or not (self.job and self.job.is_usable)
