@@ -32,7 +32,9 @@ class ModelPresentation(Presentation):
             context = ""
             if "test_interval" in info:  # A model that scores itself has none.
                 low, high = map(number, info["test_interval"][name])
-                context = f" (95%: {low} to {high}; a constant gets {number(info['test_constant'][name])})"
+                context = f" (95%: {low} to {high}; a constant gets {number(info['test_constant'][name])}"
+                linear = info.get("test_linear", {}).get(name)
+                context += ")" if linear is None else f", a linear model {number(linear)})"
             rows.append(("" if index else "Test", f"{name} {number(value)}{context}"))
         rows += [("Caution", each) for each in cautions.score_cautions(info)]
         for name, found in info.get("by_label", {"": info}).items():

@@ -56,8 +56,8 @@ def with_built_in(
     searched = {name for name in space.dimensions() if name.split(".")[0] not in overridden}
     families = space.family.values if "family" in searched else ()
     starts = [each for each in _starts_of_every_family() if each["family"] in families] or _starts()
-    if STEADY in space.scaling.values:  # It is offered for a forecast, where it usually wins.
-        starts = [start | {"scaling": "robust" if at % 4 == 3 else STEADY} for at, start in enumerate(starts)]
+    if STEADY in space.scaling.values:  # A forecast is tried with and without the date.
+        starts = [start | {"scaling": STEADY if at % 3 == 2 else "robust"} for at, start in enumerate(starts)]
     starts = [{name: value for name, value in start.items() if name in searched} for start in starts]
     starts = [start for index, start in enumerate(starts) if start and start not in starts[:index]]
     # An average's loss is not the average of losses, and it would break limits on size or speed.
@@ -192,11 +192,16 @@ def _starts_of_every_family() -> list[dict[str, Any]]:
         start("kernel", "quantile", criterion="likelihood", prior=1, smooth=True),
         binned,
         start("radial", "robust", criterion="leave_one_out", prior=4, smooth=True, steps=60),
-        smooth,
         periodic,
+        smooth,
         start("radial", "quantile", criterion="likelihood", prior=1, smooth=True, steps=40),
         start("kernel", "robust", criterion="leave_one_out", prior=4, smooth=True),
         noisy,
         start("trees", "robust", depth=3, learning_rate=0.1, columns=0.3),
         wide,
+        # A search of some minutes gets to these, which train for far longer.
+        start("radial", "quantile", criterion="leave_one_out", prior=0.5, smooth=True, steps=200),
+        binned | {_BINS: 48, "width": 256, "scaling": "quantile", "dropout": 0.15, "epochs": 100},
+        periodic | {_SIGMA: 3.0, "width": 192, "scaling": "quantile", "activation": "silu", "epochs": 120},
+        smooth | {"layers": 4, "width": 256, "heads": 4, "epochs": 160},
     ]

@@ -22,7 +22,9 @@ def ranges_for(table: "Table", settings: ModelSettings) -> dict[str, Any]:
         "linear_path": True,
         "sample_rows": max(_LEAST_SAMPLE, int(_SAMPLED_SHARE * rows)) if is_sampled else 0,
     }
-    return ranges | ({"scaling": [STEADY, "robust"]} if table.clocks else {})
+    if table.clocks:
+        ranges["scaling"] = ["robust", STEADY] if table.has_trend else STEADY
+    return ranges
 
 
 def time_to_split_by(table: "Table", settings: ModelSettings) -> str | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from hpsearch.base.errors import InputError, SettingError, quoted
+from hpsearch.base.errors import InputError, SettingError, listed, quoted
 from hpsearch.config.dimensions import fixed
 from hpsearch.models.built_in.default_spaces import SMALL_TABLE_ROWS, default_space, with_built_in
 from hpsearch.models.built_in.for_the_table import ranges_for, time_to_split_by
@@ -21,6 +21,7 @@ from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.space import Space
 from hpsearch.networks.snapshot import Retrained
+from hpsearch.tabular.columns.scaling import STEADY
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.settings.data import Split
 from hpsearch.tabular.tasks.registry import TASKS, task_for
@@ -34,6 +35,7 @@ _ARCHITECTURE = ("scaling", "category_embedding", "normalization", "residual", "
 _FAMILY_ROWS, _FAMILY_WIDTH, _FAMILY_UNITS = 100_000, 1_000, 100
 _SCORING_A_ROW = 0.35
 """Its time, against that of training on the row."""
+_SECONDS_A_TEST_ROW, _SECONDS_FOR_BASELINE = 1.5e-5, 0.3
 _FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
 _FLOPS_THAT_REPAY_THREADS = 1e8
 """In a step. On smaller ones, waking a second thread makes training up to three times as slow."""
@@ -92,6 +94,11 @@ class BuiltIn(KerasTrainable):
         fingerprint = self.checked_fingerprint()
         if written.space.preset and (obstacle := _beyond_families(self.table)):
             self.table.notes.append(f"Only MLPs are searched, since a model of trees {obstacle}.")
+        if self.settings.space.scaling == fixed(STEADY) and self.table.clocks:
+            self.table.notes.append(
+                f"So that they cannot learn past days by heart, the models ignore the passing of time in "
+                f"{listed(list(self.table.clocks))}. To let them see it, set space.scaling to robust."
+            )
         if self._names_kernel:
             self.table.notes.append(
                 "space.family names kernel: an export with a kernel network holds the training rows, "
@@ -127,6 +134,11 @@ class BuiltIn(KerasTrainable):
             self.retraining_ratio *= (counts["train"] + scoring) / (sample + scoring)
         if self.earlier:
             self.dataset.earlier_model.write_bytes(self._earlier_model)
+
+    def export_seconds(self, members: int) -> float:
+        tested = self.table.row_counts["test"]
+        scoring = _SECONDS_A_TEST_ROW * tested * (1 + members) + _SECONDS_FOR_BASELINE * bool(tested)
+        return super().export_seconds(members) + scoring
 
     def why_withheld(self, config: Config) -> str | None:
         if not config.holds_training_rows or self._names_kernel:

@@ -73,6 +73,11 @@ class MlpTrainer(KerasTrainer):
             model.set_weights(trained.weights)
             return model
 
+        if plan.test is not None:
+            from hpsearch.models.built_in.linear_baseline import linear_scores  # and SciPy
+
+            baseline = linear_scores(plan.metrics, plan.dataset, plan.test)
+            plan = replace(plan, info={**plan.info, "test_linear": baseline})
         return write_model(behind_encoding(build, plan), plan, folder)
 
     def _family(self, config: Config, seed: int = 0) -> Family:

@@ -12,6 +12,7 @@ from hpsearch.tabular.columns.values import Values
 _FEWEST_ROWS, _MOST_ROWS = 20, 2000
 _EDGE, _SHARE_PAST_EDGE = 0.1, 0.5
 _FEWEST_CYCLES = 2
+_STRETCHES, _LATEST_SHARE = 10, 0.005
 
 
 def clocks_of(feature: ColumnKind, values: Values, trained: Array, validated: Array) -> list[int]:
@@ -29,6 +30,22 @@ def clocks_of(feature: ColumnKind, values: Values, trained: Array, validated: Ar
         return []
     unseen = [at for at, period in enumerate(feature.periods) if np.ptp(before) < _FEWEST_CYCLES * period]
     return [0, *(1 + 2 * at + wave for at in unseen for wave in (0, 1))]
+
+
+def has_trend(targets: Array) -> bool:
+    """Whether the latest rows foretell the next stretch better than all earlier rows do, by a backtest.
+
+    `targets` is [rows, any], in order of time. The validation rows cannot judge this: they all follow the
+    same last day, so they are a single draw.
+    """
+    size, latest = len(targets) // _STRETCHES, max(_FEWEST_ROWS, int(_LATEST_SHARE * len(targets)))
+    errors = np.zeros(2)
+    for start in range(size, size * _STRETCHES, size):
+        past, coming = targets[:start], targets[start : start + size].mean(axis=0, dtype=float)
+        errors += [
+            np.square(each.mean(axis=0, dtype=float) - coming).sum() for each in (past[-latest:], past)
+        ]
+    return bool(errors[0] < errors[1])
 
 
 def _known(feature: ColumnKind, values: Values) -> Array:

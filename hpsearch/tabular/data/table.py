@@ -17,7 +17,7 @@ from hpsearch.tabular.columns.drift import coarse_share
 from hpsearch.tabular.columns.scaling import STEADY, Fits, fit_measure, gather_scalings, is_sparse, some_of
 from hpsearch.tabular.columns.values import Coded, Values, as_input, is_missing
 from hpsearch.tabular.data.arrays import deal_rows, rows_a_chunk, write_array, write_features
-from hpsearch.tabular.data.clocks import clocks_of
+from hpsearch.tabular.data.clocks import clocks_of, has_trend
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
@@ -115,6 +115,15 @@ class Table(FeatureSelection):
             each.column: clocks_of(each, self.columns[each.column], self.fit_rows, later) for each in measured
         }
         return {column: places for column, places in found.items() if places}
+
+    @property
+    def has_trend(self) -> bool:
+        """Whether the label drifts with the finest of the `clocks`."""
+        rows = np.flatnonzero(self.roles != TEST)
+        clocks = (np.asarray(self.columns[column])[rows] for column in self.clocks)
+        rows = rows[np.argsort(max(clocks, key=lambda times: len(np.unique(times))), kind="stable")]
+        zeros = np.zeros((len(rows), len(self.label.unit_names)), np.float32)
+        return has_trend(self.label.slopes(self.labels[rows], zeros)[0])
 
     def read_every_cell(self) -> None:
         """Raises for one that does not fit its column."""
