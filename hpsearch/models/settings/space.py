@@ -41,7 +41,7 @@ class Space(SearchSpace):
     preset: Literal["auto", "light", "full"] | None = None
     """A built-in space, which the other keys here then override."""
     family: Annotated[Choice, catalog.FAMILY] = _default(MLP)
-    """mlp; or kernel or trees, which take only scaling, loss, max_teraflops, linear_path and sample_rows."""
+    """All but mlp take only scaling, loss, max_teraflops, linear_path and sample_rows of the keys below."""
     hidden_units: Annotated[Shape | Networks, HiddenUnits()] = _default([64, 64])
     """{layers, units, activation}, one network such as [64, 32], or {values: [[64], [128, 64]]}."""
     optimizer: Annotated[Choice, catalog.OPTIMIZER] = _default("Adam")

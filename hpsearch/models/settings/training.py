@@ -74,7 +74,7 @@ class ExportSettings(Section):
     retrain_on: Literal["all", "train"] = "all"
     """`all` adds the validation rows. `train` reproduces the trial."""
     ensemble: Annotated[Whole, Field(ge=1, le=100)] = 1
-    """Export a weighted average of up to this many trials. Default: 1, or 6 with a built-in space."""
+    """Export a weighted average of up to this many trials. Default: 1, or 6 to 12 with a built-in space."""
     threshold: Annotated[Threshold, PlainValidator(_threshold, json_schema_input_type=Threshold)] | None = (
         None
     )
