@@ -1,0 +1,1 @@
+"""Every finished feature, timed through each interface that users call."""
