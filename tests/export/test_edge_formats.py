@@ -59,7 +59,9 @@ def export(tmp_path_factory):
             "Identity": np.datetime_as_string(random.integers(16e8, 17e8, count).astype("datetime64[s]")),
             "City": random.choice(["Oslo", "Zürich", ""], count),
             "unknown": random.choice(["s", "m", "l"], count),
-            "zone": [f"z{index}" for index in random.integers(12, size=count)],
+            "zone": [
+                f"{index:02}" for index in random.integers(12, size=count)
+            ],  # Codes like 07 have aliases.
             "y": random.choice(["high", "löw", "mid"], count),
         }
     ).write_csv(scratch / "rows.csv")

@@ -72,7 +72,7 @@ class Pairs(NamedTuple):
     def look_up(self, categories: Tensor, table: Array) -> Tensor:
         """[rows, pairs, table's width]: as `table[self.indices(categories)]`, where `table[0]` is all 0."""
         a, b = (ops.take(categories, each.copy(), axis=1) for each in self.places.T)
-        slots = ops.mod(ops.add(ops.add(ops.multiply(a, _MIXER), b), self._offsets), len(self.keys))
+        slots = ops.mod(ops.add(ops.add(ops.multiply(a, _MIXER), b), self._offsets[None]), len(self.keys))
         stored = np.hstack([self.keys, table[1:]], dtype=np.float32)
         found = layers.Embedding(*stored.shape, weights=stored, name="pairs")(slots)
         wanted = ops.cast(ops.stack([a, b], axis=2), "float32")

@@ -177,7 +177,8 @@ class Categories(ColumnKind, frozen=True):
         if not any(feature.aliases for feature in features):
             return found
         starts = np.cumsum([0, *map(len, tables[:-1])], dtype=np.int32)
-        return ops.take(np.concatenate(tables, dtype=np.int32), ops.add(found, starts), axis=0)
+        # Keras would add a vector as a bias, which LiteRT cannot do for integers.
+        return ops.take(np.concatenate(tables, dtype=np.int32), ops.add(found, starts[None]), axis=0)
 
 
 class Ordinal(Categories, frozen=True):
