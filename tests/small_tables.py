@@ -40,6 +40,7 @@ def space_file(folder, task="regression", frame=None):
         "data": {"train": str(folder / "table.csv"), "label": LABELS[task], "features": features},
         "space": {"hidden_units": [8], "learning_rate": 0.02, "batch_size": 32},
         "training": {"epochs": 4},
+        "export": {"formats": ["keras", "saved_model"]},
         "output": str(folder / "out"),
     }
 

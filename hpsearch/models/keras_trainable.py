@@ -28,6 +28,7 @@ from hpsearch.models.export.conversion import (
     refuse_failed_formats,
     require_converters,
 )
+from hpsearch.models.export.formats import FORMATS
 from hpsearch.models.export.plan import ExportPlan, TrainedNetwork, Unseen
 from hpsearch.models.export.scoring import error_of_difference
 from hpsearch.models.export.settling import settled
@@ -67,7 +68,6 @@ _VERIFIED_ROWS = 256
 _WEIGHED_ROWS = 2048
 _EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.6, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
-_CONVERSION_SECONDS, _CONVERSION_SECONDS_PER_NETWORK = 1.0, 0.8
 _MARGIN, _SECONDS_TO_CHOOSE = 1.15, 2.0
 """For an ensemble, the last trials must end, and the candidates be loaded and compared."""
 _CLEARLY_WORSE = 0.05
@@ -98,6 +98,8 @@ class KerasTrainable(Trainable):
     preload: Sequence[str] = ()
     retraining_ratio = 0.0
     """How long retraining a trial takes, against the time that the trial took."""
+    seeds: Mapping[int, int] | None = None
+    """By trial, the networks that an earlier export averaged. Otherwise the time that is left decides."""
 
     def __init__(self, settings: ModelSettings) -> None:
         if (settings.ray.address and settings.ray.ranks > 1) or settings.resources.nodes > 1:
@@ -203,11 +205,10 @@ class KerasTrainable(Trainable):
 
     def export_seconds(self, members: int) -> float:
         """An estimate of what publishing takes besides training."""
-        conversion = _CONVERSION_SECONDS + _CONVERSION_SECONDS_PER_NETWORK * members
-        conversions = len(converted(self._formats))
+        converting = sum(FORMATS[name].seconds_to_convert(members) for name in converted(self._formats))
         lookups = sum(each.is_text for each in self.dataset.encoding.features)
         writing = _EXPORT_SECONDS_PER_NETWORK * members + _EXPORT_SECONDS_PER_LOOKUP * lookups
-        return _EXPORT_SECONDS + writing + conversions * conversion
+        return _EXPORT_SECONDS + writing + converting
 
     def export_facts(self) -> object:
         digest, test = hashlib.sha256(), self.table.test
@@ -300,19 +301,24 @@ class KerasTrainable(Trainable):
             return list(map(partial(self._better_of, job), members, job.map(jobs)))
 
     def _with_more_seeds(self, job: JobContext, finals: list[Final]) -> list[Final]:
-        """Only in an ensemble whose search was ended by the clock."""
+        """Only in an ensemble whose search was ended by the clock, or that had them before."""
         study, finals = self.settings.study, list(finals)
         is_cut_short = study.trials is None and job.deadline - time.time() < (study.timeout or 0) / 2
-        places = [at for at, each in enumerate(finals) if is_cut_short and finals[1:] and each.is_on_all_rows]
+        is_wanted = (is_cut_short or self.seeds) and finals[1:]
+        places = [at for at, each in enumerate(finals) if is_wanted and each.is_on_all_rows]
         to_export = self.export_seconds(1) - self.export_seconds(0)
         for _ in range(MOST_SEEDS - 1):
             end = job.deadline - self.export_seconds(sum(len(each.snapshot.weights) for each in finals))
             members = [self._to_train_again(finals[at]) for at in places]
-            found = worth_another_seed(members, end - time.time(), job.worker_count, to_export)
+            if self.seeds:
+                wanted = [self.seeds[finals[at].member.record.number] for at in places]
+                found = [at for at, each in enumerate(members) if each.seeds < wanted[at]]
+            else:
+                found = worth_another_seed(members, end - time.time(), job.worker_count, to_export)
             if not (chosen := [places[each] for each in found]):
                 break
             jobs = [self._job(_reseeded(finals[at]), True, end - to_export * len(chosen)) for at in chosen]
-            with job.step(f"Using the time that is left for {counted(len(chosen), 'more seed')}."):
+            with job.step(f"Training {counted(len(chosen), 'more seed')} for the average."):
                 runs = job.map(jobs)
             for at, run in zip(chosen, runs, strict=True):
                 final, new = finals[at], run.snapshot

@@ -96,6 +96,7 @@ def train_members(
             f"Training {f'the {len(trials)} models of the average' if trials[1:] else 'the model'}."
         ):
             trained = _train(job, trials)
+        _trainable(job).seeds = {each.number: each.networks for each in members}
         info = publish(job, _averaged(job, trained, [each.share for each, _ in allowed]), folder)
         report.info = None if to else info
     job.trainable.refuse_incomplete(info, folder)

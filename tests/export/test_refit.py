@@ -55,17 +55,22 @@ def test_on_the_same_rows_the_average_comes_out_the_same(searched, tmp_path):
     assert str(searched) not in json.dumps(old.info)
 
 
-def test_a_frame_of_new_rows_gives_new_vocabularies_and_weights(searched, tmp_path):
+def test_a_frame_of_new_rows_gives_new_weights_for_as_many_seeds(searched, tmp_path):
+    old = shutil.copytree(searched / "out/best", tmp_path / "old")
+    info = json.loads((old / "info.json").read_bytes())
+    next(each for each in info["ensemble"]["members"] if each["params"]["family"] == "mlp")["seeds"] = 2
+    (old / "info.json").write_text(json.dumps(info))
     rows = table(seed=1, colours=["a", "b", "c"])
     rows = rows.with_columns(sold=(rows["price"] < 5500).replace_strict({True: "sí", False: "no"}))
     with jobs_in_process():
-        new = hpsearch.refit(
-            searched / "out", rows, {"data": {"test": None}}, to=tmp_path / "new", verbose=False
-        )
+        new = hpsearch.refit(old, rows, {"data": {"test": None}}, to=tmp_path / "new", verbose=False)
     assert new.info["vocabularies"] == {"colour": 3, "shop": 6} and new.info["test"] == {}
+    seeds = {each["params"]["family"]: each.get("seeds", 1) for each in new.info["ensemble"]["members"]}
+    assert seeds == {"mlp": 2, "trees": 1}
     assert new.evaluate(rows)["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_train_takes_an_info_json_and_overrides_hold_for_every_member(searched, tmp_path):
     given = "--params", searched / "out/best/info.json", "--set=space.scaling=standard"
     succeeding("train", searched / "space.json", *given, "--output", tmp_path)

@@ -12,6 +12,11 @@ class ModelFormat:
     converts_with: tuple[str, ...] = ()
     """Optional packages. With any, its module has `write(saved_model, path)`; with none, `write(model,
     sample, path)`. Either has `run(path, inputs)`."""
+    seconds_per_network: float = 0.0
+
+    def seconds_to_convert(self, networks: int) -> float:
+        """An estimate, with its verification."""
+        return 1.0 + self.seconds_per_network * networks
 
     @property
     def module(self) -> ModuleType:
@@ -22,6 +27,6 @@ class ModelFormat:
 FORMATS = {
     "keras": ModelFormat("model.keras", "to_keras"),
     "saved_model": ModelFormat("saved_model", "to_saved_model"),
-    "litert": ModelFormat("model.tflite", "to_litert", ("ai_edge_litert",)),
-    "onnx": ModelFormat("model.onnx", "to_onnx", ("tf2onnx", "onnx", "onnxruntime")),
+    "litert": ModelFormat("model.tflite", "to_litert", ("ai_edge_litert",), 0.2),
+    "onnx": ModelFormat("model.onnx", "to_onnx", ("tf2onnx", "onnx", "onnxruntime"), 0.8),
 }

@@ -29,6 +29,8 @@ class Member:
     """Its configuration, as a `space` section would fix it."""
     seed: int | None
     """Older folders record none."""
+    networks: int
+    """Of as many seeds."""
     has_lineage: bool
 
 
@@ -54,6 +56,7 @@ def members_of(info: Mapping[str, Any]) -> list[Member]:
             each["params"],
             written(each),
             each.get("seed"),
+            each.get("seeds", 1),
             "lineage" in each,
         )
         for each in (info["ensemble"]["members"] if "ensemble" in info else [info])
