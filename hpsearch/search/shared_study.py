@@ -288,7 +288,7 @@ class SharedStudy(StudyView):
     def run_by_others(self) -> dict[int, StoredTrial]:
         """By id, as of the last contact with the database."""
         running = self.history.in_state(TrialState.RUNNING)
-        return {trial.id: trial for trial in running if lease_of(trial) and trial.number not in self.attempts}
+        return {trial.id: trial for trial in running if trial.number not in self.attempts and lease_of(trial)}
 
     def _refresh(self, connection: Connection) -> None:
         # A define-by-run trial gains parameters while its state stays the same.
