@@ -205,8 +205,9 @@ class KerasTrainable(Trainable):
 
     def export_seconds(self, members: int) -> float:
         """An estimate of what publishing takes besides training."""
-        converting = sum(FORMATS[name].seconds_to_convert(members) for name in converted(self._formats))
         lookups = sum(each.is_text for each in self.dataset.encoding.features)
+        formats = (FORMATS[name] for name in converted(self._formats))
+        converting = sum(each.seconds_to_convert(members, lookups) for each in formats)
         writing = _EXPORT_SECONDS_PER_NETWORK * members + _EXPORT_SECONDS_PER_LOOKUP * lookups
         return _EXPORT_SECONDS + writing + converting
 

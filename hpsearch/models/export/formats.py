@@ -14,9 +14,9 @@ class ModelFormat:
     sample, path)`. Either has `run(path, inputs)`."""
     seconds_per_network: float = 0.0
 
-    def seconds_to_convert(self, networks: int) -> float:
+    def seconds_to_convert(self, networks: int, lookups: int) -> float:
         """An estimate, with its verification."""
-        return 1.0 + self.seconds_per_network * networks
+        return 1.0 + self.seconds_per_network * networks + 0.05 * lookups
 
     @property
     def module(self) -> ModuleType:
