@@ -66,7 +66,7 @@ _CHANGE_RESULTS = {"early_stopping_epochs", "precision", "gradient_accumulation"
 """Of `training`. Its `epochs` become a fixed value of the space."""
 _VERIFIED_ROWS = 256
 _WEIGHED_ROWS = 2048
-_EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.6, 0.08
+_EXPORT_SECONDS, _EXPORT_SECONDS_PER_NETWORK, _EXPORT_SECONDS_PER_LOOKUP = 2.8, 0.5, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
 _MARGIN, _SECONDS_TO_CHOOSE = 1.15, 2.0
 """For an ensemble, the last trials must end, and the candidates be loaded and compared."""

@@ -12,6 +12,7 @@ from hpsearch.models.built_in.categories import index_inputs
 from hpsearch.models.built_in.families import FAMILIES
 from hpsearch.models.built_in.pairs import LEAST_ROWS, Pairs
 from hpsearch.networks.batches import mapped_rows
+from hpsearch.search.checking import starts_of
 from hpsearch.tabular.data import features
 from tests.export.exports import exported, jobs_in_process
 from tests.small_tables import prepared, set_up
@@ -55,7 +56,9 @@ def kinds(folder, *layers):
 def test_names_are_read_in_pieces_only_where_those_tell_the_label(tmp_path):
     found, trainable = kinds(tmp_path, staff(tmp_path))
     assert found == {"age": "numeric", "title": "short_text"}
-    assert "sparse" in trainable.settings.space.family.values
+    space = trainable.settings.space
+    assert [each["family"] for each in starts_of(space)] == [each["family"] for each in space.starts()]
+    assert starts_of(space)[1]["family"] == "sparse"
     title = trainable.table.features[1]
     written = pl.read_csv(tmp_path / "staff.csv")["title"]
     assert "nurse" in title.vocabulary

@@ -166,7 +166,7 @@ _FAMILIES: dict[str, dict[str, Any]] = {
     "mlp": {},
     "kernel": _DISTANCE,
     "radial": _DISTANCE | {"steps": {"min": 30, "max": 200, "log": True}},
-    "sparse": {"focus": {"min": 0, "max": 1}, "category_scale": {"min": 0.1, "max": 2, "log": True}},
+    "sparse": {"focus": {"min": 0, "max": 0.9}, "category_scale": {"min": 0.1, "max": 2, "log": True}},
     "trees": {
         "depth": {"min": 3, "max": 8},
         "learning_rate": {"min": 0.02, "max": 0.2, "log": True},
