@@ -52,6 +52,8 @@ class BuiltIn(KerasTrainable):
         super().__init__(settings)
         is_plain = settings.training.precision == "float32"
         modules = ["without_onednn"] * is_plain + ["deferred_api", "trainer"]
+        if settings.space.preset or TREES in settings.space.family.values:
+            modules.append("boosting")  # Later, LightGBM would take a second to import scikit-learn.
         self.preload = [f"{__package__}.{name}" for name in modules]
 
     @staticmethod
