@@ -5,7 +5,7 @@ import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hpsearch.base.errors import InputError, SettingError, listed, quoted
 from hpsearch.config.dimensions import fixed
@@ -130,7 +130,7 @@ class BuiltIn(KerasTrainable):
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
-        counts, sample = self.table.row_counts, float(self.settings.space.sample_rows.at_quantile(0))
+        counts, sample = self.table.row_counts, cast(int, self.settings.space.sample_rows.at_quantile(0))
         if 0 < sample < counts["train"] and self.settings.export.retrain_on == "all":
             scoring = _SCORING_A_ROW * counts["validation"]
             self.retraining_ratio *= (counts["train"] + scoring) / (sample + scoring)
