@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from hpsearch.base.trial import MAX_RETRIES, Outcome, TrialResult
+from hpsearch.base.trial import Outcome, TrialResult
+from hpsearch.search.ending import Ending
 from hpsearch.storage import liveness, sql
 from hpsearch.storage.checkpoints import Checkpoints
 from hpsearch.storage.database import Database
@@ -14,21 +15,12 @@ from hpsearch.storage.sql import StoredTrial
 
 
 class Loss(NamedTuple):
-    trial: StoredTrial
+    ending: Ending
     why: str
-    has_advanced: bool
-    """Whether it got further than the attempts before it."""
-    earlier_losses: int
-
-    @property
-    def result(self) -> TrialResult:
-        return TrialResult(Outcome.LOST, reason=f"Its worker was lost: {self.why}.")
 
     def __str__(self) -> str:
-        is_retried = self.has_advanced or self.earlier_losses < MAX_RETRIES
-        return (
-            f"Trial {self.trial.number} {'will be tried again' if is_retried else 'is given up'}: {self.why}."
-        )
+        fate = "will be tried again" if self.ending.is_owed_a_retry else "is given up"
+        return f"Trial {self.ending.trial.number} {fate}: {self.why}."
 
 
 def find_losses(
@@ -47,7 +39,8 @@ def find_losses(
         if lease and (why := liveness.why_gone(lease.owner, last_beat, now, database)):
             before = max(history.curve_before(trial), default=0)
             has_advanced = (sql.last_step(connection, id) or 0) > before or checkpoints.has_saved(trial)
-            losses.append(Loss(trial, why, has_advanced, lease.losses))
+            lost = TrialResult(Outcome.LOST, reason=f"Its worker was lost: {why}.")
+            losses.append(Loss(Ending(trial, lost, has_advanced, lease.losses), why))
         elif lease and liveness.is_overdue(lease.owner, last_beat, now):
             is_any_overdue = True
     return losses, is_any_overdue

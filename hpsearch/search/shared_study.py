@@ -20,12 +20,12 @@ from itertools import count
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
-from hpsearch.base.objective import as_cost
-from hpsearch.base.trial import MAX_RETRIES, UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
+from hpsearch.base.trial import UNSPENT, EpochReport, Outcome, Params, Scalar, Trial, TrialResult
 from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
 from hpsearch.config.settings import Settings
 from hpsearch.search.attempt import Attempt
+from hpsearch.search.ending import Ending
 from hpsearch.search.lost import find_losses
 from hpsearch.search.optuna_objects import OptunaHost, OptunaObjects
 from hpsearch.search.planner import DrawFirst, Planner
@@ -34,7 +34,7 @@ from hpsearch.storage.checkpoints import folders_for
 from hpsearch.storage.database import Database, T
 from hpsearch.storage.distributions import distribution_of
 from hpsearch.storage.export_lock import ExportLock
-from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, LEASE, OWN_ATTRIBUTES, History, lease_of
+from hpsearch.storage.history import AGAIN, EXCUSED, LEASE, History, lease_of
 from hpsearch.storage.identity import Identity
 from hpsearch.storage.orders import Orders, ends_before_this_run, read_orders
 from hpsearch.storage.owner import new_owner
@@ -42,10 +42,6 @@ from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import TRIAL_SYSTEM, TRIAL_USER, StoredTrial
 from hpsearch.storage.versions import Versions
 from hpsearch.storage.view import StudyView
-
-_LONGEST_REASON = 2000
-# TPE ignores failed trials, so a diverged one is recorded as pruned.
-_AS_PRUNED = (Outcome.PRUNED, Outcome.PAUSED, Outcome.DIVERGED, Outcome.RULED_OUT, Outcome.OUT_OF_MEMORY)
 
 
 class SharedStudy(StudyView):
@@ -232,11 +228,12 @@ class SharedStudy(StudyView):
     def tell(self, attempt: Attempt, result: TrialResult) -> bool:
         """False when the trial had been given away, and so the result does not count."""
         seconds = round(attempt.trial.seconds_before + self.database.clock() - attempt.started, 3)
+        trial = self.history.trials[attempt.trial.number]
+        ending = Ending(trial, result, attempt.has_advanced, attempt.lease.losses, seconds)
 
         def record(connection: Connection) -> None:
             sql.lock_study(connection, self.history.study_id)
-            advanced, losses = attempt.has_advanced, attempt.lease.losses
-            if self._end(connection, attempt.id, result, seconds, advanced=advanced, losses=losses):
+            if ending.store(connection, self.objectives, self.database.now(connection)):
                 self._save_one(connection, attempt)
 
         self.database.write(record)
@@ -375,49 +372,9 @@ class SharedStudy(StudyView):
         losses, self.suspects_a_death = find_losses(
             connection, self.database, self.run_by_others(), self.history, self.checkpoints
         )
-        for loss in losses:
-            self._end(
-                connection, loss.trial.id, loss.result, advanced=loss.has_advanced, losses=loss.earlier_losses
-            )
+        for ending, _ in losses:
+            ending.store(connection, self.objectives, self.database.now(connection))
         return list(map(str, losses))
-
-    def _end(
-        self,
-        connection: Connection,
-        id: int,
-        result: TrialResult,
-        seconds: float | None = None,
-        *,
-        advanced: bool,
-        losses: int,
-    ) -> bool:
-        outcome = result.outcome
-        unfinished = TrialState.PRUNED if outcome in _AS_PRUNED else TrialState.FAIL
-        state = TrialState.COMPLETE if outcome.is_complete else unfinished
-        if not sql.move_trial(connection, id, TrialState.RUNNING, state, self.database.now(connection)):
-            return False
-        if result.value is not None and (outcome.is_complete or outcome in (Outcome.PRUNED, Outcome.PAUSED)):
-            others = (result.metrics.get(name, as_cost(name, math.inf)) for name in self.objectives[1:])
-            sql.insert_values(connection, id, [result.value, *others])
-        attributes = {
-            "outcome": outcome,
-            "reason": result.reason and result.reason[:_LONGEST_REASON],
-            "best_epoch": result.best_epoch,
-            "metrics": {name: value for name, value in result.metrics.items() if math.isfinite(value)}
-            or None,
-            "seconds": seconds,
-            "epoch_cap": result.epoch_cap,
-        }
-        ours = next((each.trial.number for each in self.attempts.values() if each.id == id), None)
-        queued_with = () if ours is None else self.history.trials[ours].user
-        taken = OWN_ATTRIBUTES.union(queued_with)
-        attributes |= {
-            f"user.{key}" if key in taken else key: value for key, value in result.attributes.items()
-        }
-        sql.insert_attributes(connection, TRIAL_USER, id, attributes)
-        if outcome == Outcome.INTERRUPTED or (outcome == Outcome.LOST and (advanced or losses < MAX_RETRIES)):
-            sql.insert_attributes(connection, TRIAL_SYSTEM, id, {AGAIN: True, ADVANCED: advanced or None})
-        return True
 
 
 def _without(attributes: Mapping[str, object], stored: Container[str]) -> dict[str, object]:
