@@ -129,7 +129,7 @@ class KerasTrainable(Trainable):
         data = self.settings.data
         if task and data.task in (None, "regression"):
             data = data.model_copy(update={"task": task})
-        return read_table(self.settings.model_copy(update={"data": data}), self.takes_text)
+        return read_table(self.settings.model_copy(update={"data": data}), self.takes_text, self.earlier)
 
     def program(self) -> Program:
         training = self.settings.training.model_dump(mode="json", include=_CHANGE_RESULTS)
@@ -302,10 +302,10 @@ class KerasTrainable(Trainable):
             return list(map(partial(self._better_of, job), members, job.map(jobs)))
 
     def _with_more_seeds(self, job: JobContext, finals: list[Final]) -> list[Final]:
-        """Only in an ensemble whose search was ended by the clock, or that had them before."""
+        """Only where the clock has ended the search for an average, or the model had them before."""
         study, finals = self.settings.study, list(finals)
         is_cut_short = study.trials is None and job.deadline - time.time() < (study.timeout or 0) / 2
-        is_wanted = (is_cut_short or self.seeds) and finals[1:]
+        is_wanted = self.seeds or (is_cut_short and self.settings.export.ensemble > 1)
         places = [at for at, each in enumerate(finals) if is_wanted and each.is_on_all_rows]
         to_export = self.export_seconds(1) - self.export_seconds(0)
         for _ in range(MOST_SEEDS - 1):

@@ -8,6 +8,7 @@ from functools import cache
 from hpsearch.base.errors import HpsearchError, SettingError, listed
 from hpsearch.base.objective import Objective
 from hpsearch.models.settings.model import ModelSettings
+from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.inference import Inference
 from hpsearch.tabular.data.table import Table, load_table
 
@@ -17,9 +18,13 @@ _Stored = Callable[[], Mapping[str, str]]
 """The study's fingerprint, which is empty if there is no study. It is fetched only where it matters."""
 
 
-def read_table(settings: ModelSettings, model_takes_text: bool) -> Table:
+def read_table(settings: ModelSettings, model_takes_text: bool, tuned: Encoding | None = None) -> Table:
+    """`tuned` is that of a model to fine-tune, whose weights need its names read as it read them."""
     # A metric of the user's own says nothing about the label, whatever it is called.
     inference = Inference(None if isinstance(settings.objective, Objective) else settings.objective)
+    if tuned:
+        names = [each.column for each in tuned.features if each.kind == _SHORT_TEXT]
+        inference = replace(inference, short_texts=names)
     stored = cache(lambda: stored_fingerprint(settings))
     table = _with_usable_text(settings, inference, stored, model_takes_text)
     if table.lone_truths and stored() and table.fingerprint["data"] != stored().get("data"):
@@ -47,7 +52,7 @@ def _with_usable_text(
 
     columns, declared = stored().get("columns"), dict(data.features.kinds if data.features else ())
     why = f"free text, which {obstacle or 'this study began without'}"
-    for kind, without in (_SHORT_TEXT, {"reads_pieces": False}), (_TEXT, {"uninferred": {_TEXT: why}}):
+    for kind, without in (_SHORT_TEXT, {"short_texts": ()}), (_TEXT, {"uninferred": {_TEXT: why}}):
         is_inferred = sum(each.kind == kind for each in texts) > list(declared.values()).count(kind)
         if is_inferred and columns != table.fingerprint["columns"] and (columns or obstacle):
             inference = replace(inference, **without)  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from hpsearch.job.steps import run_search
 from hpsearch.models.built_in.categories import index_inputs
 from hpsearch.models.built_in.families import FAMILIES
 from hpsearch.models.built_in.pairs import LEAST_ROWS, Pairs
+from hpsearch.models.table_reading import read_table
 from hpsearch.networks.batches import mapped_rows
 from hpsearch.search.checking import starts_of
 from hpsearch.tabular.data import features
@@ -77,6 +78,13 @@ def test_a_study_that_began_without_pieces_goes_on_without(tmp_path, monkeypatch
         before.setattr(features, "pieces_tell", lambda *_: False)
         run_search(load_settings(layers)[0], [], export=False)
     assert kinds(tmp_path, *layers)[0] == {"age": "numeric"}
+
+
+def test_fine_tuning_reads_names_as_the_earlier_model_did(tmp_path):
+    settings = load_settings([staff(tmp_path)])[0]
+    for layer, expected in ({}, ["age", "title"]), ({"export": {"formats": "onnx"}}, ["age"]):
+        earlier = kinds(tmp_path, staff(tmp_path), layer)[1].dataset.encoding
+        assert [each.column for each in read_table(settings, True, earlier).features] == expected
 
 
 @pytest.mark.parametrize("name", ["sparse", "trees"])

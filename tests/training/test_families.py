@@ -85,7 +85,7 @@ def test_one_seed_gives_one_model_and_held_out_labels_do_not_enter_it(tmp_path, 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])
 def test_it_learns_and_is_exported(tmp_path, monkeypatch, name, task):
     monkeypatch.setattr(kernel, "CELL_ROWS", 300)
-    edge = ["litert", "onnx"] * (task == "multiclass")
+    edge = ["litert", "onnx"] * (task == "multiclass" and name != "kernel")  # It has the layers of radial.
     layer = {
         "data": {"test": 0.3},
         "space": {"family": name} | QUICK,

@@ -105,31 +105,48 @@ def term_weights(found: sparse.csr_array, targets: Array, focus: float) -> Array
     The second follows "Baselines and Bigrams" (Wang and Manning, 2012).
     """
     counts = np.bincount(found.indices, minlength=found.shape[1])
-    shifts = np.linalg.norm(_shrunk_means(found, targets - targets.mean(axis=0)), axis=1)
+    shifts = np.linalg.norm(found.T @ (targets - targets.mean(axis=0)), axis=1) / (counts + _PRIOR_ROWS)
     return np.asarray((counts > 0) * (1 + np.log((1 + len(targets)) / (1 + counts))) * shifts**focus)
 
 
 def _statistics(indices: Array, targets: Array, codes: Array) -> tuple[Array, Array]:
     """Each row's features, and the table whose entries add up to them."""
-    found, fit, fold_count = indicators(indices, len(codes)), _shrunk_means, _FOLDS
-    counts = found[: len(targets)].sum(axis=0)[:, None]
-    lengths = np.sqrt(np.maximum(found.sum(axis=1), 1))[:, None]
+    found = indicators(indices, len(codes))
+    counts = np.bincount(indices[: len(targets)].ravel(), minlength=len(codes))[:, None]
+    lengths = np.sqrt(np.maximum(np.diff(found.indptr), 1), dtype=np.float32)[:, None]
     if (terms := indices.shape[1]) > 1:
         targets = targets[: _MOST_TEXT_CELLS // (terms * targets.shape[1])]
-        fit, fold_count = _ridge_regression, _TEXT_FOLDS
-    trained = (found[: len(targets)] / lengths[: len(targets)]).tocsr()
-    table = np.hstack([codes, np.log1p(counts) / 2, 2 * fit(trained, targets)], dtype=np.float32)
-    table = np.round(table / _GRAIN) * _GRAIN
+        effects, from_others = _of_terms((found[: len(targets)] / lengths[: len(targets)]).tocsr(), targets)
+    else:
+        effects, from_others = _of_values(indices[: len(targets), 0], len(codes), targets)
+    table = (
+        np.round(np.hstack([codes, np.log1p(counts) / 2, 2 * effects], dtype=np.float32) / _GRAIN) * _GRAIN
+    )
     table[0] = 0
-    features, folds = found @ table / lengths, np.arange(len(targets)) % fold_count
-    for fold in range(fold_count):
-        own, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        features[own, codes.shape[1] + 1 :] = 2 * trained[own] @ fit(trained[others], targets[others])
+    features = found @ table / lengths
+    features[: len(targets), codes.shape[1] + 1 :] = 2 * from_others
     return features, table
 
 
-def _shrunk_means(found: sparse.csr_array, targets: Array) -> Array:
-    return np.asarray(found.T @ targets / (found.sum(axis=0)[:, None] + _PRIOR_ROWS))
+def _of_values(indices: Array, width: int, targets: Array) -> tuple[Array, Array]:
+    """Each index's mean target; and for each row, that of its index in the other folds."""
+    folds = np.arange(len(targets)) % _FOLDS
+    cells = folds * width + indices
+    sums = np.stack([np.bincount(cells, each, _FOLDS * width) for each in (None, *targets.T)], axis=-1)
+    sums = sums.reshape(_FOLDS, width, -1)
+    sums[:, 0] = 0
+    totals = sums.sum(axis=0)
+    others = totals[indices] - sums[folds, indices]
+    return totals[:, 1:] / (totals[:, :1] + _PRIOR_ROWS), others[:, 1:] / (others[:, :1] + _PRIOR_ROWS)
+
+
+def _of_terms(found: sparse.csr_array, targets: Array) -> tuple[Array, Array]:
+    """Each term's effect; and for each row, what a regression on the other folds predicts."""
+    folds, from_others = np.arange(len(targets)) % _TEXT_FOLDS, np.empty_like(targets)
+    for fold in range(_TEXT_FOLDS):
+        own, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        from_others[own] = found[own] @ _ridge_regression(found[others], targets[others])
+    return _ridge_regression(found, targets), from_others
 
 
 def _ridge_regression(found: sparse.csr_array, targets: Array) -> Array:

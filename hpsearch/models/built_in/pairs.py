@@ -15,6 +15,8 @@ from hpsearch.tabular.metrics import Tensor
 LEAST_ROWS = 3
 """A rarer combination is not kept: it would tell of single rows."""
 _MOST_PAIRS, _MOST_TRIED, _MOST_KEPT = 16, 120, 60_000
+_MOST_CELLS = 3_000_000
+"""Of rows times pairs, which a large table's training time follows."""
 _JUDGED_ROWS, _PRIOR_ROWS, _LEAST_EVIDENCE = 50_000, 5, 3.0
 _SLOTS_EACH, _MIXER, _WIDEST = 4, 20_011, 100_000
 """An index of up to the last, times the second, must fit in an int32."""
@@ -47,7 +49,8 @@ class Pairs(NamedTuple):
         chosen = sorted(
             (pair for pair in evidence if evidence[pair] > _LEAST_EVIDENCE), key=evidence.__getitem__
         )
-        return cls._of(np.array(chosen[-_MOST_PAIRS:], np.int32), indices) if chosen else None
+        most = int(np.clip(_MOST_CELLS // len(targets), 2, _MOST_PAIRS))
+        return cls._of(np.array(chosen[-most:], np.int32), indices) if chosen else None
 
     @classmethod
     def _of(cls, places: Array, indices: Array) -> "Pairs":

@@ -50,8 +50,15 @@ def select_features(
     def fit_as(column: Column, kind: str | None, chosen: Array) -> Fitted | LeftOut:
         column.lone_truth_is_boolean = inference.lone_truth_is_boolean
         result = _fit(column, kind, chosen, inference.uninferred)
-        may_be_names = kind is None and inference.reads_pieces and _may_be_names(column, result)
-        if may_be_names and pieces_tell(column.texts()[chosen], rows.labels[chosen]):
+        if inference.short_texts is None:
+            is_short_text = (
+                kind is None
+                and _may_be_names(column, result)
+                and pieces_tell(column.texts()[chosen], rows.labels[chosen])
+            )
+        else:
+            is_short_text = kind is None and column.name in inference.short_texts
+        if is_short_text:
             return _fit(column, "short_text", chosen, {})
         if settings.keep_identifiers and isinstance(result, LeftOut) and result.is_identifier:
             return _fit(column, "numeric" if holds_numbers(column) else "embedding", chosen, {})

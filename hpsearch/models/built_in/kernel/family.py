@@ -25,6 +25,8 @@ _MOST_ROWS, _MOST_WEIGHTS, _FEWEST_ROWS = 42_000, 4_000_000, 2_000
 """Of a larger table a sample is taken: a prediction's time and memory grow with the rows."""
 _FLOPS_A_ROW = 6e6
 CELL_ROWS, CELL_UNITS = 3600, 1800
+_LEAST_DENSITY = 0.75
+"""A cell is split once it would have fewer units for each row, unless those are asked for."""
 
 
 class Solution(NamedTuple):
@@ -121,7 +123,7 @@ class Radial(Kernel):
             solver = partial(imitate, centers, own, exact, metric)
             return centers, stable_coefficients(solver, centers, metric.smoothness, targets.std())
 
-        return solve(points, min(CELL_ROWS, int(CELL_UNITS / min(density, 1))), fit)
+        return solve(points, min(CELL_ROWS, int(CELL_UNITS / min(density, _LEAST_DENSITY))), fit)
 
 
 def _on_rows(points: Array, targets: Array, weights: Array, metric: Metric, spread: float) -> Array:
