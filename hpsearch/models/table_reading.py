@@ -55,7 +55,7 @@ def _with_usable_text(
     for kind, without in (_SHORT_TEXT, {"short_texts": ()}), (_TEXT, {"uninferred": {_TEXT: why}}):
         is_inferred = sum(each.kind == kind for each in texts) > list(declared.values()).count(kind)
         if is_inferred and columns != table.fingerprint["columns"] and (columns or obstacle):
-            inference = replace(inference, **without)  # type: ignore[arg-type]
+            inference = replace(inference, **without)
             table = load_table(data, on_ray=on_ray, inference=inference)
     if obstacle and (texts := [each for each in table.features if each.kind in (_TEXT, _SHORT_TEXT)]):
         key = ("export", "formats") if model_takes_text else ("data", "features", texts[0].kind)
