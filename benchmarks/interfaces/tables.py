@@ -19,7 +19,7 @@ from benchmarks.interfaces.case import Cost, Row, case, command, program, python
 from benchmarks.interfaces.inputs import Inputs
 from benchmarks.interfaces.programs.with_lightgbm import read
 
-ONE_FIT = "LightGBM, one fit"
+ONE_FIT, ENCODED = "LightGBM, one fit", "LightGBM, on an encoded array"
 
 
 def _rows(count: int) -> str:
@@ -32,7 +32,8 @@ def _bare_read(inputs: Inputs) -> Cost:
 
 def _lightgbm_predicts(file: str, times: int) -> Cost:
     model, frame = lightgbm.Booster(model_file="lightgbm.txt"), read(file)[0]
-    return warm(lambda: model.predict(frame), times)
+    encoded = frame.apply(lambda each: each.cat.codes if each.dtype == "category" else each).to_numpy(float)
+    return warm(lambda: model.predict(encoded), times)
 
 
 @case("init")
@@ -98,7 +99,7 @@ def predict_from_python(inputs: Inputs) -> Row:
     count, times = (inputs.rows, 3) if inputs.is_large else (1, 200)
     model, frame = hpsearch.load(inputs.model), pl.read_csv(file := inputs.first_rows(count))
     return Row(
-        _rows(count), warm(lambda: model.predict(frame), times), "LightGBM", _lightgbm_predicts(file, times)
+        _rows(count), warm(lambda: model.predict(frame), times), ENCODED, _lightgbm_predicts(file, times)
     )
 
 
@@ -128,7 +129,7 @@ def serve(inputs: Inputs) -> Row:
             ours = Cost(seconds, used, process.memory_full_info().pss / 2**20)
         finally:
             server.terminate()
-    return Row(_rows(count), ours, "LightGBM, with no HTTP", _lightgbm_predicts(file, times))
+    return Row(_rows(count), ours, ENCODED, _lightgbm_predicts(file, times))
 
 
 @case("sklearn-fit")
@@ -145,4 +146,4 @@ def sklearn_predict(inputs: Inputs) -> Row:
     estimator = pickle.loads(Path("estimator.pickle").read_bytes())
     frame = pandas.read_csv(file := inputs.first_rows(count)).drop(columns="y")
     ours = warm(lambda: estimator.predict(frame), times)
-    return Row(_rows(count), ours, "LightGBM", _lightgbm_predicts(file, times))
+    return Row(_rows(count), ours, ENCODED, _lightgbm_predicts(file, times))
