@@ -5,7 +5,7 @@ Everything here is picklable and knows nothing of Optuna.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from pathlib import Path
@@ -13,6 +13,8 @@ from typing import Any
 
 Scalar = str | int | float | bool | None
 Params = Mapping[str, Scalar]
+Ranking = Sequence[tuple[Params, float]]
+"""An earlier study's configurations from the best on, each with the share of its trials that did better."""
 
 
 def with_none_as_text(params: Params) -> Params:
@@ -55,6 +57,7 @@ class StopReason(StrEnum):
 
     BUDGET_SPENT = "trials"
     OUT_OF_TIME = "timeout"
+    COST_SPENT = "cost"
     NO_GAIN = "patience"
     SPACE_EXHAUSTED = "space"
     TOLD_TO_END = "stop"
@@ -95,6 +98,14 @@ class Trial:
     """How long it trained before it was paused."""
     last_known_step: float = math.inf
     """For a retry, where the curve ends that the study has from the attempts before."""
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """What a study has taken from earlier ones."""
+
+    first: Sequence[Params] = ()
+    rankings: Sequence[Ranking] = ()
 
 
 class Decision(IntEnum):

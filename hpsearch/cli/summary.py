@@ -77,6 +77,9 @@ def _limit(reason: StopReason, study: StudySettings) -> str:
             return f"study.trials, {study.budget}{default}. Raise --trials to go on."
         case StopReason.OUT_OF_TIME:
             return f"study.timeout, {timedelta(seconds=round(study.timeout or 0))}. Run it again to go on."
+        case StopReason.COST_SPENT:
+            assert study.cost is not None
+            return f"study.cost, a budget of {study.cost.budget:g} in {study.cost.name}. Raise it to go on."
         case StopReason.NO_GAIN:
             return f"study.patience: the last {study.patience} results brought no gain."
         case StopReason.SPACE_EXHAUSTED:

@@ -123,5 +123,5 @@ class Settings(Section):
 
     def for_far_worker(self) -> Self:
         """It reaches no database or tracker, and the address of each may hold a login."""
-        study = self.study.model_copy(update={"storage": None, "warm_start_from": None})
+        study = self.study.model_copy(update={"storage": None, "warm_start_from": ()})
         return self.model_copy(update={"study": study, "tracking": TrackingSettings()})

@@ -14,6 +14,7 @@ from hpsearch.config.objectives import Constraints
 from hpsearch.config.section import Duration, Location, OneOrMany, Section, Whole, switch
 
 DEFAULT_TRIALS = 50
+SECONDS, STEPS = "seconds", "steps"
 
 Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]
@@ -98,7 +99,7 @@ PRUNERS = Methods(
 )
 
 
-class WarmStart(Section):
+class EarlierStudy(Section):
     name: str | None = None
     """The earlier study. It can be left out when `storage` holds only one."""
     storage: Location | None = Field(default=None, repr=False)
@@ -119,6 +120,39 @@ def _name_or_storage(given: Any) -> Any:
     return {"storage" if "/" in given or given.endswith(".db") else "name": given}
 
 
+_Earlier = Annotated[
+    EarlierStudy, BeforeValidator(_name_or_storage, json_schema_input_type=EarlierStudy | str)
+]
+
+
+def _studies(given: Any) -> Any:
+    return () if given is None else given if isinstance(given, list | tuple) else [given]
+
+
+class Cost(Section):
+    name: Annotated[str, Field(min_length=1)]
+    """seconds, steps, or a metric that each trial reports."""
+    budget: Duration | None = None
+    """The search ends when its trials have cost so much, over all workers and restarts."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_unit(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(name := given.get("name"), str):
+            return given
+        name = name.lower() if name.lower() in (SECONDS, STEPS) else name
+        if name != SECONDS and isinstance(budget := given.get("budget"), str):
+            try:
+                given = given | {"budget": float(budget)}
+            except ValueError:
+                raise SettingError(("budget",), f'expected a number, in {name}, got "{budget}".') from None
+        return given | {"name": name}
+
+
+def _named(given: Any) -> Any:
+    return {"name": given} if isinstance(given, str) else given
+
+
 class Confirm(Section):
     trials: Annotated[Whole, Field(ge=2)] = 3
     """How many of the best trials to run again."""
@@ -135,9 +169,11 @@ class StudySettings(Section):
     storage: Location | None = Field(default=None, repr=False)
     """A database URL, or the path of a SQLite file. Default: HPSEARCH_STORAGE, or else <output>/study.db."""
     trials: Positive | None = None
-    """The total over all workers and restarts. Default: 50; no limit with a timeout, patience or a grid."""
+    """The total over all workers and restarts. Default: 50, unless a grid or another key limits them."""
     timeout: Duration | None = None
     """The wall clock of one run, retraining and export included."""
+    cost: Annotated[Cost | None, BeforeValidator(_named, json_schema_input_type=Cost | str | None)] = None
+    """What a trial costs: seconds, steps or a metric, or {name, budget}. It is spent for the most gain."""
     trial_timeout: Duration | None = None
     """The wall clock of one trial."""
     grace: Duration = 30
@@ -158,9 +194,10 @@ class StudySettings(Section):
     start_with: tuple[dict[str, Any], ...] = ()
     """Configurations to try first, by parameter name. What one leaves out is sampled."""
     warm_start_from: Annotated[
-        WarmStart | None, BeforeValidator(_name_or_storage, json_schema_input_type=WarmStart | str | None)
-    ] = None
-    """An earlier study, by name, output folder or URL, whose best configurations are tried first."""
+        tuple[_Earlier, ...],
+        BeforeValidator(_studies, json_schema_input_type=_Earlier | list[_Earlier] | None),
+    ] = ()
+    """Earlier studies, by name, output folder or URL. Their best configurations are tried first."""
     constraints: Constraints = Field(default_factory=dict)
     """Limits that rule a trial out, on parameters, latency or a metric: {parameters: {max: 50000}}."""
     confirm: Annotated[Confirm | None, switch(Confirm, "trials", int)] = None
@@ -179,7 +216,8 @@ class StudySettings(Section):
 
     @property
     def budget(self) -> int | None:
-        """The number of trials to run, or None when only time, patience or the grid's size limits it."""
-        if not (self.trials or self.timeout or self.patience or self.sampler.name == "grid"):
+        """The number of trials to run, or None when only time, cost, patience or a grid limits it."""
+        has_other_limit = self.timeout or self.patience or (self.cost and self.cost.budget)
+        if not (self.trials or has_other_limit or self.sampler.name == "grid"):
             return getattr(self.pruner, "population", DEFAULT_TRIALS)
         return self.trials

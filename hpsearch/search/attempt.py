@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
+from hpsearch.base.errors import did_you_mean
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import MAX_RETRIES, OUT_OF_TIME, Decision, EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.objectives import violation
-from hpsearch.config.study import StudySettings
+from hpsearch.config.study import SECONDS, STEPS, StudySettings
 from hpsearch.launchers import gpu_memory
 from hpsearch.search.pruners.base import Pruner, Standing
+from hpsearch.search.spending import is_expense
 from hpsearch.storage.history import Lease
 
 _FURTHEST_AHEAD = 32
@@ -44,6 +46,7 @@ class Attempt:
     previous_epoch: int = 0
     """That of the report before the last."""
     best: EpochReport | None = None
+    latest_metrics: dict[str, float] = field(default_factory=dict)
     pruner: Pruner | None = None
     """The one that it answers to, from its first report that can be compared."""
     stop: Stop | None = None
@@ -61,6 +64,7 @@ class Attempt:
     def note(self, report: EpochReport, now: float) -> None:
         """Keep an epoch, until the study stores it."""
         self.epoch_seconds, self.reported_at = now - (self.reported_at or self.started), now
+        self.latest_metrics |= report.metrics
         # A trial that goes on from a checkpoint takes over the curve up to there.
         earlier = [] if self.last_epoch else sorted(self.earlier_curve.items())
         for each in (*(EpochReport(*point) for point in earlier if point[0] < report.epoch), report):
@@ -110,9 +114,25 @@ class Attempt:
                 best = (self.best.value, self.best.epoch, self.best.metrics) if self.best else ()
                 result = TrialResult(Outcome.PRUNED, *best)
             result = self._as_stopped(result, study)
+        if study.cost and study.cost.name not in (SECONDS, STEPS):
+            result = self._with_expense(result, study.cost.name)
         if result.outcome.is_complete and (reason := violation(study.constraints, result.metrics)):
             return replace(result, outcome=Outcome.RULED_OUT, value=None, reason=reason)
         return result
+
+    def _with_expense(self, result: TrialResult, name: str) -> TrialResult:
+        """Its last value is kept, since `metrics` are those of the best step."""
+        known = {**result.metrics, **self.latest_metrics, **result.attributes}
+        if is_expense(known.get(name)):
+            return replace(result, attributes={**result.attributes, name: known[name]})
+        if not result.outcome.is_complete:
+            return result
+        hint = did_you_mean(name, [*known, SECONDS, STEPS], otherwise="A cost can be")
+        said = f"gave {known[name]!r} for" if name in known else "did not report"
+        reason = f'trial {self.trial.number} {said} "{name}". ' + (
+            "A cost is a number from 0 up." if name in known else hint
+        )
+        return replace(result, reason=reason, setting_to_change=("study", "cost"))
 
     def _as_stopped(self, result: TrialResult, study: StudySettings) -> TrialResult:
         when = f"after epoch {self.last_epoch}" if self.last_epoch else "in its first epoch"
@@ -138,7 +158,8 @@ class Attempt:
 
     def _standing(self, report: EpochReport) -> Standing:
         costs = self._cost(report), self._cost(self.best or report)
-        return Standing(self.lease.origin, report.epoch, *costs, self.epochs)
+        requested = self.trial.params if self.lease.requested else None
+        return Standing(self.lease.origin, report.epoch, *costs, self.epochs, requested=requested)
 
     def _cost(self, report: EpochReport) -> float:
         return as_cost(self.trial.objective, report.value)

@@ -53,6 +53,7 @@ def search(
     that trials which can outlive this process are left to the next one after SIGTERM or SIGHUP.
     """
     run = _SearchLoop(study, executor, listeners, seconds_left, program)
+    study.seconds_left = seconds_left
     with run.in_charge():
         executor.load(trainer, run.demand)
         for event in executor.adopt(run.take_over):

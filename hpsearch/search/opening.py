@@ -2,30 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 from optuna.trial import TrialState
 from sqlalchemy import Connection
 
-from hpsearch.base.errors import InputError, SettingError, counted
-from hpsearch.base.trial import Params
-from hpsearch.config.dimensions import OUTSIDE
+from hpsearch.base.errors import counted
 from hpsearch.config.program import Program
 from hpsearch.config.settings import Settings
 from hpsearch.search.checking import check_study, start_with, starts_of
 from hpsearch.search.shared_study import SharedStudy
+from hpsearch.search.warm_start import warm_start
 from hpsearch.storage import identity, migrations, sql
 from hpsearch.storage.checkpoints import OwnFolders, folders_for
-from hpsearch.storage.database import Database, Notice, Unavailable
+from hpsearch.storage.database import Database, Notice
 from hpsearch.storage.history import lease_of
 from hpsearch.storage.owner import is_known_dead
-from hpsearch.storage.reading import NoStudy, closed_on_error, read_at
+from hpsearch.storage.reading import closed_on_error
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import StoredTrial
-from hpsearch.storage.url import StorageUrl, parse_url
+from hpsearch.storage.url import parse_url
 from hpsearch.storage.versions import Versions, stored_program
-from hpsearch.storage.view import StudyView
 
 
 def open_study(
@@ -50,7 +48,7 @@ def open_study(
     """
     check_study(settings, code is not None)
     address, name = parse_url(settings.storage_url), settings.study.name
-    warm_start = _warm_start(settings, address, code is not None)
+    warm = warm_start(settings, address, code is not None)
 
     program = program or Program(others=[code or ""])
 
@@ -60,7 +58,7 @@ def open_study(
                 sql.create_schema(connection)
             found = identity.find(connection, name)
             if found is None or _is_emptied(connection, found, settings, fingerprint, program, searches):
-                found = identity.create(connection, settings, fingerprint, warm_start)
+                found = identity.create(connection, settings, fingerprint, warm)
             sql.lock_study(connection, found.id)
             settled = identity.settle_defaults(
                 connection, found, {**settings.default_methods(), **(defaults or {})}
@@ -89,7 +87,8 @@ def open_study(
         found, spaces, versions, own, kept = database.write(join)
         if kept:
             database.notice(f"The results of {counted(kept, 'trial')} from before the edit are kept.")
-        first = [*start_with(own, code is not None), *(warm_start or found.warm_start), *starts_of(own.space)]
+        found = replace(found, warm_start=warm if warm.first else found.warm_start)
+        first = [*start_with(own, code is not None), *found.warm_start.first, *starts_of(own.space)]
         return SharedStudy(database, found, spaces, versions, own, first, program)
 
 
@@ -124,58 +123,3 @@ def _is_emptied(
 
 def _all_trials(connection: Connection, study_id: int) -> list[StoredTrial]:
     return sql.read_trials(connection, list(sql.states_since(connection, study_id, 0)))
-
-
-def _warm_start(settings: Settings, own: StorageUrl, defined_by_run: bool) -> list[Params]:
-    """The earlier study's best configurations. Its values are not carried over: the data may differ."""
-    if (source := settings.study.warm_start_from) is None:
-        return []
-    # A resumed study has them stored, and must not depend on the earlier one being still there.
-    with suppress(NoStudy, Unavailable), read_at(own, settings.study.name, settings.space) as resumed:
-        if resumed.was_warm_started:
-            return []
-    known = settings.space.dimensions()
-
-    def has_lost_choice(trial: StoredTrial) -> bool:
-        """With that choice drawn anew, it would be another configuration, so it comes last."""
-        return any(known[name].fit(value) is OUTSIDE for name, value in trial.params.items() if name in known)
-
-    try:
-        with _read_source(settings, own) as earlier:
-            earlier.done()
-            ranked = earlier.history.ranked() + earlier.history.ranked(outdated=True)
-            if not (best := sorted(ranked, key=has_lost_choice)[: source.trials]):
-                raise InputError(f'the study "{earlier.name}" has no complete trial.')
-            spelt = [earlier.space(trial.number).spell_out(trial.params) | trial.params for trial in best]
-    except InputError as error:
-        problem = error.problem if isinstance(error, SettingError) else str(error)
-        raise SettingError(("study", "warm_start_from"), problem) from None
-    # Numbers are moved into range, and unknown choices left open.
-    return [
-        {name: value for name, value in trial.params.items() if defined_by_run and name not in known}
-        | {
-            name: fit
-            for name, each in known.items()
-            if (fit := each.fit(values.get(name, OUTSIDE))) is not OUTSIDE
-        }
-        for trial, values in zip(best, spelt, strict=True)
-    ]
-
-
-def _read_source(settings: Settings, own: StorageUrl) -> StudyView:
-    source = settings.study.warm_start_from
-    assert source is not None
-    if source.storage:
-        in_folder = Path(source.storage, "study.db")
-        is_folder = "://" not in source.storage and in_folder.parent.is_dir()
-        return read_at(
-            parse_url(str(in_folder) if is_folder else source.storage), source.name, settings.space
-        )
-    try:
-        return read_at(own, source.name, settings.space)
-    except NoStudy:
-        # By default each study has a database of its own, in a folder named after it.
-        sibling = settings.output.parent / (source.name or "") / "study.db"
-        if not sibling.is_file():
-            raise
-        return read_at(parse_url(str(sibling)), source.name, settings.space)

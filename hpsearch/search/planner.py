@@ -7,7 +7,7 @@ It keeps the sampler and the pruner told of the study, and writes nothing.
 import math
 import zlib
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from hpsearch.base.objective import COSTS
-from hpsearch.base.trial import Outcome, Params, Scalar, StopReason
+from hpsearch.base.trial import Outcome, Params, Ranking, Scalar, StopReason
 from hpsearch.config.dimensions import OUTSIDE, Ask, is_same
 from hpsearch.config.section import digest
 from hpsearch.config.settings import Settings
@@ -27,6 +27,7 @@ from hpsearch.search.patience import Patience
 from hpsearch.search.pruners.base import Pruner, Resume
 from hpsearch.search.requests import Requests
 from hpsearch.search.samplers.base import Sampler
+from hpsearch.search.spending import Spending
 from hpsearch.storage.history import ADVANCED, AGAIN, EXCUSED, GIVEN, LEASE, VERSION, History, Lease, lease_of
 from hpsearch.storage.observation import Observation
 from hpsearch.storage.spaces import Spaces
@@ -53,14 +54,24 @@ class Planner:
         first: Sequence[Params],
         owner: dict[str, Any],
         host: OptunaHost | None = None,
+        earlier: Sequence[Ranking] = (),
+        seconds_left: Callable[[], float] = lambda: math.inf,
     ) -> None:
-        self._host = host
+        self._host, self.spending = host, Spending(settings.study, seconds_left)
         self._settings, self._history, self._spaces, self._owner = settings, history, spaces, owner
         self._first = {digest(dict(params)): params for params in first}
         study, objectives = settings.study, len(settings.objectives)
         self._rules = settings.rules()
         self.requests = Requests(self._rules)
-        given = spaces.current, study.seed, objectives, spaces.is_defined_by_run, self._rules
+        given = (
+            spaces.current,
+            study.seed,
+            objectives,
+            spaces.is_defined_by_run,
+            self._rules,
+            self.spending,
+            earlier,
+        )
         method: type[Sampler] = SAMPLERS.method(study.sampler.name)
         self.sampler = (host and host.sampler(*given)) or method(study.sampler, *given)
         self.pruner = self._new_pruner()
@@ -80,6 +91,7 @@ class Planner:
         while news:
             stored, trial = news[0], self._observe(connection, news[0])
             news.popleft()
+            trial = replace(trial, expense=self.spending.tell(stored, self._history))
             self.leaders.tell(trial)
             if not trial.is_outdated:
                 self.sampler.tell(trial)
@@ -97,6 +109,7 @@ class Planner:
             elif len(trial.costs) > 1 and not trial.is_outdated:
                 self._valued.append(trial)
             self._is_exhausted = self._is_exhausted and trial.outcome is None
+        self.spending.running = len(self._running)
         for trial in self.leaders.take_guides():
             self.sampler.tell(trial)
 
@@ -109,13 +122,17 @@ class Planner:
             return None
         if not self._has_budget():
             return StopReason.BUDGET_SPENT
+        if not self.spending.has_budget():
+            return StopReason.COST_SPENT
+        if not self.spending.has_time():
+            return StopReason.OUT_OF_TIME
         if not self._has_patience() and not self.next_queued():
             return StopReason.NO_GAIN
         return StopReason.SPACE_EXHAUSTED if self._is_exhausted else None
 
     def next_queued(self) -> StoredTrial | None:
         """A trial that was added with Optuna's `enqueue_trial`."""
-        waiting = self._history.in_state(TrialState.WAITING) if self._has_budget() else ()
+        waiting = self._history.in_state(TrialState.WAITING) if self._can_afford() else ()
         return next((t for t in waiting if self.requests.admit(t.number, t.system.get(GIVEN, {}))), None)
 
     def from_queue(self, waiting: StoredTrial) -> StoredTrial:
@@ -219,7 +236,7 @@ class Planner:
     def _new_pruner(self) -> Pruner:
         study, epochs = self._settings.study, self._settings.epochs or _USUAL_EPOCHS
         method: type[Pruner] = PRUNERS.method(study.pruner.name)
-        given = self._spaces.current, epochs, study.seed
+        given = self._spaces.current, epochs, study.seed, self.spending
         return (self._host and self._host.pruner(*given)) or method(study.pruner, *given)
 
     def _has_budget(self) -> bool:
@@ -233,7 +250,10 @@ class Planner:
         return [trial for trial in self._running.values() if not trial.is_outdated]
 
     def _can_start(self) -> bool:
-        return self._has_budget() and self._has_patience()
+        return self._can_afford() and self._has_patience()
+
+    def _can_afford(self) -> bool:
+        return self._has_budget() and self.spending.has_budget() and self.spending.has_time()
 
     def _has_patience(self) -> bool:
         """It holds back neither a requested trial nor the rest of a population, which has no results yet."""

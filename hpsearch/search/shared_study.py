@@ -62,8 +62,11 @@ class SharedStudy(StudyView):
         self.settings, self.constraints = settings, settings.study.constraints
         self.total = spaces.planned_trials(settings.study.budget, settings.rules())
         self._owner = new_owner(self._timeout) | {"ends": ends_before_this_run(self.orders)}
-        self.planner = Planner(settings, self.history, spaces, versions, first, self._owner)
         self._host: OptunaHost | None = None
+        self.seconds_left: Callable[[], float] = lambda: math.inf
+        """Until running trials are stopped."""
+        self._rankings = identity.warm_start.rankings
+        self.planner = self._new_planner()
         self.attempts: dict[int, Attempt] = {}
         """By number, the trials that this process runs."""
         self.suspects_a_death = False
@@ -295,10 +298,14 @@ class SharedStudy(StudyView):
     def _read_again(self) -> None:
         """For when trials that have ended come to count differently."""
         self.history = History(self.history.study_id, self.objectives, self.versions.is_outdated)
-        self.planner = Planner(
-            self.settings, self.history, self.spaces, self.versions, self._first, self._owner, self._host
-        )
+        self.planner = self._new_planner()
         self.database.read(self._refresh)
+
+    def _new_planner(self) -> Planner:
+        study = self.settings, self.history, self.spaces, self.versions
+        return Planner(
+            *study, self._first, self._owner, self._host, self._rankings, lambda: self.seconds_left()
+        )
 
     def _after_discards(self) -> None:
         if any(attempt.unsaved_params for attempt in self.attempts.values()):

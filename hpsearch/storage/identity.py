@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from hpsearch.base.errors import InputError
 from hpsearch.base.objective import Objective, direction_of
 from hpsearch.base.redaction import redacted
-from hpsearch.base.trial import Params
+from hpsearch.base.trial import WarmStart
 from hpsearch.config.objectives import Limit
 from hpsearch.config.settings import Settings
 from hpsearch.storage import sql
@@ -34,7 +34,7 @@ class Identity:
     """The metric, then any costs."""
     fingerprint: Mapping[str, str]
     total: int | None
-    warm_start: Sequence[Params]
+    warm_start: WarmStart
     constraints: Mapping[str, Limit] = field(default_factory=dict)
     """Those of the last run to search."""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -63,6 +63,7 @@ def find(connection: Connection, name: str) -> Identity | None:
     fingerprint, settings = attribute("fingerprint"), migrated_settings(attribute("settings") or {})
     limits = settings.get("study", {}).get("constraints", {})
     constraints = {key: Limit(**limit) for key, limit in limits.items()}
+    rankings = [sql.study_attribute(connection, STUDY_SYSTEM, id, key) for key in own.get("rankings", ())]
     return Identity(
         id,
         name,
@@ -70,27 +71,26 @@ def find(connection: Connection, name: str) -> Identity | None:
         objectives,
         fingerprint,
         attribute("trials"),
-        own["warm_start"],
+        WarmStart(own["warm_start"], rankings),
         constraints,
         settings,
     )
 
 
 def create(
-    connection: Connection, settings: Settings, fingerprint: Mapping[str, str], warm_start: Sequence[Params]
+    connection: Connection, settings: Settings, fingerprint: Mapping[str, str], warm_start: WarmStart
 ) -> Identity:
     name, objectives, uid = settings.study.name, settings.objectives, uuid.uuid4().hex[:8]
     id = sql.insert_study(connection, name, map(direction_of, objectives))
+    rankings = {f"hpsearch:ranking:{index}": each for index, each in enumerate(warm_start.rankings)}
+    own = {"uid": uid, "costs": objectives[1:], "warm_start": warm_start.first, "rankings": list(rankings)}
     for table, key, value in (
         (STUDY_USER, "format_version", FORMAT_VERSION),
         (STUDY_USER, "objective", settings.objective),
         (STUDY_USER, "fingerprint", dict(fingerprint)),
         (STUDY_SYSTEM, "study:metric_names", objectives),
-        (
-            STUDY_SYSTEM,
-            _OWN,
-            {"uid": uid, "costs": objectives[1:], "warm_start": warm_start},
-        ),
+        (STUDY_SYSTEM, _OWN, own),
+        *((STUDY_SYSTEM, key, ranking) for key, ranking in rankings.items()),
     ):
         sql.set_study_attribute(connection, table, id, key, value)
     return Identity(id, name, uid, objectives, fingerprint, None, warm_start)

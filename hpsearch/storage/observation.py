@@ -38,6 +38,8 @@ class Observation:
     """The outdated trial that it runs again, outside the budget."""
     epochs: int | None = None
     """The most that it may run, where the settings say so and the space does not."""
+    expense: float | None = None
+    """What it has cost up to its last step, in the unit of `study.cost`."""
 
     @property
     def is_complete(self) -> bool:

@@ -40,7 +40,7 @@ class StudyView:
         """The number of trials planned by the last run to join, or None if only time limits them."""
         self.constraints, self.stored_settings = identity.constraints, identity.settings
         self.is_validated = is_validated
-        self.was_warm_started = bool(identity.warm_start)
+        self.was_warm_started = bool(identity.warm_start.first)
         self.orders = database.read(lambda connection: read_orders(connection, identity.id))
         """Those that `history` has taken in."""
         self.history = History(identity.id, identity.objectives, versions.is_outdated)

@@ -8,8 +8,10 @@ import pytest
 from scipy import optimize
 
 from hpsearch.base.errors import RunError
-from hpsearch.search.samplers import auto
-from hpsearch.search.samplers.gaussian_process import GaussianProcess, _inverse_root, _minimise
+from hpsearch.config.free_space import FreeSpace
+from hpsearch.search.samplers import auto, gaussian_process
+from hpsearch.search.samplers.cube import Axes
+from hpsearch.search.samplers.gaussian_process import GaussianProcess, Guide, _inverse_root, _minimise
 from hpsearch.search.samplers.tpe import Tpe
 from tests.study.drawing import UNIT, minimise
 
@@ -56,14 +58,30 @@ def test_results_that_are_all_alike_still_give_new_trials():
     assert len({tuple(trial.params.values()) for trial in trials}) == 12
 
 
-def test_auto_hands_a_long_study_to_tpe(monkeypatch):
+def test_auto_hands_a_study_with_very_many_parameters_to_tpe(monkeypatch):
     by_tpe, propose = [], Tpe.propose
-    monkeypatch.setattr(auto, "MOST_MODELLED", 11)
     monkeypatch.setattr(
         Tpe, "propose", lambda self, number, *rest: by_tpe.append(number) or propose(self, number, *rest)
     )
-    assert minimise("auto", CUBE, bowl, 15)[:12] == minimise("gp", CUBE, bowl, 12)
-    assert by_tpe == [12, 13, 14]
+    assert minimise("auto", CUBE, bowl, 9) == minimise("gp", CUBE, bowl, 9)
+    monkeypatch.setattr(auto, "MOST_PARAMETERS", 2)
+    minimise("auto", CUBE, bowl, 9)
+    assert by_tpe == [6, 7, 8]
+
+
+def test_a_setting_that_several_choices_share_is_one_axis():
+    shared, other = {"rate": UNIT, "depth": [1, 2]}, {"rate": UNIT, "depth": [1, 2, 3]}
+    space = FreeSpace.model_validate({"kind": {"a": shared, "b": shared, "c": other}})
+    assert list(Axes(space.dimensions()).dimensions) == [
+        "kind",
+        "kind.a.depth",
+        "kind.a.rate",
+        "kind.c.depth",
+    ]
+
+
+def test_a_long_study_keeps_its_best_trials_in_the_model():
+    assert lowest(minimise("auto", CUBE, bowl, 130)[100:]) < 1e-3
 
 
 def test_a_covariance_with_no_cholesky_factor_gets_more_noise_or_is_refused():
@@ -83,12 +101,16 @@ def test_the_inverse_root_whitens_the_covariance(size):
 
 
 @pytest.mark.parametrize("noise", [0, 0.1])
-def test_the_fit_is_as_good_as_scipys_inside_its_bounds_and_on_them(noise):
+def test_the_fit_is_as_good_as_scipys_inside_its_bounds_and_on_them(noise, monkeypatch):
     random = np.random.default_rng(0)
     points = np.column_stack([random.random((50, 3)), random.integers(3, size=50)])
     values = np.sin(5 * points[:, 0]) + (points[:, 3] == 1) + noise * random.normal(size=50)
-    model = GaussianProcess(points, values, np.arange(4) == 3)
-    loss, start, limit = model._loss, model._prior, 2 * model._spread
+    fits = []
+    monkeypatch.setattr(gaussian_process, "_minimise", lambda *given: fits.append(given) or given[1])
+    guide = Guide(lambda at: at[:, 1], 0.5, 1)
+    GaussianProcess(points, values, np.arange(4) == 3, earliness=random.random(50), guides=[guide])
+    [(loss, start, limit, _)] = fits
+    limit = limit / 2
     assert optimize.check_grad(lambda at: loss(at)[0], lambda at: loss(at)[1], start) < 1e-3
     theirs = optimize.minimize(loss, start, jac=True, bounds=optimize.Bounds(start - limit, start + limit))
     assert loss(_minimise(loss, start, limit, 40))[0] == pytest.approx(theirs.fun, abs=0.05)

@@ -97,10 +97,10 @@ def test_rungs_act_at_the_first_report_after_them(tmp_path, pruner):
     assert outcomes(trials)["pruned"] > 12
 
 
-def epochs_under_auto(curves):
+def epochs_under_auto(curves, **options):
     """How far each gets, one after the other. A trial's length is a parameter."""
     space = Space.model_validate({"epochs": [16, 64]})
-    pruner, reached = PRUNERS.method("auto")(PRUNERS.parse("auto"), space, 64, SEED), []
+    pruner, reached = PRUNERS.method("auto")(PRUNERS.parse({"name": "auto"} | options), space, 64, SEED), []
     for number, costs in enumerate(curves):
         for epoch, cost in enumerate(costs, 1):
             if pruner.decide(Standing(number, epoch, cost, min(costs[:epoch]), len(costs))) == Decision.STOP:
@@ -120,12 +120,14 @@ def falling(start, end, epochs=16):
 
 def test_auto_compares_long_and_short_trials_at_the_same_share_of_their_schedules():
     short = [falling(10, end) for end in (3, 2, 1)]
-    assert epochs_under_auto([*short, falling(10, 0.5, 64), falling(10, 4, 64)]) == [16, 16, 16, 64, 4]
+    curves = [*short, falling(10, 0.5, 64), falling(10, 4, 64)]
+    assert epochs_under_auto(curves, percentile=33, min_share=1 / 16) == [16, 16, 16, 64, 4]
 
 
 def test_auto_spares_a_trial_that_starts_no_slower_than_the_best_did():
-    quick_starters = [falling(6, end) for end in (5, 4, 3)]
-    assert epochs_under_auto([falling(10, 1), *quick_starters, falling(9.9, 0.5)])[-1] == 16
+    quick_starters = [falling(6, end) for end in (5, 4.5, 4, 3.5, 3)]
+    curves = [falling(10, 1), *quick_starters, falling(9.9, 0.5), falling(11, 2)]
+    assert epochs_under_auto(curves)[-2:] == [16, 2]
 
 
 def test_a_study_keeps_the_default_methods_that_it_began_with(tmp_path):

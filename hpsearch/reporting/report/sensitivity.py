@@ -11,10 +11,10 @@ import numpy as np
 from hpsearch.base.objective import Array
 from hpsearch.search.samplers.cube import Cube
 from hpsearch.search.samplers.gaussian_process import GaussianProcess, one_thread
-from hpsearch.search.samplers.gp import MOST_MODELLED
 
 _FIT_STEPS = 40
-"""More than the sampler takes, which fits at every trial."""
+"""More than the sampler takes, which fits again and again."""
+_MOST_MODELLED = 200
 _DRAWS = 2048
 _SURVEYED = 15
 """So many trials, the furthest apart, show which costs are usual in the space."""
@@ -32,7 +32,7 @@ def total_effects(cube: Cube, costs: Array) -> tuple[Array, Array]:
 
     `costs` are those of `cube.tried`, infinite where a trial diverged.
     """
-    chosen = _spread_out(cube, MOST_MODELLED)
+    chosen = _spread_out(cube, _MOST_MODELLED)
     costs = _tamed(costs[chosen])
     if not np.ptp(costs):
         return np.zeros(len(cube.is_label)), np.zeros(len(cube.is_label), bool)

@@ -16,6 +16,7 @@ from hpsearch.base.trial import Decision, Outcome, Params
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import Method
+from hpsearch.search.spending import Spending
 from hpsearch.storage.observation import Observation
 
 
@@ -31,6 +32,8 @@ class Standing:
     """The most that it may run, where that is known."""
     since: int | None = None
     """The epoch of its report before. A program may report only every so many steps."""
+    requested: Params | None = None
+    """Its parameters, if the user or an earlier study asked for them and the sampler did not."""
 
     def has_reached(self, epoch: int) -> bool:
         """Whether this is its first report at or after that epoch."""
@@ -55,8 +58,11 @@ class Pruner:
     hears_all = False
     """Whether it also decides at step 0, on values that are not finite, and on those too early to compare."""
 
-    def __init__(self, options: Any, space: SearchSpace, epochs: int, seed: int) -> None:
+    def __init__(
+        self, options: Any, space: SearchSpace, epochs: int, seed: int, spending: Spending | None = None
+    ) -> None:
         self.options, self.space, self.epochs, self.seed = options, space, epochs, seed
+        self.spending = spending or Spending()
         self.paused: dict[int, Observation] = {}
         """By number, the trials that wait and could go on."""
 

@@ -15,6 +15,10 @@ def share_of(epoch: int, length: int | None) -> float:
     return max(epoch, 0.5) / (length or 1)
 
 
+def length_of(trial: Observation, space: SearchSpace, epochs: int = 1) -> int | None:
+    return space.epochs_of(trial.params, epochs) or trial.epochs
+
+
 @dataclass(frozen=True)
 class Progress:
     """Where the lengths of trials are unknown, they all count as 1, and a share is an epoch."""
@@ -25,7 +29,7 @@ class Progress:
 
     @classmethod
     def of(cls, trial: Observation, space: SearchSpace, epochs: int = 1) -> Self:
-        length = space.epochs_of(trial.params, epochs) or trial.epochs
+        length = length_of(trial, space, epochs)
         points = sorted(point for point in trial.curve.items() if math.isfinite(point[1]))
         return cls(
             [share_of(epoch, length) for epoch, _ in points],

@@ -13,13 +13,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hpsearch.base.trial import UNSPENT, Outcome, Params, Scalar
+from hpsearch.base.trial import UNSPENT, Outcome, Params, Ranking, Scalar
 from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Range, Suggest
 from hpsearch.config.requirements import Requirements
 from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import Method
 from hpsearch.search.samplers.tree import Tree
+from hpsearch.search.spending import Spending
 from hpsearch.storage.front import best_first
 from hpsearch.storage.observation import Observation
 
@@ -46,7 +47,10 @@ class Sampler:
         objectives: int = 1,
         defined_by_run: bool = False,
         rules: Requirements | None = None,
+        spending: Spending | None = None,
+        earlier: Sequence[Ranking] = (),
     ) -> None:
+        self.spending, self.earlier = spending or Spending(), earlier
         self.rules = rules or Requirements((), space)
         self.options, self.space, self.seed = options, space, seed
         self.objectives, self.defined_by_run = objectives, defined_by_run

@@ -1,15 +1,52 @@
 """Configurations as points of the unit cube, with an axis for each parameter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hpsearch.base.objective import Array
 from hpsearch.base.trial import Params, Scalar
-from hpsearch.config.dimensions import Choice, Dimension, Range
+from hpsearch.config.dimensions import OUTSIDE, Choice, Dimension, Range
 
 _ABSENT = -1.0
+
+
+class Axes:
+    """Which axis each parameter lies on. A setting that several choices have alike gets only one."""
+
+    def __init__(self, given: Mapping[str, Dimension]) -> None:
+        keys = {name: name for name in given}
+        for parent, choice in sorted(given.items(), reverse=True):
+            for prefix in (
+                f"{parent}.{value}." for value in (choice.values if isinstance(choice, Choice) else ())
+            ):
+                keys |= {
+                    name: f"{parent}..{key[len(prefix) :]}"
+                    for name, key in keys.items()
+                    if key.startswith(prefix)
+                }
+        first: dict[Hashable, str] = {}
+        self.given = given
+        self.names = {
+            name: first.setdefault((key, given[name].signature), name) for name, key in keys.items()
+        }
+        """By parameter, that of its axis."""
+        self.dimensions = {name: given[name] for name in self.names.values()}
+
+    def cube(self, tried: Sequence[Params]) -> "Cube":
+        if len(self.dimensions) < len(names := self.names):
+            tried = [{names[name]: value for name, value in each.items() if name in names} for each in tried]
+        return Cube(self.dimensions, tried)
+
+    def params(self, cube: "Cube", point: Array) -> dict[str, Scalar]:
+        values = cube.params(point)
+        return {name: values[axis] for name, axis in self.names.items()}
+
+    def within(self, params: Params) -> Params:
+        """Numbers are moved into range, and unknown choices left out."""
+        fitted = {name: self.given[name].fit(value) for name, value in params.items() if name in self.given}
+        return {name: value for name, value in fitted.items() if value is not OUTSIDE}
 
 
 class Cube:
@@ -41,7 +78,7 @@ class Cube:
         """Snapped points as they would stand in `tried`, without the parameters that they do not use."""
         points = points.copy()
         for axis, switch, off in self._switches:
-            points[np.isin(points[:, switch].round(9), off), axis] = _ABSENT
+            points[(points[:, switch, None].round(9) == off).any(axis=1), axis] = _ABSENT
         return self._filled(points)
 
     def params(self, point: Array) -> dict[str, Scalar]:
@@ -55,6 +92,8 @@ class Cube:
     def _find_switches(self, points: Array) -> list[tuple[int, int, Array]]:
         """For each parameter that some trials lack: the one that seems to decide that, and its values."""
         points, lacks, found = points.round(9), points == _ABSENT, []
+        if not lacks.any():
+            return []
         discrete = [axis for axis, each in enumerate(self._dimensions.values()) if each.size]
         discrete.sort(key=lambda axis: len(set(points[:, axis])))
         for axis in np.flatnonzero(lacks.any(axis=0) & ~lacks.all(axis=0)).tolist():

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from statistics import median_high
 
 import numpy as np
 
 from hpsearch.base.objective import Array
 from hpsearch.config.search_space import SearchSpace
-from hpsearch.search.pruners.progress import Progress
+from hpsearch.search.pruners.progress import Progress, length_of, share_of
 from hpsearch.storage.observation import Observation
 
 _GUIDES = 5
@@ -26,10 +27,11 @@ def final_costs(trials: Sequence[Observation], space: SearchSpace, objectives: i
     if not complete or not stopped:
         return costs
     guides = [Progress.of(each, space) for each in complete[:_GUIDES]]
-    best = complete[0].costs[0]
-    for index in stopped:
-        own = Progress.of(trials[index], space)
-        share, cost = own.shares[-1], own.lowest[-1]
-        gain = median_high(each.at(share) - each.lowest[-1] for each in guides)
-        costs[index, 0] = max(best, cost - gain)
+
+    @cache
+    def gain(share: float) -> float:
+        return median_high(each.at(share) - each.lowest[-1] for each in guides)
+
+    shares = (share_of(trials[i].last_epoch, length_of(trials[i], space)) for i in stopped)
+    costs[stopped, 0] = np.maximum(complete[0].costs[0], costs[stopped, 0] - list(map(gain, shares)))
     return costs

@@ -1,7 +1,8 @@
-"""Bayesian optimisation: the configuration with the highest expected improvement under a Gaussian process."""
+"""Bayesian optimisation: the most gain that a Gaussian process expects, for the least expense."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,20 +10,30 @@ from hpsearch.base.objective import Array
 from hpsearch.base.trial import Scalar
 from hpsearch.config.dimensions import Dimension, Suggest
 from hpsearch.config.study import Count, Method
-from hpsearch.search.samplers.base import BEST_MODELLED, Sampler
-from hpsearch.search.samplers.cube import Cube
-from hpsearch.search.samplers.final_costs import final_costs
-from hpsearch.search.samplers.gaussian_process import GaussianProcess, one_thread
+from hpsearch.search.samplers.base import Sampler
+from hpsearch.search.samplers.cube import Axes, Cube
+from hpsearch.search.samplers.expenses import Expenses, usual_growth
+from hpsearch.search.samplers.gaussian_process import GaussianProcess, Guide, one_thread
+from hpsearch.search.samplers.guides import guides_for
+from hpsearch.search.samplers.scores import MOST_SCORED, Scores, scores_of
 from hpsearch.storage.observation import Observation
 
-MOST_MODELLED = 200
-"""A fit takes time in the cube of this."""
-_CANDIDATES, _PARENTS = 192, 4
-_STRIDES = (0.25, 0.08, 0.02)
+_CANDIDATES, _PARENTS = 96, 4
+_STRIDES = (0.2, 0.2), (0.01, 0.15)
+_DARING = (0.6, 1), (2, 0.5)
+"""Shares of the budget, and what the model's doubt is multiplied by there. Left to itself, it would settle
+on the first hill that it finds. At the end, there is no time left to use what doubt might teach."""
+_MARGIN = 0.15
+"""First guesses keep so far from the ends of a range, where most of the useless values are."""
+_THRIFT, _THRIFTY_SHARE = 1.5, 0.7
+"""The gain is divided by this power of the expense. The power falls to 0 by this share of the budget."""
+_TRIFLE = 0.01
+"""A share of the budget that counts as free. A trial that is cheaper still teaches no more."""
+_LONGEST_BETWEEN_FITS = 64
 
 
 class GpOptions(Method):
-    n_startup_trials: Count = 5
+    n_startup_trials: Count = 6
     """Random trials before it starts to model the results."""
 
 
@@ -30,72 +41,124 @@ class Gp(Sampler):
     Options, learns = GpOptions, True
     options: GpOptions
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._axes, self._guides = Axes({}), list[Guide]()
+        self._fitted: dict[int, Array] = {}
+        """The kernel's settings, by the number of results that they were fitted to."""
+
     def is_ready(self) -> bool:
-        return self.results >= self.options.n_startup_trials
+        return self._has_enough_results() or self.spending.is_scarce
 
     def propose(
         self, number: int, seed: int, trials: Sequence[Observation], dimensions: Mapping[str, Dimension]
     ) -> Suggest:
-        random = np.random.default_rng(seed)
-        axes = {name: each for name, each in dimensions.items() if each.size != 1}
-        chosen = self._choose([each for each in trials if axes.keys() & each.params.keys()], axes, random)
-        return lambda name, each: chosen[name] if name in chosen else each.at_quantile(random.random())
+        random, chosen = np.random.default_rng(seed), dict[str, Scalar]()
+        if self._has_enough_results():
+            with one_thread():
+                self._lay_out({name: each for name, each in dimensions.items() if each.size != 1})
+                chosen = self._choose(
+                    [each for each in trials if self._axes.names.keys() & each.params], random
+                )
+        is_first_guess = self.spending.is_scarce and not self._has_enough_results()
 
-    def _choose(
-        self, trials: Sequence[Observation], axes: Mapping[str, Dimension], random: np.random.Generator
-    ) -> dict[str, Scalar]:
+        def suggest(name: str, dimension: Dimension) -> Scalar:
+            if name in chosen:
+                return chosen[name]
+            return dimension.at_quantile(
+                _cheap_place(name, dimension, random) if is_first_guess else random.random()
+            )
+
+        return suggest
+
+    def _has_enough_results(self) -> bool:
+        return self.results >= (
+            min(2, self.options.n_startup_trials) if self.earlier else self.options.n_startup_trials
+        )
+
+    def _lay_out(self, dimensions: Mapping[str, Dimension]) -> None:
+        if dimensions != self._axes.given:
+            self._axes, self._fitted = Axes(dimensions), {}
+            self._guides = guides_for(self._axes, self.space.defaults(), self.earlier)
+
+    def _choose(self, trials: Sequence[Observation], random: np.random.Generator) -> dict[str, Scalar]:
         """Nothing while the results are all alike."""
-        ended = _best_and_latest([each for each in trials if each.outcome])
-        running = [each for each in trials if not each.outcome][-MOST_MODELLED:]
-        costs = _as_one([_evened(each) for each in final_costs(ended, self.space, self.objectives).T], random)
-        if len(set(costs)) < 2:
+        ended = [each for each in trials if each.outcome]
+        running = [each for each in trials if not each.outcome][-MOST_SCORED:]
+        scores = self._scores(ended, random.dirichlet(np.ones(self.objectives)))
+        if len(set(scores.values)) < 2:
             return {}
-        cube = Cube(axes, [each.params for each in (*ended, *running)])
-        known, pending = np.split(cube.tried, [len(ended)])
-        tried = {point.tobytes() for point in cube.tried}
+        cube = self._axes.cube([each.params for each in (*scores.trials, *running)])
+        known, pending = np.split(cube.tried, [len(scores.trials)])
+        model = self._model(scores, known, cube, self._kernel_settings(ended))
+        if running:
+            model.believe(pending)
+        tried, price = {point.tobytes() for point in cube.tried}, self._price(scores.trials, known, cube)
+        daring = float(np.interp(self.spending.share_spent(), *_DARING))
 
         def promise(points: Array) -> Array:
             seen = cube.as_tried(points)
             is_out = np.array([point.tobytes() in tried for point in seen])
             if self.rules:
-                is_out |= [not self.rules.allow_some(cube.params(point)) for point in points]
-            return np.where(is_out, -1, model.expected_improvement(seen))
+                is_out |= [not self.rules.allow_some(self._axes.params(cube, point)) for point in points]
+            return np.where(is_out, -np.inf, model.log_expected_improvement(seen, daring) - price(seen))
 
-        with one_thread():
-            model = GaussianProcess(known, costs, cube.is_label)
-            if running:
-                model.believe(pending)
-            return cube.params(_maximise(promise, cube, known[np.argsort(costs)[:_PARENTS]], random))
+        best = _maximise(promise, cube, known[np.argsort(scores.values)[:_PARENTS]], random)
+        return self._axes.params(cube, best)
+
+    def _scores(self, ended: list[Observation], weights: Array) -> Scores:
+        return scores_of(ended, self.space, weights, self.spending.is_scarce)
+
+    def _model(self, scores: Scores, points: Array, cube: Cube, fitted: Array | None) -> GaussianProcess:
+        return GaussianProcess(
+            points,
+            scores.values,
+            cube.is_label,
+            fitted=fitted,
+            earliness=scores.earliness,
+            guides=self._guides,
+        )
+
+    def _kernel_settings(self, ended: list[Observation]) -> Array | None:
+        """Fitted whenever the results have grown by a quarter or so. A resumed study fits the same ones."""
+        newest = self.results % min(_LONGEST_BETWEEN_FITS, 1 << max(0, (self.results // 3).bit_length() - 1))
+        if (count := self.results - newest) not in self._fitted:
+            if self.objectives > 1 or len(older := ended[: len(ended) - newest][-MOST_SCORED:]) < 2:
+                return None
+            scores = self._scores(older, np.ones(1))
+            cube = self._axes.cube([each.params for each in scores.trials])
+            self._fitted = {count: self._model(scores, cube.tried, cube, None).fitted}
+        return self._fitted[count]
+
+    def _price(
+        self, trials: Sequence[Observation], points: Array, cube: Cube
+    ) -> Callable[[Array], Array | float]:
+        """What its expense takes off the log of a point's gain. One that could not finish comes last."""
+        spending = self.spending
+        rows = list(
+            {each.number: row for row, each in reversed(list(enumerate(trials))) if each.expense}.values()
+        )
+        if not (rows and spending.is_scarce):
+            return lambda _: 0
+        expenses = Expenses(self._axes.dimensions, cube.is_label, points[rows], [trials[row] for row in rows])
+        share, most = spending.share_spent(), math.log(spending.left() or 1e-300) - expenses.error
+        power = _THRIFT * max(0, 1 - share / _THRIFTY_SHARE)
+        trifle = math.log(_TRIFLE * spending.total() / expenses.usual_share)
+
+        def price(points: Array) -> Array:
+            logs = expenses.log_of(points)
+            prices: Array = power * np.logaddexp(logs, trifle) + 100 * np.maximum(0, logs - most)
+            return prices
+
+        return price
 
 
-def _best_and_latest(trials: list[Observation]) -> list[Observation]:
-    if len(trials) <= MOST_MODELLED:
-        return trials
-    older, latest = trials[: BEST_MODELLED - MOST_MODELLED], trials[BEST_MODELLED - MOST_MODELLED :]
-    return (
-        sorted(older, key=lambda each: each.costs[0] if each.is_complete else math.inf)[:BEST_MODELLED]
-        + latest
-    )
-
-
-def _evened(costs: Array) -> Array:
-    """Free of their unit, with the worst drawn in so that they do not hide the differences among the best."""
-    if not len(finite := costs[np.isfinite(costs)]):
-        return np.zeros(len(costs))
-    low = finite.min()
-    evened = np.log1p((finite - low) / (np.median(finite) - low or finite.max() - low or 1))
-    ranked_last = np.full(len(costs), evened.max() + 0.5)
-    ranked_last[np.isfinite(costs)] = evened
-    return ranked_last
-
-
-def _as_one(objectives: list[Array], random: np.random.Generator) -> Array:
-    """ParEGO (Knowles, 2006): each draw weighs the objectives anew, to aim at another part of the front."""
-    if len(objectives) == 1:
-        return objectives[0]
-    weighted = random.dirichlet(np.ones(len(objectives))) * np.transpose(objectives)
-    one: Array = weighted.max(axis=1) + 0.05 * weighted.sum(axis=1)
-    return one
+def _cheap_place(name: str, dimension: Dimension, random: np.random.Generator) -> float:
+    """Of a first guess in its range. The more a number is likely to add to the expense, the lower it is."""
+    growth = usual_growth(name, dimension)
+    places = random.random(1 + round(abs(growth)))
+    place = float(places.min() if growth > 0 else places.max())
+    return _MARGIN + (1 - 2 * _MARGIN) * place if dimension.is_ordered else place
 
 
 def _maximise(
@@ -104,7 +167,8 @@ def _maximise(
     """Looks everywhere, and then ever closer to the best points. Unlike a gradient, it suits labels too."""
     points = cube.snap(random.random((_CANDIDATES, starts.shape[1])))
     scores = score(points)
-    for stride in _STRIDES:
+    for shortest, longest in _STRIDES:
+        stride = shortest * (longest / shortest) ** random.random((_CANDIDATES, 1))
         parents = np.concatenate([starts, points[np.argsort(-scores)[:_PARENTS]]])
         near = parents[random.integers(len(parents), size=_CANDIDATES)]
         moves = random.random(near.shape) < random.uniform(0.1, 1, (_CANDIDATES, 1))
