@@ -1,40 +1,62 @@
-"""Simulated time: the workers take turns, and each turn is one epoch."""
+"""Simulated time, in which only training takes any."""
 
-import itertools
+import heapq
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from benchmarks.methods.problems import Problem
 
-Worker = Iterator[bool]
-"""Yields True for each epoch that it trains, and False while it has nothing to do."""
-Method = Callable[[Problem, int, Callable[[float], None]], Callable[[], Worker]]
-"""Starts a search of a problem with a seed, and gives what makes its workers. The third argument takes the
-value of each trial that ends, or infinity if the search could not return that trial as its winner."""
+Worker = Iterator[float]
+"""Yields the seconds that it trains before it next acts, or 0 to wait until another worker has acted."""
 
 
-def replay(
-    method: Method, problem: Problem, seed: int, workers: int, trials: int = 0
-) -> list[tuple[int, float]]:
-    """As each trial ends: the epochs that all workers have spent, and the regret.
+@dataclass
+class Replay:
+    problem: Problem
+    seed: int
+    workers: int
+    trials: int | None = None
+    """Where this is set, it is the only limit."""
+    now: float = 0.0
+    ended: int = 0
+    study: object = None
+    """What the method keeps of its trials, for a later search to learn from."""
+    history: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 1.0)])
+    """At each gain: the share of the budget that is spent, and the regret. An idle worker spends too."""
 
-    It goes on until the problem's budget is spent and `trials` have ended.
-    """
-    history, spent, best = [], 0, math.inf
+    @property
+    def spent(self) -> float:
+        return self.now * self.workers / self.problem.budget
 
-    def ended(value: float) -> None:
-        nonlocal best
-        best = min(best, value)
-        history.append((spent, problem.regret(best)))
+    def found(self, loss: float) -> None:
+        """Takes a loss that the search could now return as its result."""
+        if math.isfinite(loss) and (regret := self.problem.regret(loss)) < self.history[-1][1]:
+            self.history.append((self.spent, regret))
 
-    new_worker = method(problem, seed, ended)
-    team = [new_worker() for _ in range(workers)]
-    is_training, idle = [False] * workers, 0
-    for turn in itertools.cycle(range(workers)):
-        # A worker reports its epoch, and starts its next, in one turn.
-        spent += is_training[turn]
-        is_training[turn] = next(team[turn], False)
-        idle = 0 if any(is_training) else idle + 1
-        if (spent >= problem.budget and len(history) >= trials) or idle > workers:
-            break
-    return history
+    def run(self, method: "Method", until: float = 1) -> "Replay":
+        new_worker = method(self)
+        team = [new_worker() for _ in range(self.workers)]
+        due, waiting = [(0.0, index) for index in range(self.workers)], []
+        while due and self.ended < (self.trials or math.inf):
+            self.now, index = heapq.heappop(due)
+            if self.spent > until + 1e-9 and not self.trials:
+                break
+            for each in [index, *waiting]:
+                if seconds := next(team[each]):
+                    heapq.heappush(due, (self.now + seconds, each))
+                waiting = [other for other in waiting if other != each] + ([] if seconds else [each])
+        return self
+
+
+Method = Callable[[Replay], Callable[[], Worker]]
+"""Starts a search, and gives what makes its workers."""
+
+
+def reports(training, after: int = 0) -> Iterator[tuple[int, float, float]]:
+    """Each step, the seconds since the one before, and its loss."""
+    before = training.seconds[after - 1] if after else 0
+    for step, (seconds, loss) in enumerate(zip(training.seconds, training.losses, strict=True), 1):
+        if step > after:
+            yield step, max(seconds - before, 1e-9), loss
+            before = seconds

@@ -1,135 +1,123 @@
-"""The replays' tables and plot."""
+"""The replays' tables and plot. A method's regret on a task is its mean over the seeds."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.methods.problems import is_recorded
-from hpsearch.config.study import DEFAULT_TRIALS
+from benchmarks.methods.contestants import BY_TRIALS, INFORMED, OURS, PEERS, TRAININGS
+from benchmarks.methods.problems import TRAININGS as BUDGET
 
-OURS, OPTUNA = "auto, auto", "Optuna's defaults"
-PAIRS = {"gp": "Optuna GP", "cmaes": "Optuna CMA-ES"}
 WORKERS = (1, 8)
-KINDS = {"curves": True, "functions": False}
-SHARES = np.linspace(0, 1, 101)
+SHARES = np.linspace(0, 1, 201)
 
 
 @dataclass(frozen=True)
 class Search:
-    budget: int
-    history: list[tuple[int, float]]
-    """As `replay` gives it."""
+    history: list[tuple[float, float]]
+    """As `Replay` has it."""
+    spent: float
     seconds: float
 
     def regrets(self) -> np.ndarray:
         """At each of `SHARES` of the budget."""
-        epochs, regrets = zip((0, 1.0), *self.history, strict=True)
-        return np.array(regrets)[np.searchsorted(epochs, SHARES * self.budget + 1e-9) - 1]
+        shares, regrets = np.transpose(self.history)
+        return regrets[np.searchsorted(shares, SHARES + 1e-9) - 1]
 
 
-Results = dict[tuple[str, int], dict[str, list[Search]]]
-"""By method and workers, and then by problem."""
+Results = dict[tuple[str, str, int], dict[str, list[Search]]]
+"""By method, suite and workers, and then by task."""
 
 
-def mean_regrets(searches: Iterable[Search]) -> np.ndarray:
-    return np.mean([each.regrets() for each in searches], axis=0)
+def curves(by_task: dict[str, list[Search]]) -> np.ndarray:
+    return np.array([np.mean([each.regrets() for each in own], axis=0) for own in by_task.values()])
 
 
-def share_to_reach(ours: list[Search], theirs: list[Search]) -> float:
-    """Of the budget, until our mean regret is down to their final one."""
-    return min(SHARES[mean_regrets(ours) <= mean_regrets(theirs)[-1]], default=math.inf)
-
-
-def difference(ours: list[Search], theirs: list[Search]) -> str:
-    """In final regret, with two standard errors. Searches are paired by seed."""
-    gaps = [one.regrets()[-1] - other.regrets()[-1] for one, other in zip(ours, theirs, strict=True)]
-    return f"{np.mean(gaps):+.2g} ± {2 * np.std(gaps, ddof=1) / math.sqrt(len(gaps)):.1g}"
+def shares_to_reach(regrets: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each task. Infinite where the budget is not enough."""
+    pairs = zip(regrets, targets, strict=True)
+    return np.array([min(SHARES[own <= target + 1e-9], default=math.inf) for own, target in pairs])
 
 
 def tables(results: Results) -> str:
-    found = [_table(_all_methods(results)), _table(_same_trials(results))]
-    if {(OURS, 1), (OPTUNA, 1)} <= results.keys():
-        found += [_table(_against(results, OURS, OPTUNA, workers)) for workers in WORKERS]
-    for ours, theirs in PAIRS.items():
-        if {(ours, 1), (theirs, 1)} <= results.keys():
-            found.append(_table(_against(results, ours, theirs, 1)))
-    return "\n\n".join(found)
+    return "\n\n".join(_table(rows(results)) for rows in (_against_peers, _informed, _by_trials))
 
 
 def plot(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
-    from matplotlib.ticker import NullFormatter, PercentFormatter
+    from matplotlib.ticker import PercentFormatter
 
-    shown = [name for name, workers in results if workers == 1 and name in (OURS, OPTUNA, "Random search")]
-    shown += [name for name, workers in results if workers == 1 and name.startswith("KerasTuner")]
-    figure = Figure(figsize=(9, 6.5), layout="constrained")
-    panels = figure.subplots(len(KINDS), len(WORKERS), sharex=True, sharey="row")
-    for row, kind in zip(panels, KINDS, strict=True):
-        for axes, workers in zip(row, WORKERS, strict=True):
-            for index, name in enumerate(shown):
-                if searches := _of_kind(results.get((name, workers), {}), kind):
-                    label = "hpsearch: auto" if name == OURS else name
-                    axes.plot(SHARES, mean_regrets(searches), f"C{index}", label=label)
-                    if name == OPTUNA:
-                        axes.axhline(mean_regrets(searches)[-1], color=f"C{index}", linestyle=":")
-            axes.set(title=f"{kind.capitalize()}, {workers} worker{'s' * (workers > 1)}", yscale="log")
-            axes.set_yticks([tick for tick in (0.05, 0.1, 0.2, 0.5, 1) if tick > axes.get_ylim()[0]])
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter(NullFormatter())
+    figure = Figure(figsize=(11, 6), layout="constrained")
+    panels = figure.subplots(len(WORKERS), len(TRAININGS), sharex=True, sharey=True)
+    for row, workers in zip(panels, WORKERS, strict=True):
+        for axes, suite in zip(row, TRAININGS, strict=True):
+            for index, name in enumerate([OURS, *PEERS]):
+                if by_task := results.get((name, suite, workers)):
+                    width = 2.5 if name == OURS else 1.2
+                    axes.plot(SHARES, curves(by_task).mean(axis=0), f"C{index}", label=name, linewidth=width)
+            axes.set(title=f"{suite}, {workers} worker{'s' * (workers > 1)}")
             axes.xaxis.set_major_formatter(PercentFormatter(1))
             axes.grid(alpha=0.3)
         row[0].set_ylabel("mean regret")
     for axes in panels[-1]:
-        axes.set_xlabel("share of the budget of epochs or evaluations")
+        axes.set_xlabel("share of the training time")
     figure.legend(
-        *panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+        *panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False
     )
-    figure.savefig(path, dpi=100)
+    figure.savefig(path, dpi=90)
 
 
-def _of_kind(by_problem: dict[str, list[Search]], kind: str) -> list[Search]:
-    return [each for name, own in by_problem.items() if is_recorded(name) == KINDS[kind] for each in own]
+def _against_peers(results: Results) -> Iterator[list]:
+    """The median final regret, and for a peer the median share of its time in which we reach that."""
+    yield ["tasks", "workers", OURS, *PEERS]
+    for name, suite, workers in sorted(results, key=lambda key: key[2]):
+        if name == OURS:
+            ours, cells = curves(results[name, suite, workers]), []
+            for peer in PEERS:
+                finals = curves(by_task)[:, -1] if (by_task := results.get((peer, suite, workers))) else None
+                cells.append(
+                    ""
+                    if finals is None
+                    else f"{np.median(finals):.2f}: {_share(shares_to_reach(ours, finals))}"
+                )
+            yield [suite, workers, f"{np.median(ours[:, -1]):.2f}", *cells]
 
 
-def _all_methods(results: Results) -> Iterator[list]:
-    yield ["method", "problems", "workers", "searches", "regret at half", "final regret", "CPU seconds"]
-    for kind in KINDS:
-        for (name, workers), by_problem in results.items():
-            if searches := _of_kind(by_problem, kind):
-                half, final = (f"{each:.3f}" for each in mean_regrets(searches)[[50, 100]])
-                yield [
-                    name,
-                    kind,
-                    workers,
-                    len(searches),
-                    half,
-                    final,
-                    round(sum(s.seconds for s in searches)),
+def _informed(results: Results) -> Iterator[list]:
+    """The time to the regret that the plain search has at half its budget, against that search's time."""
+    yield ["time to the same regret, with", *TRAININGS]
+    for name in INFORMED:
+        cells = []
+        for suite in TRAININGS:
+            if (name, suite, 1) in results and (OURS, suite, 1) in results:
+                plain = curves(results[OURS, suite, 1])
+                targets = plain[:, len(SHARES) // 2]
+                ratios = shares_to_reach(curves(results[name, suite, 1]), targets) / shares_to_reach(
+                    plain, targets
+                )
+                cells.append(_share(ratios))
+        yield [name, *cells]
+
+
+def _by_trials(results: Results) -> Iterator[list]:
+    yield ["regret, and whole trainings' time, with", *TRAININGS]
+    for name in BY_TRIALS:
+        cells = []
+        for suite in TRAININGS:
+            if by_task := results.get((name, suite, 1)):
+                means = [
+                    np.mean([(each.history[-1][1], each.spent) for each in own], axis=0)
+                    for own in by_task.values()
                 ]
+                regret, spent = np.median(means, axis=0)
+                cells.append(f"{regret:.2f} in {spent * BUDGET:.0f}")
+        yield [name, *cells]
 
 
-def _same_trials(results: Results) -> Iterator[list]:
-    yield [f"after {DEFAULT_TRIALS} trials", "epochs", "regret", "two standard errors"]
-    for (name, workers), by_problem in results.items():
-        searches = _of_kind(by_problem, "curves")
-        if workers == 1 and searches and all(len(each.history) >= DEFAULT_TRIALS for each in searches):
-            epochs, regrets = np.transpose([each.history[DEFAULT_TRIALS - 1] for each in searches])
-            error = 2 * regrets.std() / math.sqrt(len(regrets))
-            yield [name, round(epochs.mean()), f"{regrets.mean():.3f}", f"{error:.3f}"]
-
-
-def _against(results: Results, ours: str, theirs: str, workers: int) -> Iterator[list]:
-    yield [f"workers: {workers}", theirs, ours, "difference", "share of the budget to reach it"]
-    shares = []
-    for problem, own in results[ours, workers].items():
-        other = results[theirs, workers][problem]
-        shares.append(share_to_reach(own, other))
-        finals = (f"{mean_regrets(each)[-1]:.2g}" for each in (other, own))
-        yield [problem, *finals, difference(own, other), f"{shares[-1]:.0%}"]
-    yield ["median", "", "", "", f"{np.median(shares):.0%}"]
+def _share(by_task: np.ndarray) -> str:
+    return f"{median:.0%}" if math.isfinite(median := np.median(by_task)) else "never"
 
 
 def _table(rows: Iterator[list]) -> str:
