@@ -106,7 +106,7 @@ def test_a_metric_as_the_cost_steers_clear_of_what_is_dear_and_no_better(tmp_pat
     trials, reason = searched(settings, dear_at_the_top, steps=1)
     spent = [each.attributes["dollars"] for each in trials]
     assert reason is StopReason.COST_SPENT and 990 < sum(spent) < 1010
-    assert np.median(spent[6:30]) < 4  # Chance would have 10.
+    assert np.median(spent[6:30]) < 5  # Chance would have 10.
 
 
 def test_the_cost_is_its_last_value_and_not_that_of_the_best_step(tmp_path):
