@@ -1,6 +1,6 @@
 """hpsearch, and Hydra's Optuna sweeper with its submitit launcher, on trials of uneven length.
 
-    python -m benchmarks.slurm.against_hydra HYDRA_PYTHON [--seed 0]
+    python -m benchmarks.slurm.against_hydra HYDRA_PYTHON [--seed 0] [--slower 1]
 
 HYDRA_PYTHON is the interpreter of an environment with hydra-optuna-sweeper and hydra-submitit-launcher. Each
 tool gets a cluster of four nodes to itself, 8 jobs at a time, 48 trials and its default sampler.
@@ -97,7 +97,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("hydra_python")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--slower", default="1", help="With 1, a whole trial takes 5 to 50 s.")
     given = parser.parse_args()
+    os.environ["SLOWER"] = given.slower
     tools = {
         "Hydra": lambda folder: with_hydra(folder, given.hydra_python, given.seed),
         "hpsearch": lambda folder: with_hpsearch(folder, "auto", given.seed),

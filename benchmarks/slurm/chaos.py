@@ -108,12 +108,16 @@ def main() -> None:
                         time.sleep(8)
                         command = start()
                     elif victim == "slurmd":  # Its jobs run on, unknown to Slurm.
-                        node = cluster.jobs("--name=hpsearch-space", "--states=R", fields="%N")[-1]
+                        node = cluster.jobs("--name=hpsearch-space", "--states=R", "--sort=S", fields="%N")[
+                            -1
+                        ]
                         cluster.end(node)
                         while "down" not in cluster.run("sinfo", "-h", "-n", node, "-o", "%T"):
                             time.sleep(1)
-                        time.sleep(10)
+                        time.sleep(25)
                         cluster.start(node)
+                        if not causes()["node of"]:  # They had ended by themselves before Slurm noticed.
+                            blows[done + 1] = victim
                     else:
                         cluster.end(victim, signal.SIGTERM)
                         time.sleep(20)
@@ -127,7 +131,7 @@ def main() -> None:
     print(f"{folder}: {seconds:.0f} s. Attempts: {dict(outcomes(trials_of(settings)))}")
     print(f"Trials cut short: {dict(causes())}. Jobs that Slurm still lists: {dict(states)}")
     assert command.returncode == 0 and not left and not blows, (command.returncode, left, blows)
-    assert causes()["preempted"] >= PREEMPTIONS and causes()["time limit"]
+    assert causes()["preempted"] >= PREEMPTIONS and causes()["time limit"] and causes()["node of"]
     with read_study(settings) as study:
         results = study.ranked()
         assert sorted(each.params["x"] for each in results) == list(range(TRIALS)) and study.done() == TRIALS

@@ -1,9 +1,9 @@
 """One command feeds 1,000 simulated jobs.
 
-    python -m benchmarks.slurm.thousand [--jobs 1000] [--trials 2500]
+    python -m benchmarks.slurm.thousand [--jobs 1000] [--trials 2000]
 
 The command, its default sampler, its SQLite file and its mail are real. Slurm is not: one other process plays
-all the jobs. Each trial lasts 60 to 180 s and reports five times, and none is pruned.
+all the jobs. Each trial lasts 2 to 6 minutes and reports five times, and none is pruned.
 """
 
 import argparse
@@ -26,7 +26,7 @@ from hpsearch.launchers.slurm import mail, workers
 from hpsearch.launchers.slurm.mail import Letter, Places
 from hpsearch.launchers.slurm.scheduler import Listed
 
-REPORTS, SBATCH_SECONDS, LOOK_SECONDS = 5, 0.02, 0.25
+REPORTS, SBATCH_SECONDS, LOOK_SECONDS = 5, 0.02, 0.5
 
 
 class SimulatedSlurm:
@@ -69,7 +69,7 @@ def job(script: Path, trials: list[tuple[float, float, float | None]]) -> Iterat
         elif order.kind == "trial":
             started, trial = time.time(), order.payload
             seconds, loss = (
-                random.Random(trial.number).uniform(60, 180),
+                random.Random(trial.number).uniform(120, 360),
                 sum(x**2 for x in trial.params.values()),
             )
             for step in range(1, REPORTS + 1):
@@ -97,7 +97,7 @@ def play_the_jobs(command: Connection) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=1000)
-    parser.add_argument("--trials", type=int, default=2500)
+    parser.add_argument("--trials", type=int, default=2000)
     given = parser.parse_args()
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=play_the_jobs, args=(theirs,), daemon=True).start()

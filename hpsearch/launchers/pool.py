@@ -120,6 +120,7 @@ class Pool:
             self._slots.append(slot := _Slot(worker, 1, "trial", trial.number))
             if not is_wanted(trial, seconds):
                 self._dismiss(slot)
+        self._fill(self._demand)
         for _ in range(max((each.replies for each in survivors), default=0)):
             yield from self._listen(0)
 

@@ -154,8 +154,7 @@ def test_a_job_whose_submission_seemed_to_fail_is_found_and_not_repeated(slurm):
     assert pool.poll(0.2) == [] and list(slurm.jobs) == ["0"]
 
 
-def test_jobs_that_the_search_has_no_use_for_leave_the_queue(slurm, monkeypatch):
-    monkeypatch.setattr("hpsearch.launchers.slurm.launcher._FREE_SECONDS", 0)
+def test_jobs_that_the_search_has_no_use_for_leave_the_queue(slurm):
     until(pool := slurm.pool(workers=3), lambda: len(slurm.running()) == 3)
     pool.load(int, demand=lambda: 1)
     until(pool, lambda: slurm.running() == ["0"])

@@ -28,7 +28,7 @@ from hpsearch.trials.needs import Needs
 
 DEFAULT_JOBS = 8
 _LONGEST_PAUSE = 0.2
-_FREE_SECONDS = 2.0
+_FREE_SECONDS = 0.3
 """How long a job is kept without a worker."""
 _SECONDS_FOR_A_LOG = 5.0
 _MAY_STILL_RUN = ("NODE_FAIL", UNLISTED)
@@ -143,9 +143,9 @@ class SlurmLauncher(Launcher):
             raise self._queue.error
         try:
             self._collect()
+            self._house_workers()
             for job in list(self._queue.jobs.values()):
                 self._look_after(job)
-            self._house_workers()
         except OSError as error:
             raise RunError(f"{self._places.root} cannot be used: {error.strerror}.") from None
         self._step_at = (now := time.monotonic()) + mail.pause_after(now - self._active_at, _LONGEST_PAUSE)
