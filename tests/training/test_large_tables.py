@@ -116,7 +116,7 @@ def forecast(tmp_path):
     random = np.random.default_rng(0)
     day, x = np.repeat(np.arange(365), 12), random.normal(size=365 * 12)
     rows = pl.DataFrame(
-        {"when": np.datetime64("2023-01-01") + day, "x": x, "y": x + random.normal(size=365)[day]}
+        {"when": np.datetime64("2023-01-01") + day, "x": x, "y": 2 * x + random.normal(size=365)[day]}
     )
     rows = rows.with_columns(month=pl.col("when").dt.month())
     rows.filter(pl.col("month") <= 10).write_csv(tmp_path / "train.csv")
@@ -167,10 +167,14 @@ def test_a_study_that_began_with_a_random_split_keeps_it(forecast, tmp_path):
 
 
 def test_a_steady_model_predicts_alike_for_any_week(forecast, tmp_path):
-    space = {"space": TREES | {"scaling": "steady"}, "data": {"split": {"time": "when"}, "validation": 0.02}}
-    settings = load_settings([forecast, space])[0]
+    space = {
+        "space": TREES | {"scaling": "steady", "linear_path": True},
+        "data": {"split": {"time": "when"}, "validation": 0.02},
+    }
+    settings = load_settings([forecast, space, {"export": {"formats": "litert"}}])[0]
     with jobs_in_process():
         train_fixed(settings, [])
     mondays = [datetime.date(2023, 1, 2) + datetime.timedelta(weeks=each) for each in range(0, 60, 7)]
     rows = pl.DataFrame({"when": mondays, "x": 0.5, "month": [each.month for each in mondays]})
-    assert hpsearch.load(settings.output).predict(rows)["prediction"].n_unique() == 1
+    model = hpsearch.load(settings.output)
+    assert "litert" in model.info["formats"] and model.predict(rows)["prediction"].n_unique() == 1
