@@ -38,7 +38,7 @@ from hpsearch.models.presentation import ModelPresentation, described
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.recipe import recipe_of
-from hpsearch.models.spare_time import MOST_SEEDS, Member, worth_another_seed
+from hpsearch.models.spare_time import MOST_SEEDS, Member, slowness, worth_another_seed
 from hpsearch.models.standing import error_in, is_step_back
 from hpsearch.networks.needs import TensorFlowNeeds
 from hpsearch.networks.snapshot import Retrained, Snapshot
@@ -307,9 +307,11 @@ class KerasTrainable(Trainable):
         is_cut_short = study.trials is None and job.deadline - time.time() < (study.timeout or 0) / 2
         is_wanted = self.seeds or (is_cut_short and self.settings.export.ensemble > 1)
         places = [at for at, each in enumerate(finals) if is_wanted and each.is_on_all_rows]
-        to_export = self.export_seconds(1) - self.export_seconds(0)
+        slow = slowness() if places and is_cut_short else 1
+        to_export = slow * (self.export_seconds(1) - self.export_seconds(0))
         for _ in range(MOST_SEEDS - 1):
-            end = job.deadline - self.export_seconds(sum(len(each.snapshot.weights) for each in finals))
+            networks = sum(len(each.snapshot.weights) for each in finals)
+            end = job.deadline - slow * self.export_seconds(networks)
             members = [self._to_train_again(finals[at]) for at in places]
             if self.seeds:
                 wanted = [self.seeds[finals[at].member.record.number] for at in places]

@@ -1,9 +1,12 @@
 """Spends what is left of a timeout after retraining on more seeds of an ensemble's members."""
 
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 MOST_SEEDS = 4
+_GAUGE_STEPS, _GAUGE_SECONDS = 2_000_000, 0.14
+"""The second is the most that the first take on a machine where the estimates of an export's time hold."""
 
 
 class Member(NamedTuple):
@@ -12,6 +15,13 @@ class Member(NamedTuple):
     """How many networks it has so far."""
     seconds: float
     """To train one more."""
+
+
+def slowness() -> float:
+    """At least 1. An export is mostly Python, so on a slow or busy machine it takes this much longer."""
+    started = time.perf_counter()
+    sum(step * step for step in range(_GAUGE_STEPS))
+    return max(1, (time.perf_counter() - started) / _GAUGE_SECONDS)
 
 
 def worth_another_seed(

@@ -70,6 +70,7 @@ def test_spare_time_is_spent_on_more_seeds(tmp_path, monkeypatch):
     monkeypatch.setattr(KerasTrainable, "combine", both)
     monkeypatch.setattr("hpsearch.models.keras_trainable._CLEARLY_WORSE", 10)
     monkeypatch.setattr("hpsearch.models.spare_time.MOST_SEEDS", 2)
+    monkeypatch.setattr("hpsearch.models.keras_trainable.slowness", lambda: 1)
     with_seconds_to_publish(monkeypatch, 200)
     info = search(tmp_path, timeout=600, patience=1).info
     assert [each["seeds"] for each in info["ensemble"]["members"]] == [2, 2]

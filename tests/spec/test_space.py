@@ -141,7 +141,7 @@ def test_a_written_space_means_what_it_says():
     ids=str,
 )
 def test_a_file_that_speaks_of_one_network_gets_no_other_family(layer):
-    assert builtin().space.family.values == ("mlp", "trees")
+    assert set(builtin().space.family.values) == {"mlp", "radial", "sparse", "trees"}
     assert builtin(layer).space.family == fixed("mlp")
 
 
