@@ -9,6 +9,7 @@ from hpsearch.base.errors import InputError, SettingError
 from hpsearch.base.listener import Listener
 from hpsearch.base.objective import KNOWN_METRICS, LOSS
 from hpsearch.config.documents import Document
+from hpsearch.config.settings import Settings
 from hpsearch.job.publishing import free_for_a_model
 from hpsearch.job.steps import Summary
 from hpsearch.models.export.folder import read_folder
@@ -43,7 +44,9 @@ class Refit:
         layers = Document(stored, {(): str(folder / INFO_FILE)}), Document(given, {("data", "train"): "DATA"})
         return cls(folder, info, members, layers)
 
-    def run(self, settings: ModelSettings, listeners: Sequence[Listener]) -> Summary:
+    def run(self, settings: Settings, listeners: Sequence[Listener]) -> Summary:
+        if not isinstance(settings, ModelSettings):
+            raise InputError("`refit` trains a Keras model, and takes no `function` or `command`.")
         self._require_what_is_not_held(settings)
         for note in self._notes(settings):
             for listener in listeners:

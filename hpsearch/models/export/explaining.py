@@ -71,7 +71,7 @@ def typical_row(encoding: Encoding) -> dict[str, Array]:
     """The middle of each number, date and ordinal column, the commonest category, and no text."""
     scaling = min(encoding.scalings.items(), key=lambda each: each[0] == "standard")[1]  # A median, if any.
     if isinstance(scaling, QuantileScaling):
-        middles = [np.interp(0, *pair) for pair in zip(scaling.levels, scaling.knots, strict=True)]
+        middles = [float(np.interp(0, *pair)) for pair in zip(scaling.levels, scaling.knots, strict=True)]
     else:
         middles = list(scaling.center)
     by_name = dict(zip(encoding.measure_names, middles, strict=True))
