@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -93,8 +94,14 @@ def main() -> None:
         words = ("preempted", "time limit", "node of", "cancelled", "died")
         return Counter(word for each in trials_of(settings) for word in words if word in (each.reason or ""))
 
+    def keep_preempting() -> None:
+        while not is_over.wait(3) and causes()["preempted"] < PREEMPTIONS:
+            if not cluster.jobs("--name=urgent"):
+                cluster.preempt(f"n{chance.randint(1, 4)}")
+
     with slurm_cluster(4, 2, SlurmdTimeout=10) as cluster:
-        started, command = time.monotonic(), start()
+        started, command, is_over = time.monotonic(), start(), threading.Event()
+        threading.Thread(target=keep_preempting, daemon=True).start()
         blows = {30: "command", 60: "slurmd", 100: "slurmctld", 150: "command"}
         try:
             while command.poll() is None:
@@ -122,9 +129,8 @@ def main() -> None:
                         cluster.end(victim, signal.SIGTERM)
                         time.sleep(20)
                         cluster.start(victim)
-                elif done and causes()["preempted"] < PREEMPTIONS and not cluster.jobs("--name=urgent"):
-                    cluster.preempt(f"n{chance.randint(1, 4)}")
         finally:
+            is_over.set()
             command.kill()
         seconds, left = time.monotonic() - started, cluster.jobs("--name=hpsearch-space")
         states = Counter(cluster.jobs("--name=hpsearch-space", "--states=all", fields="%T"))

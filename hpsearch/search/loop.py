@@ -130,6 +130,7 @@ class _SearchLoop:
         return max(running, 1, study.total - study.history.spent + extra)
 
     def take_over(self, trial: Trial, seconds: float) -> bool:
+        self._show_progress()
         if attempt := self.study.take_over(trial, seconds):
             for listener in self.listeners:
                 listener.trial_started(attempt.trial)
