@@ -7,12 +7,14 @@ A CASE is a name, or a pattern such as 'predict*'. Without one, all run but the 
 
 import argparse
 import tempfile
+import warnings
 from contextlib import chdir
 from fnmatch import fnmatch
 
 from benchmarks.interfaces import own_code, studies, tables
 from benchmarks.interfaces.case import CASES, SIZES
 from benchmarks.interfaces.inputs import Inputs
+from hpsearch import DataWarning
 from hpsearch.base.processes import adopt_orphans
 
 GROUPS = (own_code, studies, tables)
@@ -32,23 +34,24 @@ def main() -> None:
     options = parser.parse_args()
     if options.list:
         for name, case in CASES.items():
-            print(f"{name:<18}{case.run.__doc__}{' (long)' * case.is_long}")
+            print(f"{name:<18}{case.run.__doc__}{''.join(f' (long when {size})' for size in case.long)}")
         return
     for pattern in options.cases:
         if not any(fnmatch(name, pattern) for name in CASES):
             parser.error(f"no case matches {pattern}. They are: {', '.join(CASES)}")
-    chosen = [
-        name
-        for name, case in CASES.items()
-        if any(fnmatch(name, each) for each in options.cases) or not (options.cases or case.is_long)
-    ]
+
+    def is_chosen(name: str, size: str) -> bool:
+        is_named = any(fnmatch(name, each) for each in options.cases)
+        return size in CASES[name].sizes and (is_named if options.cases else size not in CASES[name].long)
+
+    warnings.simplefilter("ignore", DataWarning)  # The table has rare categories.
     adopt_orphans()
     print_row(*COLUMNS)
     print_row(*["---"] * len(COLUMNS))
     for size in [options.size] if options.size else SIZES:
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             inputs = Inputs(is_large=size == "large")
-            for name in (name for name in chosen if size in CASES[name].sizes):
+            for name in (name for name in CASES if is_chosen(name, size)):
                 given, ours, beside, theirs = CASES[name].run(inputs)
                 ratio = f"{ours.seconds / theirs.seconds:.2f}"
                 if theirs.processor:

@@ -36,15 +36,16 @@ class Row(NamedTuple):
 class Case(NamedTuple):
     run: Callable[[Any], Row]
     sizes: Sequence[str]
-    is_long: bool
+    long: Sequence[str]
+    """The sizes that run only if the case is asked for."""
 
 
 CASES: dict[str, Case] = {}
 
 
-def case(name: str, sizes: Sequence[str] = SIZES, *, is_long: bool = False) -> Callable[[Callable], Callable]:
+def case(name: str, sizes: Sequence[str] = SIZES, long: Sequence[str] = ()) -> Callable[[Callable], Callable]:
     def register(run: Callable) -> Callable:
-        CASES[name] = Case(run, sizes, is_long)
+        CASES[name] = Case(run, sizes, long)
         return run
 
     return register

@@ -73,7 +73,7 @@ def keras(inputs: Inputs) -> Row:
     return _beside_keras_tuner(_small_networks(3), 10, "small")
 
 
-@case("keras-30", ["small"], is_long=True)
+@case("keras-30", ["small"], long=["small"])
 def keras_30(inputs: Inputs) -> Row:
     """Thirty of the small networks."""
     return _beside_keras_tuner(_small_networks(30), 10, "small")

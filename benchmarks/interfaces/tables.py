@@ -132,13 +132,13 @@ def serve(inputs: Inputs) -> Row:
     return Row(_rows(count), ours, ENCODED, _lightgbm_predicts(file, times))
 
 
-@case("sklearn-fit")
+@case("sklearn-fit", long=["large"])
 def sklearn_fit(inputs: Inputs) -> Row:
     """`SearchRegressor(trials=3).fit`, in a script."""
     return Row(_rows(inputs.rows), inputs.sklearn_fit, ONE_FIT, inputs.lightgbm_fit)
 
 
-@case("sklearn-predict")
+@case("sklearn-predict", long=["large"])
 def sklearn_predict(inputs: Inputs) -> Row:
     """That estimator, on a pandas frame."""
     count, times = (inputs.rows, 3) if inputs.is_large else (1, 200)
