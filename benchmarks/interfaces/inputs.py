@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.interfaces.case import PROGRAMS, Cost, command, program
 from benchmarks.reading import write_table
 
+FEW_ROWS = 2_000
 LOSS = {"name": "loss", "direction": "minimize"}
 
 
@@ -21,7 +22,7 @@ class Inputs:
 
     def __init__(self, is_large: bool) -> None:
         self.is_large = is_large
-        self.trials, self.rows = (500, 120_000) if is_large else (20, 2_000)
+        self.trials, self.rows = (500, 120_000) if is_large else (20, FEW_ROWS)
         for name in ("objective", "train", "networks"):  # A search takes note of the files beside its code.
             shutil.copy(PROGRAMS / f"{name}.py", ".")
 
@@ -68,11 +69,15 @@ class Inputs:
         _ = self.command_search, self.optuna_search
         return "commands"
 
-    @property
+    @cached_property
     def model(self) -> str:
-        """The folder of an exported one. LightGBM's is there too."""
-        _ = self.table_search, self.lightgbm_fit
-        return "table/best"
+        """The folder of an exported one, which was trained on few rows. LightGBM's is there too."""
+        _ = self.lightgbm_fit
+        if not self.is_large:
+            _ = self.table_search
+            return "table/best"
+        command("run", self.table_space, f"--set=data.train={self.first_rows(FEW_ROWS)}", "--output=few")
+        return "few/best"
 
     def first_rows(self, count: int) -> str:
         lines = Path(self.table).read_text().splitlines(keepends=True)

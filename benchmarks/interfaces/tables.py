@@ -50,13 +50,13 @@ def check(inputs: Inputs) -> Row:
     return Row(_rows(inputs.rows), ours, "Polars describes it", _bare_read(inputs))
 
 
-@case("run")
+@case("run", long=["large"])
 def run(inputs: Inputs) -> Row:
     """A default search of 3 trials, with retraining and export."""
     return Row(_rows(inputs.rows), inputs.table_search, ONE_FIT, inputs.lightgbm_fit)
 
 
-@case("refit")
+@case("refit", long=["large"])
 def refit(inputs: Inputs) -> Row:
     """That model, trained again."""
     ours = command("refit", inputs.model, inputs.table, "--to", "refitted")
