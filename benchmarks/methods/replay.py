@@ -55,7 +55,7 @@ Method = Callable[[Replay], Callable[[], Worker]]
 
 def reports(training, after: int = 0) -> Iterator[tuple[int, float, float]]:
     """Each step, the seconds since the one before, and its loss."""
-    before = training.seconds[after - 1] if after else 0
+    before = [0, *training.seconds[:after]][-1]
     for step, (seconds, loss) in enumerate(zip(training.seconds, training.losses, strict=True), 1):
         if step > after:
             yield step, max(seconds - before, 1e-9), loss

@@ -19,6 +19,7 @@ from hpsearch.base.listener import TrialRecord
 from hpsearch.cli.options import Json, Output, Set, SpaceFiles, Storage, reading_study
 from hpsearch.reporting.listing import (
     at_epoch,
+    cost_words,
     count_outcomes,
     front_row,
     outcome_name,
@@ -117,6 +118,7 @@ def dashboard(
 def _status_facts(study: "StudyView", settings: "Settings") -> dict[str, Any]:
     from hpsearch.base.objective import direction_of
     from hpsearch.job.watching import Watcher
+    from hpsearch.search.spending import spent_on
     from hpsearch.storage.front import pareto_front
 
     records, best, watcher = without_resumed(study.trials()), study.best(), Watcher(study, settings)
@@ -126,6 +128,7 @@ def _status_facts(study: "StudyView", settings: "Settings") -> dict[str, Any]:
         "objective": {"name": study.objective, "direction": direction_of(study.objective)},
         "done": study.done(),
         "total": study.total,
+        "cost": spent_on(settings.study, study.history),
         "outcomes": Counter(map(outcome_name, records)),
         "running": [asdict(trial) for trial in watcher.running()],
         "queued": [{"number": number, "params": params} for number, params in watcher.queued().items()],
@@ -146,6 +149,8 @@ def _status_lines(study: "StudyView", settings: "Settings") -> Iterator[str]:
     where = " on the validation rows" * study.is_validated
     yield f"Objective  {objective}{where} ({facts['objective']['direction']})"
     yield f"Trials     {done}{of_total} done" + (f": {counts}" if counts else "")
+    if facts["cost"]:
+        yield f"Spent      {cost_words(facts['cost'])}"
     if reruns := count_outcomes(trial for trial in records if trial.rerun_of is not None):
         yield f"Reruns     {reruns} (earlier leaders, run again after an edit, outside the budget)"
     for index, line in enumerate(_running_table(facts["running"], objective)):

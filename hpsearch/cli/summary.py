@@ -18,6 +18,7 @@ from hpsearch.base.trial import UNSPENT, StopReason
 from hpsearch.config.study import StudySettings
 from hpsearch.job.steps import Summary
 from hpsearch.reporting.listing import (
+    cost_words,
     count_outcomes,
     front_row,
     number,
@@ -55,6 +56,7 @@ def _facts(finished: Summary) -> dict[str, Any]:
         "trials": outcomes.total(),
         "outcomes": dict(outcomes.most_common()),
         "ended_by": finished.ended_by,
+        "cost": finished.cost,
         "best": best and {"trial": best.number, "value": best.value, "params": dict(best.params)},
         "gain": finished.gain and asdict(finished.gain),
         "front": [
@@ -78,8 +80,7 @@ def _limit(reason: StopReason, study: StudySettings) -> str:
         case StopReason.OUT_OF_TIME:
             return f"study.timeout, {timedelta(seconds=round(study.timeout or 0))}. Run it again to go on."
         case StopReason.COST_SPENT:
-            assert study.cost is not None
-            return f"study.cost, a budget of {study.cost.budget:g} in {study.cost.name}. Raise it to go on."
+            return "study.cost: its budget pays for no further trial. Raise it to go on."
         case StopReason.NO_GAIN:
             return f"study.patience: the last {study.patience} results brought no gain."
         case StopReason.SPACE_EXHAUSTED:
@@ -136,6 +137,8 @@ def _rows(facts: dict[str, Any], finished: Summary) -> list[tuple[str, str]]:
     if facts["study"]:
         counts = count_outcomes(_results(finished))
         rows.append(("Study", f"{facts['study']}: {counted(facts['trials'], 'trial')} ({counts})"))
+    if finished.cost:
+        rows.append(("Spent", cost_words(finished.cost)))
     if finished.ended_by:
         rows.append(("Ended by", _limit(finished.ended_by, finished.settings.study)))
     if best := facts["best"]:

@@ -135,6 +135,10 @@ class Cost(Section):
     budget: Duration | None = None
     """The search ends when its trials have cost so much, over all workers and restarts."""
 
+    @property
+    def metric(self) -> str | None:
+        return None if self.name in (SECONDS, STEPS) else self.name
+
     @model_validator(mode="before")
     @classmethod
     def _read_unit(cls, given: Any) -> Any:
@@ -145,11 +149,15 @@ class Cost(Section):
             try:
                 given = given | {"budget": float(budget)}
             except ValueError:
-                raise SettingError(("budget",), f'expected a number, in {name}, got "{budget}".') from None
+                raise SettingError(
+                    ("budget",), f'expected a number of {name}, such as 5e6, got "{budget}".'
+                ) from None
         return given | {"name": name}
 
 
 def _named(given: Any) -> Any:
+    if isinstance(given, int | float):
+        raise ValueError(f"say what is counted, as in {{name: seconds, budget: {given}}}.")
     return {"name": given} if isinstance(given, str) else given
 
 

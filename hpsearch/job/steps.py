@@ -6,7 +6,7 @@ The study is imported inside the functions, so that workers are starting while O
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.trial import StopReason
@@ -39,6 +39,8 @@ class Summary:
     """The limit that ended the search, if this run searched."""
     gain: Gain | None = None
     """Over the space's defaults, if it has any."""
+    cost: dict[str, Any] | None = None
+    """`study.cost`, with what has been `spent`."""
 
 
 def run_search(
@@ -56,6 +58,7 @@ def run_search(
         reporting(study.settings, study, job.notice) as report,
     ):
         from hpsearch.search.loop import search
+        from hpsearch.search.spending import spent_on
 
         trainable, deadline = job.trainable, SearchDeadline(job)
         own = [*trainable.listeners(study.trials), TrialLogs(job.settings), deadline, report.tracking]
@@ -70,7 +73,8 @@ def run_search(
         )
         report.info = info = publish_once(job, study, lambda: select(job, study)) if export else None
         gain = current_gain(study, study.settings.space.defaults(), info)
-        summary = Summary(study.settings, study.trials(), study.best(), info, ended_by=ended_by, gain=gain)
+        trials, cost = study.trials(), spent_on(study.settings.study, study.history)
+        summary = Summary(study.settings, trials, study.best(), info, ended_by=ended_by, gain=gain, cost=cost)
     trainable.refuse_incomplete(info or {}, settings.output / "best")
     return summary
 

@@ -78,3 +78,8 @@ def number(value: object, digits: int = 4) -> str:
 
 def pairs(values: Mapping[str, object]) -> str:
     return " ".join(f"{name}={number(value)}" for name, value in values.items())
+
+
+def cost_words(cost: Mapping[str, Any]) -> str:
+    spent, budget = (f"{each:,.2f}".rstrip("0").rstrip(".") for each in (cost["spent"], cost["budget"] or 0))
+    return f"{spent}{f' of {budget}' if cost['budget'] else ''} {cost['name']}"

@@ -114,8 +114,8 @@ class Attempt:
                 best = (self.best.value, self.best.epoch, self.best.metrics) if self.best else ()
                 result = TrialResult(Outcome.PRUNED, *best)
             result = self._as_stopped(result, study)
-        if study.cost and study.cost.name not in (SECONDS, STEPS):
-            result = self._with_expense(result, study.cost.name)
+        if study.cost and study.cost.metric:
+            result = self._with_expense(result, study.cost.metric)
         if result.outcome.is_complete and (reason := violation(study.constraints, result.metrics)):
             return replace(result, outcome=Outcome.RULED_OUT, value=None, reason=reason)
         return result
@@ -127,11 +127,12 @@ class Attempt:
             return replace(result, attributes={**result.attributes, name: known[name]})
         if not result.outcome.is_complete:
             return result
-        hint = did_you_mean(name, [*known, SECONDS, STEPS], otherwise="A cost can be")
-        said = f"gave {known[name]!r} for" if name in known else "did not report"
-        reason = f'trial {self.trial.number} {said} "{name}". ' + (
-            "A cost is a number from 0 up." if name in known else hint
-        )
+        if name in known:
+            problem = f'gave {known[name]!r} for "{name}". A cost is a number from 0 up.'
+        else:
+            others = [SECONDS, STEPS, *(each for each in known if each != self.trial.objective)]
+            problem = f'did not report "{name}". {did_you_mean(name, others, otherwise="A cost can be")}'
+        reason = f"trial {self.trial.number} {problem}"
         return replace(result, reason=reason, setting_to_change=("study", "cost"))
 
     def _as_stopped(self, result: TrialResult, study: StudySettings) -> TrialResult:

@@ -176,6 +176,9 @@ class Planner:
         if ask.name in given and (lease := lease_of(trial)) and lease.requested:
             # Only now is it known whether the value fits.
             given = {ask.name: ask.dimension.fit(given[ask.name])}
+            is_a_repeat = "rerun_of" in trial.user or "retry_of" in trial.user
+            if not (is_a_repeat or self.sampler.is_untried({**trial.params, **given})):
+                given = {}  # Moved into range, two first guesses can be the same.
         return self.sampler.suggest(trial.number, trial.params, ask.name, ask.dimension, given)
 
     def unmet(self, trial: StoredTrial) -> list[str]:

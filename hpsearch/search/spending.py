@@ -5,6 +5,7 @@ Samplers and pruners call the objective a cost, so what a trial has cost is its 
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from hpsearch.base.trial import UNSPENT
 from hpsearch.config.study import SECONDS, STEPS, StudySettings
@@ -103,3 +104,13 @@ def _measured(unit: str, trial: StoredTrial, history: History) -> float | None:
 
 def is_expense(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def spent_on(study: StudySettings, history: History) -> dict[str, Any] | None:
+    """For users: `study.cost`, with the sum so far."""
+    if not study.cost:
+        return None
+    spending = Spending(study)
+    for _, trial in sorted(history.trials.items()):
+        spending.tell(trial, history)
+    return study.cost.model_dump() | {"spent": round(spending.spent, 6)}

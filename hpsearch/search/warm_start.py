@@ -165,9 +165,11 @@ def _read(source: EarlierStudy, settings: Settings, own: StorageUrl) -> StudyVie
         )
     try:
         return read_at(own, source.name, settings.space)
-    except NoStudy:
+    except NoStudy as error:
         # By default each study has a database of its own, in a folder named after it.
         sibling = settings.output.parent / (source.name or "") / "study.db"
         if not sibling.is_file():
+            if f'"{source.name}"' not in str(error):  # There is no database yet, with other names to suggest.
+                raise InputError(f'there is no study "{source.name}", here or in {sibling.parent}.') from None
             raise
         return read_at(parse_url(str(sibling)), source.name, settings.space)

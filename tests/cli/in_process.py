@@ -1,6 +1,7 @@
 """The command line, called in the test's own process, which spares importing TensorFlow again."""
 
 import io
+import os
 import signal
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -13,10 +14,11 @@ from tests.export.exports import jobs_in_process
 
 
 def hpsearch(*arguments):
-    out, err = io.StringIO(), io.StringIO()
+    out, err, own, set_handler = io.StringIO(), io.StringIO(), os.getpid(), signal.signal
     with (
         patch.object(sys, "argv", ["hpsearch", *map(str, arguments)]),
-        patch.object(signal, "signal"),
+        # A command's supervisor is a fork, and needs its handlers.
+        patch.object(signal, "signal", lambda *given: None if os.getpid() == own else set_handler(*given)),
         jobs_in_process(),
         redirect_stdout(out),
         redirect_stderr(err),

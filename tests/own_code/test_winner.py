@@ -288,3 +288,22 @@ def objective(trial):
     return scale.SCALE
 """)
     assert hpsearch.run({"function": "tune.py:objective"}, trials=2, workers=1, verbose=False).best.value == 1
+
+
+@pytest.mark.parametrize("line", ["step=1 loss=$1 tokens=100", "step=1 loss=$1; echo tokens: 100"])
+def test_a_printed_cost_is_summed_wherever_it_stands_and_the_best_trial_wins(line):
+    write(f"echo {line}", study={"workers": 1, "cost": {"name": "tokens", "budget": 350}})
+    done = run()
+    assert done["cost"] == run(verb="status")["cost"] == {"name": "tokens", "budget": 350, "spent": 300}
+    assert (done["ended_by"], done["outcomes"]) == ("cost", {"completed": 3})
+    assert "300 of 350 tokens" in succeeding("status", "space.yaml")[0]
+
+
+def test_first_guesses_that_become_the_same_in_a_functions_range_run_once():
+    scaled(1, study={"trials": 3, "name": "old"})
+    run()
+    Path("own.py").write_text("def loss(trial):\n    return trial.suggest_float('x', 5, 6)\n")
+    study = {"trials": 3, "workers": 1, "warm_start_from": ["old"]}
+    Path("space.yaml").write_text(json.dumps({"function": "own.py:loss", "objective": LOSS, "study": study}))
+    run()
+    assert [each["params"]["x"] == 5 for each in trials()] == [True, False, False]

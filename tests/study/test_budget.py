@@ -82,6 +82,11 @@ def test_the_smallest_budget_still_gives_a_result(tmp_path, limit):
     assert best_of(searched(settings_for(tmp_path, **limit))[0]).epochs == STEPS
 
 
+def test_a_trial_with_one_report_is_never_pruned(tmp_path):
+    trials, _ = searched(settings_for(tmp_path, cost={"name": "steps", "budget": 500}), steps=1, most=9)
+    assert [each.outcome for each in trials] == [Outcome.COMPLETED] * 9
+
+
 def test_steps_that_are_all_alike_stop_no_trial_that_could_win(tmp_path):
     def warming_up(params, step):
         return {"loss": 9} if step < 4 else bowl(params, step)
@@ -147,7 +152,11 @@ def test_the_defaults_are_never_pruned(tmp_path):
 @pytest.mark.parametrize(
     ("cost", "problem"),
     [
-        ({"name": "steps", "budget": "2h"}, 'study.cost.budget: expected a number, in steps, got "2h"'),
+        (
+            {"name": "steps", "budget": "2h"},
+            'study.cost.budget: expected a number of steps, such as 5e6, got "2h"',
+        ),
+        (5000, "say what is counted"),
         ({"name": "seconds", "budget": 0}, "study.cost.budget: expected greater than 0"),
         ({"budget": 5}, "study.cost.name"),
     ],
@@ -189,6 +198,6 @@ def test_earlier_studies_guide_a_resumed_search_as_far_as_they_agree(tmp_path):
 
 
 def test_a_missing_study_among_several_is_named(tmp_path):
-    earlier = [study_around(tmp_path / "a", (0.3, 0.7)), str(tmp_path / "nowhere")]
-    with pytest.raises(InputError, match=r"warm_start_from: There is no study at .*nowhere"):
+    earlier = [study_around(tmp_path / "a", (0.3, 0.7)), "nowhere"]
+    with pytest.raises(InputError, match='warm_start_from: there is no study "nowhere"'):
         searched(settings_for(tmp_path / "new", warm_start_from=earlier))

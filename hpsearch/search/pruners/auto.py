@@ -104,12 +104,17 @@ class Auto(Pruner):
         self._defaults = self.space.defaults()
         self._survivors: set[int] = set()
         """The running trials that have passed a test."""
+        self._unjudged: set[int] = set()
+        self._has_curves = False
+        """Whether any trial has reported twice. Until then, a first report may be a whole result."""
 
     def tell(self, trial: Observation) -> None:
         if trial.outcome is None or trial.outcome in UNSPENT:
             return
         self._survivors.discard(trial.origin)
         progress = Progress.of(trial, self.space, self.epochs)
+        self._unjudged.discard(trial.origin)
+        self._has_curves |= len(trial.curve) > 1
         self._gentle.tell(trial, progress)
         self._screening.tell(trial, progress)
         if trial.is_complete and progress.shares:
@@ -121,6 +126,11 @@ class Auto(Pruner):
         gentle, screening = (each.rungs[each.below(share)] for each in (self._gentle, self._screening))
         gentle.enter(trial.origin, trial.best_cost)
         screening.enter(trial.origin, trial.best_cost)
+        self._has_curves |= trial.origin in self._unjudged
+        self._unjudged.discard(trial.origin)
+        if could_stop and not (self._has_curves or trial.epochs):
+            self._unjudged.add(trial.origin)
+            return Decision.CONTINUE
         if could_stop and (
             not self._passes(trial, screening) if self._screens() else self._is_hopeless(trial, gentle)
         ):
@@ -140,7 +150,8 @@ class Auto(Pruner):
         screens = self._screens()
         ladder = self._screening if screens else self._gentle
         share = ladder.below(share_of(trial.epoch, trial.epochs))
-        if share in ladder.rungs and trial.origin in ladder.rungs[share].entries:
+        has_entered = share in ladder.rungs and trial.origin in ladder.rungs[share].entries
+        if has_entered and trial.origin not in self._unjudged:
             return False
         if not (lengths := self._lengths or ([1] if trial.epochs else [])):
             return screens
@@ -159,7 +170,7 @@ class Auto(Pruner):
         return is_behind and bisect_left(rung.costs, trial.best_cost) >= _HOPELESS_BELOW * len(rung.costs)
 
     def _passes(self, trial: Standing, rung: Rung) -> bool:
-        place, count = bisect_left(rung.costs, trial.best_cost), len(rung.costs)
+        place, count = bisect_left(rung.costs, rung.entries[trial.origin]), len(rung.costs)
         if self.options.percentile is not None:
             return place < max(1, count * self.options.percentile / 100)
         is_first = trial.origin not in self._survivors

@@ -119,6 +119,7 @@ class Command(OwnCode):
             settings.reports,
             settings.study.grace,
             self.variables(),
+            settings.study.cost.metric if settings.study.cost else None,
         )
 
     @classmethod

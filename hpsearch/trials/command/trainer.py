@@ -15,7 +15,7 @@ from hpsearch.trials.command.line import CommandLine
 from hpsearch.trials.command.program import Program, running, take_unread
 from hpsearch.trials.command.reach import PARAMS_VARIABLE, VERTEX_FOLDERS, vertex_folders_used
 from hpsearch.trials.command.reports.history import History, Report
-from hpsearch.trials.command.reports.reader import Reader
+from hpsearch.trials.command.reports.reader import Reader, Tally
 from hpsearch.trials.command.reports.settings import ReportSettings
 from hpsearch.trials.command.supervisor import Supervisor
 from hpsearch.trials.context import TrialContext
@@ -37,8 +37,10 @@ class CommandTrainer:
         reports: ReportSettings,
         grace: float,
         variables: Mapping[str, str | None],
+        cost: str | None = None,
     ) -> None:
-        """`needed` are the metrics that make a report whole, the objective first."""
+        """`needed` are the metrics that make a report whole, the objective first. `cost` is another."""
+        self._cost = cost
         self._line, self._needed, self._reports, self._grace = line, needed, reports, grace
         self._supervisor = Supervisor()
         self._environment = with_variables(dict(os.environ), variables)
@@ -56,6 +58,7 @@ class CommandTrainer:
             reader = Reader(self._needed, self._reports, folder)
             reader.read(take_unread(folder))
             reader.begin_attempt()
+            tally = Tally(self._cost, self._reports, folder)
             self._line.write_config(context.config, folder)
             arguments = self._starter + self._line.arguments(context.config, folder, context.seed)
             variables = self._environment | _variables(context, folder)
@@ -63,8 +66,8 @@ class CommandTrainer:
                 self._supervisor, arguments, self._line.folder, variables, held, self._grace
             ) as program:
                 on_start(arguments, program, reader)
-                result = _follow(program, reader, context)
-            return replace(result, attributes={**result.attributes, **files_left(folder)})
+                result = _follow(program, reader, tally, context)
+            return replace(result, attributes={**result.attributes, **tally.last, **files_left(folder)})
 
 
 class _Telling:
@@ -88,9 +91,10 @@ class _Telling:
         return self._context.report(report.step, report.metrics)
 
 
-def _follow(program: Program, reader: Reader, context: TrialContext) -> TrialResult:
+def _follow(program: Program, reader: Reader, tally: Tally, context: TrialContext) -> TrialResult:
     telling, decision = _Telling(context, reader.history), Decision.CONTINUE
     for written in program.writings(_SECONDS_UNREAD_WITH_FILES if reader.settings.files else _SECONDS_UNREAD):
+        tally.read(written)
         for report in reader.read(written):
             if decision == Decision.CONTINUE and (decision := telling.tell(report)) != Decision.CONTINUE:
                 program.stop()

@@ -73,3 +73,17 @@ class Reader:
             return None
         whole, self._pending = self._pending, Entry({})
         return whole
+
+
+class Tally:
+    """The last value of the metric that `study.cost` names, which need not come with a report."""
+
+    def __init__(self, name: str | None, settings: ReportSettings, folder: Path) -> None:
+        self._name, self._sources = name, _sources([name], settings, folder) if name else []
+        self.last: dict[str, float] = {}
+        for source in self._sources:
+            source.begin_attempt()
+
+    def read(self, written: Written) -> None:
+        for entry in (each for source in self._sources for each in source.entries(written)):
+            self.last |= {name: value for name, value in entry.metrics.items() if name == self._name}
