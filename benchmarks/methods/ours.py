@@ -59,10 +59,9 @@ def hpsearch_with(sampler="auto", pruner="auto", default=None, earlier=None):
         )
         history, space = History(0, settings.objectives, lambda *_: False), settings.space
         warm = WarmStart()
-        if earlier:
+        if studies := earlier and earlier(replay):
             lessons = [
-                lessons_of(each, dict.fromkeys(each.trials, space), space, 5, False)
-                for each in earlier(replay)
+                lessons_of(each, dict.fromkeys(each.trials, space), space, 5, False) for each in studies
             ]
             warm = learned_from(lessons, is_thrifty=not replay.trials)
         planner = Planner(
