@@ -63,6 +63,8 @@ class StopReason(StrEnum):
     TOLD_TO_END = "stop"
 
 
+LEFT_RUNNING = "It goes on, and the next run takes it over."
+"""The reason that listeners get for a trial that outlives this process."""
 UNSPENT = (Outcome.LOST, Outcome.INTERRUPTED, Outcome.DISCARDED)
 """These attempts spend no budget."""
 

@@ -106,6 +106,10 @@ class Launcher(ABC):
     def let_go(self) -> None:  # noqa: B027
         """If it `outlives_us`: from now on, leave all that runs to a later process."""
 
+    def explain_standstill(self, reason: str) -> str:
+        """Why a worker was lost, with any advice for a trial that got no further than its last attempt."""
+        return reason
+
     def pack(self, work: object) -> bytes:
         return bytes(cloudpickle.dumps(work))
 

@@ -18,10 +18,9 @@ from hpsearch.launchers.resources import auto_workers, visible_gpus
 from hpsearch.trials.needs import Needs
 
 LAUNCHERS: dict[str, Callable[[Settings], object]] = {
+    "hpsearch.launchers.slurm.workers:OnSlurm": lambda settings: settings.slurm.enabled,
     # Jobs that an earlier run left there must not have their trials run elsewhere too.
-    "hpsearch.launchers.slurm.workers:OnSlurm": lambda settings: (
-        settings.slurm.enabled or settings.slurm_folder.exists()
-    ),
+    "hpsearch.launchers.slurm.leftovers:AfterSlurm": lambda settings: settings.slurm_folder.exists(),
     "hpsearch.launchers.ray_cluster:OnRay": lambda settings: settings.ray.address,
 }
 """The path of each subclass of `Workers`, and whether the settings ask for it."""

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hpsearch.base.listener import Listener, TrialRecord
-from hpsearch.base.trial import EpochReport, Trial, TrialResult
+from hpsearch.base.trial import LEFT_RUNNING, EpochReport, Trial, TrialResult
 from hpsearch.reporting.listing import at_epoch, number, outcome_words
 
 
@@ -49,7 +49,8 @@ class Display(Listener):
     def trial_ended(self, trial: Trial, result: TrialResult) -> None:
         self._running.pop(trial.number, None)
         detail = result.reason if result.value is None else number(result.value) + at_epoch(result.best_epoch)
-        if not result.setting_to_change:  # That is about to be shown as the error.
+        # The one is about to be shown as the error, and the launcher tells of the other.
+        if not (result.setting_to_change or result.reason == LEFT_RUNNING):
             self._ended.append(f"trial {trial.number} {outcome_words(result)}: {detail}")
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:

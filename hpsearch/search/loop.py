@@ -12,7 +12,7 @@ from typing import NoReturn
 from hpsearch.base.errors import HpsearchError, RunError, SettingError, counted
 from hpsearch.base.listener import Listener
 from hpsearch.base.redaction import redacted
-from hpsearch.base.trial import UNSPENT, EpochReport, Outcome, StopReason, Trial, TrialResult
+from hpsearch.base.trial import LEFT_RUNNING, UNSPENT, EpochReport, Outcome, StopReason, Trial, TrialResult
 from hpsearch.base.trial_folder import is_held
 from hpsearch.config.dimensions import Ask
 from hpsearch.config.program import Program
@@ -155,7 +155,8 @@ class _SearchLoop:
                 self.tell(attempt, TrialResult(Outcome.INTERRUPTED, reason=cause))
             case Crashed(_, cause, from_outside):
                 outcome = Outcome.LOST if from_outside and attempt.may_be_retried else Outcome.FAILED
-                self.tell(attempt, TrialResult(outcome, reason=cause))
+                reason = cause if attempt.has_advanced else executor.launcher.explain_standstill(cause)
+                self.tell(attempt, TrialResult(outcome, reason=reason))
 
     def decide(self, attempt: Attempt, report: EpochReport) -> int:
         self.study.report(attempt, report)
@@ -342,7 +343,7 @@ class _SearchLoop:
         attempts, launcher, interruption = self.study.attempts, self.executor.launcher, self._interruption
         if launcher.outlives_us and interruption.requested and not interruption.is_ctrl_c:
             launcher.let_go()
-            result = TrialResult(Outcome.INTERRUPTED, reason="It goes on, and the next run takes it over.")
+            result = TrialResult(Outcome.INTERRUPTED, reason=LEFT_RUNNING)
         else:
             result = TrialResult(Outcome.INTERRUPTED, reason="The search was stopped.")
             for attempt in attempts.values():

@@ -27,7 +27,20 @@ class NoStudy(InputError):
 
 def read_study(settings: Settings) -> StudyView:
     """Open the study without creating or changing anything. It needs no data. Raises `NoStudy`."""
-    return read_at(parse_url(settings.storage_url), settings.study.name, settings.space)
+    try:
+        return read_at(parse_url(settings.storage_url), settings.study.name, settings.space)
+    except NoStudy:
+        if not detached_scripts(settings):
+            raise
+    raise NoStudy(
+        "The search has not begun: it waits in Slurm's queue. If `squeue --me` does not list it, "
+        "it was cancelled or could not start, and `hpsearch run` starts it again."
+    )
+
+
+def detached_scripts(settings: Settings) -> list[Path]:
+    """`--detach` leaves one until its last job has run."""
+    return list(settings.output.glob("logs/slurm/command-*.sh"))
 
 
 def study_in(folder: Path) -> dict[str, str]:

@@ -6,12 +6,14 @@ from itertools import count
 
 import pytest
 
+from hpsearch.base.errors import InputError
 from hpsearch.base.trial import Decision, EpochReport, Outcome, Trial, TrialResult
 from hpsearch.config.settings import Settings
 from hpsearch.launchers.base import Reply
 from hpsearch.launchers.pool import Crashed, Finished, Pool, Reported
-from hpsearch.launchers.slurm import mail, task
+from hpsearch.launchers.slurm import mail, request, task
 from hpsearch.launchers.slurm.launcher import SlurmLauncher
+from hpsearch.launchers.slurm.leftovers import AfterSlurm
 from hpsearch.launchers.slurm.mail import Letter, Order, Places
 from hpsearch.launchers.slurm.scheduler import Listed, Refusal
 from hpsearch.storage.claim import Claim
@@ -51,14 +53,15 @@ class Played:
     def running(self):
         return [id for id, job in list(self.jobs.items()) if job.state == "RUNNING"]
 
-    def pool(self, workers=1, file_delay=0.3):
-        slurm, study = {"poll": 0.05, "file_delay": file_delay}, {"workers": workers, "grace": 0.01}
+    def pool(self, workers=1, file_delay=0.3, **asked):
+        slurm, study = {"poll": 0.05, "file_delay": file_delay, **asked}, {"workers": workers, "grace": 0.01}
         settings = Settings(output=self.folder, study=study, slurm=slurm)
         self.places, claim = (
             Places(settings.slurm_folder),
             Claim(self.folder / f"claim{time.monotonic()}", 60),
         )
         self._stack.callback(claim.release)
+        self.settings = settings
         launcher = SlurmLauncher(
             settings, Needs(), self.folder / "run", self.places, claim, self.notices.append, self
         )
@@ -170,6 +173,49 @@ def test_no_trial_begins_in_a_job_whose_time_would_not_do(slurm):
     assert isinstance(next_event(pool), Finished) and not pool.has_idle_worker()
     until(pool, lambda: len(slurm.jobs) == 2)
     assert slurm.orders("0")[-1].kind == "quit"
+
+
+def test_a_pending_job_of_an_earlier_request_does_not_speak_for_this_one(slurm):
+    until(slurm.pool(time="4h"), lambda: slurm.jobs)
+    slurm.change("0", state="PENDING", reason="PartitionTimeLimit")
+    (pool := slurm.pool(time="10m")).launcher.survivors()
+    time.sleep(0.1)  # Slurm is asked before the job is dropped.
+    until(pool, lambda: slurm.jobs["0"].state == "CANCELLED" and slurm.running() == ["1"])
+
+
+@pytest.mark.parametrize(("is_detached", "state"), [(False, "CANCELLED"), (True, "PENDING")])
+def test_letting_go_cancels_pending_jobs_unless_a_successor_needs_them(
+    slurm, monkeypatch, is_detached, state
+):
+    if is_detached:
+        monkeypatch.setenv(request.DETACHED_VARIABLE, "1")
+    slurm.begin(pool := slurm.pool(workers=2))
+    until(pool, lambda: len(slurm.jobs) == 2)
+    slurm.change("1", state="PENDING")
+    pool.launcher.let_go()
+    pool.__exit__()
+    assert [job.state for job in slurm.listing()] == ["RUNNING", state]
+    assert "go on in their Slurm jobs: 1" in slurm.notices[0] and "scancel --name=" in slurm.notices[0]
+
+
+def test_only_a_time_limit_gets_advice_on_checkpoints_and_only_after_a_standstill(slurm):
+    slurm.begin(pool := slurm.pool())
+    slurm.change("0", state="TIMEOUT")
+    assert (reason := next_event(pool).reason) == "Slurm job 0 reached its time limit."
+    assert "must save checkpoints" in pool.launcher.explain_standstill(reason)
+    assert pool.launcher.explain_standstill("A node failed.") == "A node failed."
+
+
+def test_a_local_run_clears_a_search_away_once_its_jobs_have_left(slurm):
+    slurm.begin(pool := slurm.pool())
+    pool.launcher.let_go()
+    pool.__exit__()
+    local = AfterSlurm(slurm.settings, Needs(), slurm.folder, ExitStack(), print)
+    with pytest.raises(InputError, match="scancel --name=hpsearch-"):
+        local.clear_away(slurm)
+    slurm.cancel(["0"])
+    local.clear_away(slurm)
+    assert not {"slurm", "study.db-desk"} & {path.name for path in slurm.folder.iterdir()}
 
 
 def test_a_trial_waits_only_once_for_a_silent_command_and_obeys_a_late_decision(monkeypatch):

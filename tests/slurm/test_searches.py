@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hpsearch.launchers.slurm import mail
 from tests.cli import in_process
 from tests.slurm.searches import Search
 from tests.study.searching import outcomes, wait_until
@@ -108,6 +109,43 @@ def test_a_detached_command_is_renewed_and_remembers_a_stop(cluster, tmp_path):
     search.let_end()
     wait_until(lambda: not cluster.jobs())
     assert outcomes(search.trials()) == {"completed": 1} and (search.output / "best" / "step").exists()
+
+
+def test_a_detached_search_that_cannot_start_is_refused_and_one_that_waits_says_so(cluster, tmp_path):
+    status, printed = (search := Search(tmp_path, slurm={"time": "2h"})).run("--detach")
+    assert (status, "more than the partition allows" in printed, cluster.jobs()) == (2, True, []), printed
+    assert "There is no study" in in_process.hpsearch("status", search.space)[2]
+    search = Search(tmp_path, slurm={"detached": {"options": {"begin": "now+1hour"}}})
+    assert search.run("--detach")[0] == 0
+    assert "waits in Slurm's queue" in in_process.hpsearch("status", search.space)[2]
+
+
+def test_a_cancelled_search_goes_on_locally(cluster, tmp_path):
+    search = Search(tmp_path, space={"x": [1]}, study={"heartbeat_timeout": 5})
+    first = json.loads(search.run("--detach", "--json")[1])
+    search.wait_for_steps(0)
+    cluster.run("scancel", first["job"])
+    wait_until(lambda: len(cluster.jobs()) == 1)
+    log = Path(first["log"]).read_text()
+    assert "no other takes over" in log and "Slurm jobs: 1" in log and "interrupted" not in log
+    cluster.clear()
+    search.let_end()
+    in_process.succeeding("run", search.space)
+    assert outcomes(search.trials()) == {"lost": 1, "completed": 1}
+
+
+def test_a_local_run_drops_no_result_that_a_job_has_left(cluster, tmp_path):
+    search = Search(tmp_path, space={"x": [1]})
+    with search.running():
+        search.wait_for_steps(0)
+    search.let_end()
+    letters = (search.output / "slurm/space/inbox").iterdir
+    wait_until(lambda: any(mail.read(each).reply.kind == "done" for each in letters() if each.name[0] != "."))
+    cluster.clear()
+    status, _, error = in_process.hpsearch("run", search.space)
+    assert status == 2 and "not in the study yet: 0" in error
+    in_process.succeeding("run", search.space, "--slurm")
+    assert outcomes(search.trials()) == {"completed": 1}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Makes the command itself a job, which has another take its place whenever Slurm ends it.
 
 Each such job first submits its successor, to start once it has ended in any way, and cancels that if the run
-ends by itself. So the search outlasts even a node that fails without warning.
+ends by itself or by `scancel`. So the search outlasts even a node that fails without warning.
 """
 
 import os
@@ -12,14 +12,16 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from hpsearch.base.errors import InputError
+from hpsearch.base.errors import InputError, SettingError
 from hpsearch.config.settings import Settings
 from hpsearch.launchers.slurm import request
-from hpsearch.launchers.slurm.scheduler import Refusal, Scheduler
+from hpsearch.launchers.slurm.scheduler import TOO_LONG, Refusal, Scheduler
 from hpsearch.launchers.slurm.warning import EndWarning
 
 _SECONDS_TO_LEAVE = 20
 _SECONDS_BETWEEN_TRIES = 60
+_PAUSES_FOR_A_REASON = (1, 1, 2, 4, 8, 16, 32, 0)
+"""Together, longer than Slurm's usual minute between two rounds of scheduling."""
 
 
 def detach(settings: Settings, arguments: list[str]) -> tuple[str, Path]:
@@ -41,29 +43,49 @@ def detach(settings: Settings, arguments: list[str]) -> tuple[str, Path]:
         with suppress(NoStudy), read_study(settings) as study:
             ends = study.orders.ends
         script.touch(mode=0o700)  # An argument may hold a password.
-        words = [script, deadline, len(options), *options, *arguments]
+        words = [script, settings.slurm_folder, deadline, len(options), *options, *arguments]
         script.write_bytes(os.fsencode(request.script(settings.slurm.setup, "detaching", words)))
     except OSError as error:
         raise InputError(f"{settings.output} cannot be written: {error.strerror}.") from None
-    id = scheduler.submit(options, script, {ENDS_VARIABLE: str(ends)})
+    try:
+        id = scheduler.submit(options, script, {ENDS_VARIABLE: str(ends)})
+        if _is_too_long(scheduler, id):
+            scheduler.cancel([id])
+            key = ("slurm", "detached", "time") if settings.slurm.detached.time else ("slurm", "time")
+            raise SettingError(key, TOO_LONG)
+    except InputError:
+        script.unlink()
+        raise
     return id, logs / f"{id}.log"
 
 
-def _carry_on(script: Path, deadline: float, options: list[str], arguments: list[str]) -> int:
+def _is_too_long(scheduler: Scheduler, id: str) -> bool:
+    """At first Slurm says only that a job does not suit its partition, which may just be down."""
+    with suppress(Refusal):
+        for pause in _PAUSES_FOR_A_REASON:
+            row = next((each for each in scheduler.listing() if each.id == id), None)
+            if not row or row.reason != "PartitionConfig":
+                return bool(row and row.is_too_long)
+            time.sleep(pause)
+    return False
+
+
+def _carry_on(script: Path, jobs: Path, deadline: float, options: list[str], arguments: list[str]) -> int:
     def submit_successor() -> str | None:
         try:
             id = scheduler.submit([*options, f"--dependency=afterany:{os.environ['SLURM_JOB_ID']}"], script)
         except Refusal as refusal:
             print(f"Warning: no job is ready to take over from this one. {refusal}", flush=True)
             return None
-        print(f"If this job ends before the search, job {id} takes over.", flush=True)
+        print(f"After a time limit, a preemption or a failed node, job {id} takes over.", flush=True)
         return id
 
     scheduler, warning = Scheduler(), EndWarning()
     successor, tried_at = submit_successor(), time.monotonic()
     if deadline < float("inf"):  # `study.timeout` is for all these jobs together.
         arguments = [*arguments, f"--timeout={max(deadline - time.time(), 1):.0f}"]
-    command = subprocess.Popen([sys.executable, "-P", "-m", "hpsearch", *arguments])
+    variables = os.environ | {request.DETACHED_VARIABLE: "1"}
+    command = subprocess.Popen([sys.executable, "-P", "-m", "hpsearch", *arguments], env=variables)
     while command.poll() is None and not warning.has_come:
         time.sleep(0.25)
         if not successor and time.monotonic() - tried_at > _SECONDS_BETWEEN_TRIES:
@@ -77,10 +99,13 @@ def _carry_on(script: Path, deadline: float, options: list[str], arguments: list
     else:
         scheduler.cancel([successor]) if successor else None
         script.unlink(missing_ok=True)
+        if warning.has_come and command.returncode != 0:
+            print("This job was cancelled, so no other takes over, and no new trial starts.", flush=True)
+            scheduler.cancel_pending(jobs)
     warning.close()
     return 0 if is_renewed else command.wait()
 
 
 if __name__ == "__main__":
-    path, until, count, *rest = sys.argv[1:]
-    sys.exit(_carry_on(Path(path), float(until), rest[: int(count)], rest[int(count) :]))
+    path, root, until, count, *rest = sys.argv[1:]
+    sys.exit(_carry_on(Path(path), Path(root), float(until), rest[: int(count)], rest[int(count) :]))

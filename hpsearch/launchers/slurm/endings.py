@@ -6,6 +6,7 @@ from pathlib import Path
 from hpsearch.launchers.base import Reply
 
 RAISE_MEMORY = "It ran out of memory. Raise resources.memory, which is what a Slurm job asks for."
+_AT_THE_LIMIT = "reached its time limit."
 _IN_THE_LOG = {
     "OUT_OF_MEMORY": r"oom[-_]kill|[Ee]xceeded (job |step )?memory limit",
     "PREEMPTED": r"DUE TO (PREEMPTION|JOB REQUEUE)",
@@ -26,8 +27,7 @@ def ending(state: str, job: str, last_words: str = "") -> Reply:
         case "PREEMPTED":
             return Reply("interrupted", f"Slurm job {job} was preempted.")
         case "TIMEOUT" | "DEADLINE":
-            advice = "Work that takes longer than slurm.time must save checkpoints, and go on from them."
-            return Reply("lost", f"Slurm job {job} reached its time limit. {advice}")
+            return Reply("lost", f"Slurm job {job} {_AT_THE_LIMIT}")
         case "NODE_FAIL" | "BOOT_FAIL":
             return Reply("lost", f"A node of Slurm job {job} failed.")
         case "CANCELLED":
@@ -35,6 +35,12 @@ def ending(state: str, job: str, last_words: str = "") -> Reply:
         case "OUT_OF_MEMORY":
             return Reply("crashed", RAISE_MEMORY)
     return Reply("lost", f"Slurm job {job} ended without a word. {last_words}".strip())
+
+
+def with_advice(reason: str) -> str:
+    """For an attempt that got no further than those before it."""
+    advice = "Work that takes longer than slurm.time must save checkpoints, and go on from them."
+    return f"{reason} {advice}" if reason.endswith(_AT_THE_LIMIT) else reason
 
 
 def last_words(log: Path) -> str:

@@ -5,7 +5,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
@@ -18,7 +18,7 @@ from hpsearch.config.settings import Settings
 from hpsearch.launchers import shipping
 from hpsearch.launchers.base import Launcher, Reply, Survivor, Worker
 from hpsearch.launchers.slurm import mail, request
-from hpsearch.launchers.slurm.endings import ending, last_words, state_in
+from hpsearch.launchers.slurm.endings import ending, last_words, state_in, with_advice
 from hpsearch.launchers.slurm.job import Job, JobWorker
 from hpsearch.launchers.slurm.mail import Order, Places, Start
 from hpsearch.launchers.slurm.queue import UNLISTED, Queue
@@ -60,7 +60,7 @@ class SlurmLauncher(Launcher):
         """How the names start of the jobs that asked for what this run asks for."""
         for each in (places.inbox, places.jobs, request.log_folder(settings)):
             each.mkdir(parents=True, exist_ok=True)
-        self._queue = Queue(scheduler, options, settings.slurm.poll)
+        self._queue = Queue(scheduler, options, settings.slurm.poll, self._fits)
         self._homeless: list[JobWorker] = []
         self._trial_seconds: deque[float] = deque(maxlen=20)
         self._active_at = self._step_at = 0.0
@@ -118,9 +118,15 @@ class SlurmLauncher(Launcher):
     def let_go(self) -> None:
         self._is_let_go = True
 
+    def explain_standstill(self, reason: str) -> str:
+        return with_advice(reason)
+
     def join(self) -> None:
         self._queue.stop()
-        if self._is_let_go or not self._claim.is_ours():
+        if not self._claim.is_ours():
+            return
+        if self._is_let_go:
+            self._leave_jobs()
             return
         try:
             self._let_trials_save()
@@ -131,6 +137,16 @@ class SlurmLauncher(Launcher):
             else:
                 name = request.job_name(self._settings)
                 self._say_once(f"Warning: some jobs may be left. To end them: scancel --name={name}")
+
+    def _leave_jobs(self) -> None:
+        # A detached command may be renewed more often than a job gets to the front of the queue.
+        if request.DETACHED_VARIABLE not in os.environ:
+            self._queue.cancel_unused()
+        if working := sum(bool(job.worker and job.worker.is_working) for job in self._queue.jobs.values()):
+            self._say_once(
+                f"Trials that go on in their Slurm jobs: {working}. The next `hpsearch run --slurm` takes "
+                f"them over. To end them now: scancel --name={request.job_name(self._settings)}"
+            )
 
     def _script(self, name: str) -> str:
         arguments = [self._places.root, name, self._grace, self._file_delay]
@@ -151,11 +167,7 @@ class SlurmLauncher(Launcher):
         self._step_at = (now := time.monotonic()) + mail.pause_after(now - self._active_at, _LONGEST_PAUSE)
 
     def _collect(self) -> None:
-        arrived = defaultdict[str, set[int]](set)
-        for name, _, number in (each.partition(".") for each in os.listdir(self._places.inbox)):  # noqa: PTH208
-            if number.isdecimal():
-                arrived[name].add(int(number))
-        for name, numbers in arrived.items():
+        for name, numbers in self._places.arrived().items():
             if job := self._queue.jobs.get(name):
                 job.collect(numbers)
                 self._judge_time_left(job)

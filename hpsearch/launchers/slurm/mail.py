@@ -7,6 +7,7 @@ reader lists the folder and never asks for a name, since NFS remembers for long 
 import os
 import pickle
 import time
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -70,6 +71,14 @@ class Places(NamedTuple):
     @property
     def jobs(self) -> Path:
         return self.root / "jobs"
+
+    def arrived(self) -> defaultdict[str, set[int]]:
+        """By job, the numbers of its letters in the inbox."""
+        numbers = defaultdict[str, set[int]](set)
+        for name, _, number in (each.partition(".") for each in os.listdir(self.inbox)):  # noqa: PTH208
+            if number.isdecimal():
+                numbers[name].add(int(number))
+        return numbers
 
     def orders(self, job: str) -> Path:
         return self.jobs / job / "orders"

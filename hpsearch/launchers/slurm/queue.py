@@ -7,13 +7,13 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from hpsearch.base.errors import SettingError
 from hpsearch.launchers.slurm.job import Job
-from hpsearch.launchers.slurm.scheduler import ENDED, Listed, Refusal, Scheduler
+from hpsearch.launchers.slurm.scheduler import ENDED, TOO_LONG, Listed, Refusal, Scheduler
 
 UNLISTED = "UNLISTED"
 """The state of a job that Slurm has forgotten."""
@@ -22,8 +22,11 @@ _SECONDS_TO_DRAIN = 45.0
 
 
 class Queue:
-    def __init__(self, scheduler: Scheduler, options: Sequence[str], poll: float) -> None:
-        self._scheduler, self._options, self._poll = scheduler, options, poll
+    def __init__(
+        self, scheduler: Scheduler, options: Sequence[str], poll: float, fits: Callable[[Job], bool]
+    ) -> None:
+        """`fits` tells whether a job asked for those options, which one of an earlier run may not have."""
+        self._scheduler, self._options, self._poll, self._fits = scheduler, options, poll, fits
         self.jobs: dict[str, Job] = {}
         """By name. Only the caller's thread changes it, with `add` and `drop`."""
         self.error: Exception | None = None
@@ -79,6 +82,18 @@ class Queue:
         except Refusal:
             return False
         return True
+
+    def cancel_unused(self) -> None:
+        """After `stop`: remove the jobs that have not been heard from, and so hold no trial."""
+        unused = [job for job in self.jobs.values() if not job.has_spoken]
+        kept = self.jobs.keys() - {job.name for job in unused}
+        with suppress(Refusal):  # The next run finds them.
+            rows = [each for each in self._ours() if Path(each.script).parent.name not in kept]
+            if ids := [each.id for each in rows if each.state not in ENDED]:
+                self._scheduler.cancel(ids)
+            for job in unused:
+                del self.jobs[job.name]
+                job.remove()
 
     def _run(self) -> None:
         try:
@@ -154,10 +169,11 @@ class Queue:
         if row.state in (*ENDED, UNLISTED):
             if not job.ended_as:
                 job.ended_at, job.ended_as = now, row.state
-        elif row.state == "PENDING" and row.reason == "PartitionTimeLimit":
-            self.error = SettingError(("slurm", "time"), "this is more than the partition allows.")
-        elif row.state == "PENDING" and row.reason not in _USUAL_WAITS:
-            self.news.append(f"Jobs are waiting in Slurm's queue, for this reason: {row.reason}.")
+        elif row.state == "PENDING" and self._fits(job):
+            if row.is_too_long:
+                self.error = SettingError(("slurm", "time"), TOO_LONG)
+            elif row.reason not in _USUAL_WAITS:
+                self.news.append(f"Jobs are waiting in Slurm's queue, for this reason: {row.reason}.")
         elif row.state == "RUNNING" and row.seconds_left is not None:
             job.limit_at = now + row.seconds_left
             job.length = row.seconds_left if job.length == math.inf else job.length

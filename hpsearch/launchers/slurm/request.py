@@ -13,6 +13,8 @@ from hpsearch.base.errors import SettingError
 from hpsearch.base.trial_folder import as_folder_name
 from hpsearch.config.settings import Settings
 
+DETACHED_VARIABLE = "HPSEARCH_DETACHED"
+"""Set for a command that another job may take over from."""
 _SECONDS_TO_LEAVE = 5
 _SLURMS_TICK = 30
 """It looks at time limits this often, and so may warn a job this much earlier than asked."""

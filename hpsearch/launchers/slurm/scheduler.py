@@ -14,6 +14,7 @@ ENDED = (
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY"),
     *("PREEMPTED", "TIMEOUT"),
 )
+TOO_LONG = "this is more than the partition allows."
 _PATIENCE = 150.0
 _WILL_PASS = re.compile(
     r"MaxSubmit|SubmitJob"  # A limit on the number of jobs
@@ -36,6 +37,11 @@ class Listed(NamedTuple):
     reason: str
     """Why it is still pending."""
     script: str
+
+    @property
+    def is_too_long(self) -> bool:
+        """Many clusters accept such a job, and never start it."""
+        return self.state == "PENDING" and self.reason == "PartitionTimeLimit"
 
 
 class Scheduler:
@@ -60,6 +66,12 @@ class Scheduler:
 
     def cancel(self, ids: Iterable[str]) -> None:
         _run(["scancel", "--quiet", *ids])
+
+    def cancel_pending(self, folder: Path) -> None:
+        """Of the jobs whose scripts are in that folder."""
+        ours = (each for each in self.listing() if Path(each.script).is_relative_to(folder))
+        if ids := [each.id for each in ours if each.state == "PENDING"]:
+            self.cancel(ids)
 
 
 def _run(words: Sequence[str], variables: Mapping[str, str] = {}) -> str:

@@ -21,12 +21,11 @@ def claim_folder(settings: Settings) -> Path:
     return settings.slurm_folder.with_name(".claim")
 
 
+def claim_timeout(settings: Settings) -> float:
+    return max(settings.study.heartbeat_timeout, settings.slurm.file_delay)
+
+
 def check(settings: Settings) -> None:
-    if not settings.slurm.enabled:
-        raise InputError(
-            f"A search on Slurm has not ended in {settings.output}, and its trials may be running. "
-            "To go on with that search, use `hpsearch run --slurm`."
-        )
     if settings.ray.address:
         raise SettingError(("ray", "address"), "trials run either on Ray or on Slurm.")
     if not shutil.which("sbatch"):
@@ -65,7 +64,7 @@ class OnSlurm(Workers):
         from hpsearch.storage.keeper import keeping
 
         root, file = self._places.root, parse_url(self.settings.storage_url).file
-        timeout = max(self.settings.study.heartbeat_timeout, self.settings.slurm.file_delay)
+        timeout = claim_timeout(self.settings)
         claim = Claim(claim_folder(self.settings), timeout, self.notice)
         with ExitStack() as stack:
             stack.callback(self._give_up, claim)
