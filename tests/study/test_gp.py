@@ -114,3 +114,12 @@ def test_the_fit_is_as_good_as_scipys_inside_its_bounds_and_on_them(noise, monke
     assert optimize.check_grad(lambda at: loss(at)[0], lambda at: loss(at)[1], start) < 1e-3
     theirs = optimize.minimize(loss, start, jac=True, bounds=optimize.Bounds(start - limit, start + limit))
     assert loss(_minimise(loss, start, limit, 40))[0] == pytest.approx(theirs.fun, abs=0.05)
+
+
+def test_every_choice_is_tried_beside_the_best_numbers():
+    def costs_of(params):
+        distance = math.dist((params["x"], params["y"]), (0.2, 0.8))
+        return [distance + 1 if params["kind"] != "fussy" else 20 * distance]
+
+    trials = minimise("gp", {"x": UNIT, "y": UNIT, "kind": ["fussy", "plain", "usual"]}, costs_of, 40)
+    assert lowest(trials) < 1

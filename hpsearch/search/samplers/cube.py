@@ -62,6 +62,11 @@ class Cube:
         self._switches = self._find_switches(points)
         self.tried = self._filled(points)
 
+    def labels(self, axis: int) -> Array:
+        """The places of an axis's values."""
+        size = [*self._dimensions.values()][axis].size or 0
+        return (np.arange(size) + 0.5) / size
+
     def snap(self, points: Array) -> Array:
         """The nearest points whose values exist."""
         points = points.clip(0, 1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from hpsearch.base.objective import Array
 from hpsearch.config.dimensions import Choice, Dimension
+from hpsearch.search.samplers.cube import Cube
 from hpsearch.storage.observation import Observation
 
 _NOISE = 0.1
@@ -31,15 +32,11 @@ class Expenses:
     """A ridge regression of their logs. A trial that was stopped counts as if it had gone on at its pace."""
 
     def __init__(
-        self, axes: Mapping[str, Dimension], is_label: Array, points: Array, trials: Sequence[Observation]
+        self, axes: Mapping[str, Dimension], cube: Cube, points: Array, trials: Sequence[Observation]
     ) -> None:
         """Each of `trials` has an expense."""
-        self._is_label = is_label
-        self._labels = [
-            (axis, (np.arange(each.size) + 0.5) / each.size)
-            for axis, each in enumerate(axes.values())
-            if is_label[axis] and each.size
-        ]
+        self._is_label = cube.is_label
+        self._labels = [(axis, cube.labels(axis)) for axis in np.flatnonzero(cube.is_label).tolist()]
         self._growth = np.array([usual_growth(*each) for each in axes.items()])
         steps = np.array([max(each.last_epoch, 1) for each in trials])
         is_complete = np.array([each.is_complete for each in trials])

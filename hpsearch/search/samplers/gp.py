@@ -29,6 +29,9 @@ _THRIFT, _THRIFTY_SHARE = 1.5, 0.7
 """The gain is divided by this power of the expense. The power falls to 0 by this share of the budget."""
 _TRIFLE = 0.01
 """A share of the budget that counts as free. A trial that is cheaper still teaches no more."""
+_SECOND_CHANCES = 0.2
+"""The share of draws that change one choice of the best trial. The model writes a choice off for good if
+it was first tried with poor numbers."""
 _LONGEST_BETWEEN_FITS = 64
 
 
@@ -103,8 +106,13 @@ class Gp(Sampler):
                 is_out |= [not self.rules.allow_some(self._axes.params(cube, point)) for point in points]
             return np.where(is_out, -np.inf, model.log_expected_improvement(seen, daring) - price(seen))
 
-        best = _maximise(promise, cube, known[np.argsort(scores.values)[:_PARENTS]], random)
-        return self._axes.params(cube, best)
+        ranked = known[np.argsort(scores.values)]
+        if cube.is_label.any() and random.random() < _SECOND_CHANCES:
+            probe = _with_another_choice(ranked, cube, random)
+            dearer = price(cube.as_tried(probe)) - price(ranked[:1])
+            if np.isfinite(promise(probe)).all() and np.all(dearer < 1):
+                return self._axes.params(cube, probe[0])
+        return self._axes.params(cube, _maximise(promise, cube, ranked[:_PARENTS], random))
 
     def _scores(self, ended: list[Observation], weights: Array) -> Scores:
         return scores_of(ended, self.space, weights, self.spending.is_scarce)
@@ -140,7 +148,7 @@ class Gp(Sampler):
         )
         if not (rows and spending.is_scarce):
             return lambda _: 0
-        expenses = Expenses(self._axes.dimensions, cube.is_label, points[rows], [trials[row] for row in rows])
+        expenses = Expenses(self._axes.dimensions, cube, points[rows], [trials[row] for row in rows])
         share, most = spending.share_spent(), math.log(spending.left() or 1e-300) - expenses.error
         power = _THRIFT * max(0, 1 - share / _THRIFTY_SHARE)
         trifle = math.log(_TRIFLE * spending.total() / expenses.usual_share)
@@ -159,6 +167,16 @@ def _cheap_place(name: str, dimension: Dimension, random: np.random.Generator) -
     places = random.random(1 + round(abs(growth)))
     place = float(places.min() if growth > 0 else places.max())
     return _MARGIN + (1 - 2 * _MARGIN) * place if dimension.is_ordered else place
+
+
+def _with_another_choice(ranked: Array, cube: Cube, random: np.random.Generator) -> Array:
+    """The best point, with the label on one axis that the better half has least often."""
+    axis = random.choice(np.flatnonzero(cube.is_label))
+    places = random.permutation(cube.labels(axis))
+    counts = np.isclose(ranked[: len(ranked) // 2 + 1, axis, None], places).sum(axis=0)
+    probe = ranked[:1].copy()
+    probe[0, axis] = places[np.where(np.isclose(places, probe[0, axis]), np.inf, counts).argmin()]
+    return cube.snap(probe)
 
 
 def _maximise(
