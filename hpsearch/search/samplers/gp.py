@@ -31,7 +31,7 @@ _TRIFLE = 0.01
 """A share of the budget that counts as free. A trial that is cheaper still teaches no more."""
 _SECOND_CHANCES = 0.2
 """The share of draws that change one choice of the best trial. The model writes a choice off for good if
-it was first tried with poor numbers."""
+it was first tried with poor numbers. A search that counts its expense has trials enough to come back."""
 _LONGEST_BETWEEN_FITS = 64
 
 
@@ -107,10 +107,9 @@ class Gp(Sampler):
             return np.where(is_out, -np.inf, model.log_expected_improvement(seen, daring) - price(seen))
 
         ranked = known[np.argsort(scores.values)]
-        if cube.is_label.any() and random.random() < _SECOND_CHANCES:
+        if cube.is_label.any() and not self.spending.is_scarce and random.random() < _SECOND_CHANCES:
             probe = _with_another_choice(ranked, cube, random)
-            dearer = price(cube.as_tried(probe)) - price(ranked[:1])
-            if np.isfinite(promise(probe)).all() and np.all(dearer < 1):
+            if np.isfinite(promise(probe)).all():
                 return self._axes.params(cube, probe[0])
         return self._axes.params(cube, _maximise(promise, cube, ranked[:_PARENTS], random))
 
