@@ -67,6 +67,11 @@ class Cube:
         size = [*self._dimensions.values()][axis].size or 0
         return (np.arange(size) + 0.5) / size
 
+    def with_one_label_changed(self, point: Array) -> Array:
+        axes = np.arange(len(point))
+        changes = ((axis, place) for axis in axes[self.is_label].tolist() for place in self.labels(axis))
+        return self.snap(np.array([np.where(axes == axis, place, point) for axis, place in changes]))
+
     def snap(self, points: Array) -> Array:
         """The nearest points whose values exist."""
         points = points.clip(0, 1)

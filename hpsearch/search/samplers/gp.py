@@ -29,7 +29,9 @@ _THRIFT, _THRIFTY_SHARE = 1.5, 0.7
 """The gain is divided by this power of the expense. The power falls to 0 by this share of the budget."""
 _TRIFLE = 0.01
 """A share of the budget that counts as free. A trial that is cheaper still teaches no more."""
-_SECOND_CHANCES = 0.2
+_EDGE = 0.2
+"""The model is least sure at the ends of the ranges, and would spend a small number of trials there."""
+_SECOND_CHANCES = 0.25
 """The share of draws that change one choice of the best trial. The model writes a choice off for good if
 it was first tried with poor numbers. A search that counts its expense has trials enough to come back."""
 _LONGEST_BETWEEN_FITS = 64
@@ -108,9 +110,9 @@ class Gp(Sampler):
 
         ranked = known[np.argsort(scores.values)]
         if cube.is_label.any() and not self.spending.is_scarce and random.random() < _SECOND_CHANCES:
-            probe = _with_another_choice(ranked, cube, random)
-            if np.isfinite(promise(probe)).all():
-                return self._axes.params(cube, probe[0])
+            promises = promise(others := cube.with_one_label_changed(ranked[0]))
+            if np.isfinite(promises).any():
+                return self._axes.params(cube, others[promises.argmax()])
         return self._axes.params(cube, _maximise(promise, cube, ranked[:_PARENTS], random))
 
     def _scores(self, ended: list[Observation], weights: Array) -> Scores:
@@ -137,16 +139,14 @@ class Gp(Sampler):
             self._fitted = {count: self._model(scores, cube.tried, cube, None).fitted}
         return self._fitted[count]
 
-    def _price(
-        self, trials: Sequence[Observation], points: Array, cube: Cube
-    ) -> Callable[[Array], Array | float]:
-        """What its expense takes off the log of a point's gain. One that could not finish comes last."""
+    def _price(self, trials: Sequence[Observation], points: Array, cube: Cube) -> Callable[[Array], Array]:
+        """What to take off the log of a point's gain. One that could not finish comes last."""
         spending = self.spending
         rows = list(
             {each.number: row for row, each in reversed(list(enumerate(trials))) if each.expense}.values()
         )
         if not (rows and spending.is_scarce):
-            return lambda _: 0
+            return lambda points: _EDGE * ((2 * points[:, ~cube.is_label] - 1) ** 4).sum(axis=1)
         expenses = Expenses(self._axes.dimensions, cube, points[rows], [trials[row] for row in rows])
         share, most = spending.share_spent(), math.log(spending.left() or 1e-300) - expenses.error
         power = _THRIFT * max(0, 1 - share / _THRIFTY_SHARE)
@@ -166,16 +166,6 @@ def _cheap_place(name: str, dimension: Dimension, random: np.random.Generator) -
     places = random.random(1 + round(abs(growth)))
     place = float(places.min() if growth > 0 else places.max())
     return _MARGIN + (1 - 2 * _MARGIN) * place if dimension.is_ordered else place
-
-
-def _with_another_choice(ranked: Array, cube: Cube, random: np.random.Generator) -> Array:
-    """The best point, with the label on one axis that the better half has least often."""
-    axis = random.choice(np.flatnonzero(cube.is_label))
-    places = random.permutation(cube.labels(axis))
-    counts = np.isclose(ranked[: len(ranked) // 2 + 1, axis, None], places).sum(axis=0)
-    probe = ranked[:1].copy()
-    probe[0, axis] = places[np.where(np.isclose(places, probe[0, axis]), np.inf, counts).argmin()]
-    return cube.snap(probe)
 
 
 def _maximise(
