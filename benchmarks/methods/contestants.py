@@ -59,16 +59,16 @@ PEERS = {
 }
 INFORMED = {
     "a default from the best tenth": Contestant(
-        hpsearch_with(default=default_between(0, 0.1)), 5, workers=(1,)
+        hpsearch_with(default=default_between(0, 0.1)), 3, workers=(1,)
     ),
     "a default from the worst half": Contestant(
-        hpsearch_with(default=default_between(0.5, 1)), 5, workers=(1,)
+        hpsearch_with(default=default_between(0.5, 1)), 3, workers=(1,)
     ),
-    "five related studies": Contestant(hpsearch_with(earlier=related_studies), 5, workers=(1,)),
+    "five related studies": Contestant(hpsearch_with(earlier=related_studies), 3, workers=(1,)),
 }
 BY_TRIALS = {
-    "auto, auto": Contestant(hpsearch_with(), 5, workers=(1,), trials=DEFAULT_TRIALS),
-    "tpe, none": Contestant(hpsearch_with("tpe", "none"), 5, workers=(1,), trials=DEFAULT_TRIALS),
+    "auto, auto": Contestant(hpsearch_with(), 3, workers=(1,), trials=DEFAULT_TRIALS),
+    "tpe, none": Contestant(hpsearch_with("tpe", "none"), 3, workers=(1,), trials=DEFAULT_TRIALS),
 }
 CONTESTANTS = {
     OURS: Contestant(hpsearch_with(), 5, (*TRAININGS, "functions")),

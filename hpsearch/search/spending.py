@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hpsearch.base.trial import UNSPENT
-from hpsearch.config.study import SECONDS, STEPS, StudySettings
+from hpsearch.config.study import DEFAULT_TRIALS, SECONDS, STEPS, StudySettings
 from hpsearch.storage.history import History, origin_of, outcome_of
 from hpsearch.storage.sql import StoredTrial
 
@@ -66,10 +66,12 @@ class Spending:
         return max(0, min(in_time, (self._budget - self.spent) / (self.running + 1)))
 
     def share_spent(self) -> float:
-        """Of the nearest limit."""
+        """Of the nearest limit. Where only patience ends the search, it goes in rounds."""
         study = self._study
         of_time = 1 - self.seconds_left() / study.timeout if study.timeout else 0
         of_trials = (self._ended + self.running) / (study.budget or math.inf)
+        if not (study.budget or study.timeout) and self._budget == math.inf:
+            return self._ended % DEFAULT_TRIALS / DEFAULT_TRIALS
         return min(1, max(0, of_time, of_trials, self.spent / self._budget))
 
     def total(self) -> float:

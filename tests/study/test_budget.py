@@ -95,6 +95,15 @@ def test_steps_that_are_all_alike_stop_no_trial_that_could_win(tmp_path):
     assert best_of(trials).value < 1 / STEPS + 0.1
 
 
+def test_a_curve_that_repeats_the_best_one_is_not_trained_to_the_end_again(tmp_path):
+    def terraced(params, step):
+        return {"loss": round(bowl(params, step)["loss"] - 1 / step, 1) + 1 / step}
+
+    trials, _ = searched(settings_for(tmp_path, cost={"name": "steps", "budget": 300}), terraced)
+    complete = [each.value for each in trials if each.outcome == Outcome.COMPLETED]
+    assert complete.count(min(complete)) <= 5  # The budget would pay for 14.
+
+
 def test_it_learns_that_a_quick_start_misleads(tmp_path):
     def crossing(params, step):
         return {"loss": 1 + params["x"] if step == 1 else bowl(params, step, (0.8, 0.5))["loss"] / 2}

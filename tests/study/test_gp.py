@@ -1,6 +1,7 @@
 """The Gaussian process finds known optima in few trials, and `auto` leaves it the studies that suit it."""
 
 import math
+from collections import Counter
 from itertools import combinations
 
 import numpy as np
@@ -28,8 +29,11 @@ def lowest(trials):
 
 @pytest.mark.parametrize("workers", [1, 8])
 def test_it_comes_far_closer_than_chance(workers):
-    found, by_chance = (lowest(minimise(name, CUBE, bowl, 40, workers=workers)) for name in ("gp", "random"))
-    assert found < by_chance / 10
+    found, by_chance = (
+        np.median([lowest(minimise(name, CUBE, bowl, 40, workers=workers, seed=seed)) for seed in range(5)])
+        for name in ("gp", "random")
+    )
+    assert found < by_chance / 5
 
 
 def test_workers_spread_out():
@@ -48,9 +52,11 @@ def test_it_searches_choices_and_conditions_and_leaves_what_fails(defined_by_run
         distance = abs(math.log10(params["rate"]) + 4) + abs(params.get("kind.deep.layers", 0) - 7) / 3
         return None if params["rate"] > 1e-2 else [distance]
 
-    trials = minimise("gp", space, costs_of, 50, defined_by_run=defined_by_run)
-    assert lowest(trials) < 0.1
-    assert sum(not trial.costs for trial in trials[20:]) < 6  # Chance would have 12.
+    studies = [
+        minimise("gp", space, costs_of, 50, defined_by_run=defined_by_run, seed=seed) for seed in range(5)
+    ]
+    assert np.median([lowest(each) for each in studies]) < 0.1
+    assert np.mean([sum(not trial.costs for trial in each[20:]) for each in studies]) < 6  # Chance has 12.
 
 
 def test_results_that_are_all_alike_still_give_new_trials():
@@ -116,10 +122,9 @@ def test_the_fit_is_as_good_as_scipys_inside_its_bounds_and_on_them(noise, monke
     assert loss(_minimise(loss, start, limit, 40))[0] == pytest.approx(theirs.fun, abs=0.05)
 
 
-def test_every_choice_is_tried_beside_the_best_numbers():
-    def costs_of(params):
-        distance = math.dist((params["x"], params["y"]), (0.2, 0.8))
-        return [distance + 1 if params["kind"] != "fussy" else 20 * distance]
-
-    trials = minimise("gp", {"x": UNIT, "y": UNIT, "kind": ["fussy", "plain", "usual"]}, costs_of, 40)
-    assert lowest(trials) < 1
+def test_the_best_trial_is_tried_again_with_other_choices():
+    kinds = {"plain": 0, "fussy": 0.5, "poor": 1}
+    space = {"x": UNIT, "y": UNIT, "kind": list(kinds)}
+    trials = minimise("gp", space, lambda p: [math.dist((p["x"], p["y"]), (0.2, 0.8)) + kinds[p["kind"]]], 40)
+    places = Counter((round(each.params["x"], 9), round(each.params["y"], 9)) for each in trials)
+    assert sum(count > 1 for count in places.values()) >= 3

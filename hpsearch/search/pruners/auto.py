@@ -6,7 +6,7 @@ Trials are compared at the same share of their schedule, so that long and short 
 """
 
 import math
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict, deque
 from statistics import StatisticsError, correlation
 from typing import Annotated, Any
@@ -53,6 +53,11 @@ class Rung:
         if origin not in self.entries:
             self.entries[origin] = cost
             insort(self.costs, cost)
+
+    def place_of(self, origin: int) -> int:
+        """From 0. A tie is no news, and so comes last, unless most trials share it, as in a warm-up."""
+        first, last = (search(self.costs, self.entries[origin]) for search in (bisect_left, bisect_right))
+        return first if last - first > max(2, len(self.costs) / 2) else last - 1
 
     def agreement(self) -> float:
         """The rank correlation between how its trials stood here and later, drawn towards a usual one."""
@@ -170,7 +175,7 @@ class Auto(Pruner):
         return is_behind and bisect_left(rung.costs, trial.best_cost) >= _HOPELESS_BELOW * len(rung.costs)
 
     def _passes(self, trial: Standing, rung: Rung) -> bool:
-        place, count = bisect_left(rung.costs, rung.entries[trial.origin]), len(rung.costs)
+        place, count = rung.place_of(trial.origin), len(rung.costs)
         if self.options.percentile is not None:
             return place < max(1, count * self.options.percentile / 100)
         is_first = trial.origin not in self._survivors
