@@ -3,7 +3,7 @@
     python -m benchmarks.storage [--databases sqlite postgresql] [--sizes 1000 10000] [--window 100]
 
 Run it from the repository's root. It starts its own database. A study is filled by the random sampler, and
-at each size the default one joins it and runs a window of trials. Those train by arithmetic, and make the calls that the
+at each size TPE joins it and runs a window of trials. Those train by arithmetic, and make the calls that the
 search loop makes: an ask, any draws as the trial runs, ten reports and a result.
 
 A study sees one of two things of a trainable: a declared space (the built-in network, a command), or
@@ -123,7 +123,7 @@ def grow(url: str, kind: str, objectives: int, sizes: list[int], window: int) ->
             with join("random", "none") as study:
                 study.sync()
                 fill(study, size)
-            with join("auto", "auto") as study:
+            with join("tpe", "median") as study:
                 yield measure(study, window)
 
 

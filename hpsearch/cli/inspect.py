@@ -118,7 +118,7 @@ def dashboard(
 def _status_facts(study: "StudyView", settings: "Settings") -> dict[str, Any]:
     from hpsearch.base.objective import direction_of
     from hpsearch.job.watching import Watcher
-    from hpsearch.search.spending import spent_on
+    from hpsearch.search.bills import spent_on
     from hpsearch.storage.front import pareto_front
 
     records, best, watcher = without_resumed(study.trials()), study.best(), Watcher(study, settings)

@@ -57,8 +57,8 @@ def run_search(
         job.open_study(searches=True, keep_results=keep_results) as study,
         reporting(study.settings, study, job.notice) as report,
     ):
+        from hpsearch.search.bills import spent_on
         from hpsearch.search.loop import search
-        from hpsearch.search.spending import spent_on
 
         trainable, deadline = job.trainable, SearchDeadline(job)
         own = [*trainable.listeners(study.trials), TrialLogs(job.settings), deadline, report.tracking]

@@ -11,6 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -110,9 +111,16 @@ def _serve(parent: Connection, modules: list[str]) -> None:
             parent.send_bytes(_reply(handle, kind, payload))
 
 
+@cache
+def _process(pid: int) -> psutil.Process:
+    """Made before the user's code is loaded, which may bring a psutil of its own. A fork has another id."""
+    return psutil.Process(pid)
+
+
 def _reply(work: Callable[..., Any], *arguments: Any) -> bytes:
     try:
-        return pickle.dumps(Reply("done", work(*arguments), psutil.Process().memory_info().rss))
+        process = _process(os.getpid())
+        return pickle.dumps(Reply("done", work(*arguments), process.memory_info().rss))
     except HpsearchError as error:
         return pickle.dumps(Reply("error", error))
     except Exception as error:

@@ -21,6 +21,7 @@ from hpsearch.config.dimensions import OUTSIDE, Ask, is_same
 from hpsearch.config.section import digest
 from hpsearch.config.settings import Settings
 from hpsearch.config.study import PRUNERS, SAMPLERS
+from hpsearch.search.bills import bill_of
 from hpsearch.search.leaders import Leaders
 from hpsearch.search.optuna_objects import OptunaHost
 from hpsearch.search.patience import Patience
@@ -91,7 +92,9 @@ class Planner:
         while news:
             stored, trial = news[0], self._observe(connection, news[0])
             news.popleft()
-            trial = replace(trial, expense=self.spending.tell(stored, self._history))
+            trial = replace(
+                trial, expense=self.spending.add(bill_of(stored, self._history, self.spending.unit))
+            )
             self.leaders.tell(trial)
             if not trial.is_outdated:
                 self.sampler.tell(trial)

@@ -5,15 +5,26 @@ Samplers and pruners call the objective a cost, so what a trial has cost is its 
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-from hpsearch.base.trial import UNSPENT
-from hpsearch.config.study import DEFAULT_TRIALS, SECONDS, STEPS, StudySettings
-from hpsearch.storage.history import History, origin_of, outcome_of
-from hpsearch.storage.sql import StoredTrial
+from hpsearch.config.study import DEFAULT_TRIALS, SECONDS, StudySettings
 
 _FEWEST_TIMED = 3
 """So many complete trials show whether the rest of `study.trials` fits into the timeout."""
+
+
+class Bill(NamedTuple):
+    """For a trial that has ended."""
+
+    expense: float | None
+    """From its first step on, if that is known."""
+    paid: float
+    """Of that, by the paused trial that it went on from."""
+    seconds: float
+    steps: int
+    is_new: bool
+    """Whether it counts towards `study.trials`."""
+    is_complete: bool
 
 
 class Spending:
@@ -24,7 +35,7 @@ class Spending:
     ) -> None:
         self._study = study = study or StudySettings()
         self.seconds_left = seconds_left
-        self._unit = study.cost.name if study.cost else SECONDS
+        self.unit = study.cost.name if study.cost else SECONDS
         self._budget = (study.cost and study.cost.budget) or math.inf
         self.spent = 0.0
         self.running = 0
@@ -34,21 +45,17 @@ class Spending:
         self._cheapest = self._quickest = math.inf
         """Of the complete trials: the least expense, and the fewest seconds."""
 
-    def tell(self, trial: StoredTrial, history: History) -> float | None:
-        """Take in a trial that has ended. Returns the expense of its training from the first step on."""
-        if (outcome := outcome_of(trial)) is None or outcome in UNSPENT:
+    def add(self, bill: Bill | None) -> float | None:
+        """Returns the trial's expense."""
+        if bill is None:
             return None
-        expense, steps = _measured(self._unit, trial, history), max(trial.curve, default=1)
-        if expense is None:  # A function that is pruned may not get as far as saying.
-            expense = steps * self.spent / (self._steps or 1)
-        parent = history.trials.get(trial.user.get("parent", -1))
-        self.spent += max(0, expense - ((parent and _measured(self._unit, parent, history)) or 0))
-        self._steps += steps
-        self._ended += "resumed_from" not in trial.user
-        if outcome.is_complete:
+        # A function that is pruned may not get as far as saying.
+        expense = bill.steps * self.spent / (self._steps or 1) if bill.expense is None else bill.expense
+        self.spent += max(0, expense - bill.paid)
+        self._steps, self._ended = self._steps + bill.steps, self._ended + bill.is_new
+        if bill.is_complete:
             self._complete, self._spent_on_complete = self._complete + 1, self._spent_on_complete + expense
-            self._cheapest = min(self._cheapest, expense)
-            self._quickest = min(self._quickest, _measured(SECONDS, trial, history) or 0)
+            self._cheapest, self._quickest = min(self._cheapest, expense), min(self._quickest, bill.seconds)
         return expense
 
     @property
@@ -62,7 +69,7 @@ class Spending:
 
     def left(self) -> float:
         """The most that the next trial can spend. It shares a budget with those in progress."""
-        in_time = self.seconds_left() if self._unit == SECONDS else math.inf
+        in_time = self.seconds_left() if self.unit == SECONDS else math.inf
         return max(0, min(in_time, (self._budget - self.spent) / (self.running + 1)))
 
     def share_spent(self) -> float:
@@ -76,7 +83,7 @@ class Spending:
 
     def total(self) -> float:
         """What the search will have spent by its end, as things are going."""
-        if self._unit == SECONDS and self._study.timeout:
+        if self.unit == SECONDS and self._study.timeout:
             return min(self._budget, self._study.timeout * (self.running + 1))
         return min(self._budget, self.spent / max(self.share_spent(), 0.01))
 
@@ -90,29 +97,5 @@ class Spending:
         return self._quickest <= self.seconds_left() or self._quickest >= (self._study.timeout or 0)
 
 
-def _measured(unit: str, trial: StoredTrial, history: History) -> float | None:
-    if unit == STEPS:
-        return max([1, *trial.curve])
-    value = trial.user.get(unit, trial.user.get("metrics", {}).get(unit))
-    if not is_expense(value):
-        return None
-    earlier = history.trials.get(trial.user.get("retry_of", -1))
-    if unit == SECONDS and earlier and origin_of(earlier) == origin_of(trial):
-        # It went on from that attempt's checkpoint, and both count the time before a pause.
-        parent = history.trials.get(trial.user.get("parent", -1))
-        value += (_measured(unit, earlier, history) or 0) - (parent.user.get(SECONDS, 0) if parent else 0)
-    return max(0, float(value))
-
-
 def is_expense(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
-
-
-def spent_on(study: StudySettings, history: History) -> dict[str, Any] | None:
-    """For users: `study.cost`, with the sum so far."""
-    if not study.cost:
-        return None
-    spending = Spending(study)
-    for _, trial in sorted(history.trials.items()):
-        spending.tell(trial, history)
-    return study.cost.model_dump() | {"spent": round(spending.spent, 6)}

@@ -269,7 +269,7 @@ def test_repeats_that_are_identical_are_called_so():
 @pytest.mark.parametrize("first", [0, 1])
 def test_setting_the_epochs_leaves_the_pruner_on(first):
     curve = f"for e in $(seq {first} 16); do echo epoch=$e loss=$((100 - e))$1; done"
-    write(curve, study={"trials": 12}, training={"epochs": 16})
+    write(curve, study={"trials": 12, "cost": "steps"}, training={"epochs": 16})
     assert run()["outcomes"]["pruned"] >= 5
 
 

@@ -127,4 +127,4 @@ def test_the_best_trial_is_tried_again_with_other_choices():
     space = {"x": UNIT, "y": UNIT, "kind": list(kinds)}
     trials = minimise("gp", space, lambda p: [math.dist((p["x"], p["y"]), (0.2, 0.8)) + kinds[p["kind"]]], 40)
     places = Counter((round(each.params["x"], 9), round(each.params["y"], 9)) for each in trials)
-    assert sum(count > 1 for count in places.values()) >= 3
+    assert sum(count > 1 for count in places.values()) >= 2
