@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from hpsearch.config.dimensions import Dimension, Suggest
 from hpsearch.config.study import Count, Method
 from hpsearch.search.samplers.base import Sampler
 from hpsearch.search.samplers.cube import Axes, Cube
-from hpsearch.search.samplers.expenses import Expenses, usual_growth
+from hpsearch.search.samplers.expenses import Expenses
 from hpsearch.search.samplers.gaussian_process import GaussianProcess, Guide, one_thread
 from hpsearch.search.samplers.guides import guides_for
 from hpsearch.search.samplers.scores import MOST_SCORED, Scores, scores_of
+from hpsearch.search.samplers.thrift import cheap_place, pricing
 from hpsearch.storage.observation import Observation
 
 _CANDIDATES, _PARENTS = 96, 4
@@ -23,12 +25,6 @@ _STRIDES = (0.2, 0.2), (0.01, 0.15)
 _DARING = (0.6, 1), (2, 0.5)
 """Shares of the budget, and what the model's doubt is multiplied by there. Left to itself, it would settle
 on the first hill that it finds. At the end, there is no time left to use what doubt might teach."""
-_MARGIN = 0.15
-"""First guesses keep so far from the ends of a range, where most of the useless values are."""
-_THRIFT, _THRIFTY_SHARE = 1.5, 0.7
-"""The gain is divided by this power of the expense. The power falls to 0 by this share of the budget."""
-_TRIFLE = 0.01
-"""A share of the budget that counts as free. A trial that is cheaper still teaches no more."""
 _EDGE = 0.2
 """The model is least sure at the ends of the ranges, and would spend a small number of trials there."""
 _SECOND_CHANCES = 0.25
@@ -62,24 +58,21 @@ class Gp(Sampler):
         if self._has_enough_results():
             with one_thread():
                 self._lay_out({name: each for name, each in dimensions.items() if each.size != 1})
-                chosen = self._choose(
-                    [each for each in trials if self._axes.names.keys() & each.params], random
-                )
+                comparable = [each for each in trials if self._axes.names.keys() & each.params]
+                chosen = self._choose(comparable, random)
         is_first_guess = self.spending.is_scarce and not self._has_enough_results()
 
         def suggest(name: str, dimension: Dimension) -> Scalar:
             if name in chosen:
                 return chosen[name]
-            return dimension.at_quantile(
-                _cheap_place(name, dimension, random) if is_first_guess else random.random()
-            )
+            place = cheap_place(name, dimension, random) if is_first_guess else random.random()
+            return dimension.at_quantile(place)
 
         return suggest
 
     def _has_enough_results(self) -> bool:
-        return self.results >= (
-            min(2, self.options.n_startup_trials) if self.earlier else self.options.n_startup_trials
-        )
+        """With earlier studies to go by, two will do."""
+        return self.results >= min(self.options.n_startup_trials, 2 if self.earlier else math.inf)
 
     def _lay_out(self, dimensions: Mapping[str, Dimension]) -> None:
         if dimensions != self._axes.given:
@@ -98,7 +91,7 @@ class Gp(Sampler):
         model = self._model(scores, known, cube, self._kernel_settings(ended))
         if running:
             model.believe(pending)
-        tried, price = {point.tobytes() for point in cube.tried}, self._price(scores.trials, known, cube)
+        tried, price = {point.tobytes() for point in cube.tried}, self._pricing(scores, known, cube)
         daring = float(np.interp(self.spending.share_spent(), *_DARING))
 
         def promise(points: Array) -> Array:
@@ -139,33 +132,18 @@ class Gp(Sampler):
             self._fitted = {count: self._model(scores, cube.tried, cube, None).fitted}
         return self._fitted[count]
 
-    def _price(self, trials: Sequence[Observation], points: Array, cube: Cube) -> Callable[[Array], Array]:
-        """What to take off the log of a point's gain. One that could not finish comes last."""
-        spending = self.spending
-        rows = list(
-            {each.number: row for row, each in reversed(list(enumerate(trials))) if each.expense}.values()
-        )
-        if not (rows and spending.is_scarce):
-            return lambda points: _EDGE * ((2 * points[:, ~cube.is_label] - 1) ** 4).sum(axis=1)
-        expenses = Expenses(self._axes.dimensions, cube, points[rows], [trials[row] for row in rows])
-        share, most = spending.share_spent(), math.log(spending.left() or 1e-300) - expenses.error
-        power = _THRIFT * max(0, 1 - share / _THRIFTY_SHARE)
-        trifle = math.log(_TRIFLE * spending.total() / expenses.usual_share)
-
-        def price(points: Array) -> Array:
-            logs = expenses.log_of(points)
-            prices: Array = power * np.logaddexp(logs, trifle) + 100 * np.maximum(0, logs - most)
-            return prices
-
-        return price
+    def _pricing(self, scores: Scores, points: Array, cube: Cube) -> Callable[[Array], Array]:
+        """Gives what to take off the log of each point's gain."""
+        rows = [row for row, each in enumerate(scores.trials) if each.expense]
+        if not (rows and self.spending.is_scarce):
+            return partial(_at_the_edge, cube=cube)
+        paid = [scores.trials[row] for row in rows]
+        return pricing(Expenses(self._axes.dimensions, cube, points[rows], paid), self.spending)
 
 
-def _cheap_place(name: str, dimension: Dimension, random: np.random.Generator) -> float:
-    """Of a first guess in its range. The more a number is likely to add to the expense, the lower it is."""
-    growth = usual_growth(name, dimension)
-    places = random.random(1 + round(abs(growth)))
-    place = float(places.min() if growth > 0 else places.max())
-    return _MARGIN + (1 - 2 * _MARGIN) * place if dimension.is_ordered else place
+def _at_the_edge(points: Array, cube: Cube) -> Array:
+    prices: Array = _EDGE * ((2 * points[:, ~cube.is_label] - 1) ** 4).sum(axis=1)
+    return prices
 
 
 def _maximise(

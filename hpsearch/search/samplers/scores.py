@@ -54,7 +54,9 @@ def _as_stopped(trial: Observation, step: int) -> Observation | None:
     if trial.last_epoch <= step or len(trial.costs) != 1:
         return None
     curve = {each: cost for each, cost in trial.curve.items() if each <= step and math.isfinite(cost)}
-    return replace(trial, outcome=Outcome.PRUNED, costs=[min(curve.values())], curve=curve) if curve else None
+    if not curve:
+        return None
+    return replace(trial, outcome=Outcome.PRUNED, costs=[min(curve.values())], curve=curve, expense=None)
 
 
 def _evened(costs: Array) -> Array:
