@@ -45,6 +45,7 @@ class Search:
     @contextmanager
     def running(self, *arguments):
         words = [sys.executable, "-m", "hpsearch", "run", self.space, "--slurm", *arguments]
+        words = ["env", "--default-signal=HUP", *words]  # The tests themselves may run under nohup.
         with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as command:
             try:
                 yield command
