@@ -130,7 +130,8 @@ def _scratch_folder() -> Iterator[Path]:
         for marker in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/locked"):
             with suppress(Timeout, OSError), FileLock(marker.with_name("lock"), blocking=False):
                 shutil.rmtree(marker.parent)
-        folder = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX)
+        # Once this one is unlocked, another process may be removing it too.
+        folder = tempfile.TemporaryDirectory(prefix=_SCRATCH_PREFIX, ignore_cleanup_errors=True)
     except OSError as error:
         raise RunError(f"The job's files cannot be written: {error}. TMPDIR sets where it goes.") from error
     with folder as name, FileLock(Path(name, "lock")):

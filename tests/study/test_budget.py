@@ -67,9 +67,10 @@ def test_a_budget_of_steps_screens_and_is_spent_without_being_passed(tmp_path):
     assert best_of(trials).value < 1 / STEPS + 0.05
 
 
-def test_one_seed_gives_one_study_however_often_it_is_resumed(tmp_path):
+@pytest.mark.parametrize("limit", [{"cost": {"name": "steps", "budget": 200}}, {"trials": 24}])
+def test_one_seed_gives_one_study_however_often_it_is_resumed(tmp_path, limit):
     def ended(folder, *parts):
-        settings = settings_for(tmp_path / folder, cost={"name": "steps", "budget": 200})
+        settings = settings_for(tmp_path / folder, SQUARE | {"kind": ["a", "b"]}, name=folder, **limit)
         for most in parts:
             searched(settings, most=most)
         return [(each.params, each.epochs) for each in searched(settings)[0]]

@@ -42,12 +42,12 @@ def essence(trials):
         "random",
         "qmc",
         "cmaes",
-        "gp",
         {"name": "nsga2", "population_size": 3},
     ],
     ids=str,
 )
 def test_one_seed_gives_one_study_even_when_resumed_or_renamed(tmp_path, sampler):
+    """`gp` plans by the budget, so test_budget.py resumes it without raising that."""
     study = {"sampler": sampler, "pruner": "hyperband", "trials": 12}
     _, straight = run(settings_for(tmp_path / "a", **study))
     run(settings_for(tmp_path / "b", **study | {"trials": 7}, name="other"))
