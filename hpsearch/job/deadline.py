@@ -8,7 +8,7 @@ from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import EpochReport, Trial, TrialResult
 from hpsearch.job.planning import Job
-from hpsearch.trials.base import Timed
+from hpsearch.trials.base import Timed, share_to_best
 
 _MARGIN = 1.15
 _LARGEST_SHARE = 0.45
@@ -43,11 +43,11 @@ class SearchDeadline(Listener):
         seconds = time.monotonic() - self._started.pop(trial.number)
         epochs = self._epochs.pop(trial.number, 0)
         if result.outcome.is_complete and result.value is not None:
-            self._add(trial, result.value, seconds, _share(result.best_epoch, epochs))
+            self._add(trial, result.value, seconds, share_to_best(result.best_epoch, epochs))
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
         if best and best.value is not None and best.seconds and best.number not in self._trials:
-            self._add(best, best.value, best.seconds, _share(best.best_epoch, best.epochs))
+            self._add(best, best.value, best.seconds, share_to_best(best.best_epoch, best.epochs))
 
     def _add(self, trial: Trial | TrialRecord, value: float, seconds: float, share: float) -> None:
         settings, workers = self._job.settings, self._job.workers.count
@@ -60,7 +60,3 @@ class SearchDeadline(Listener):
         if confirm := settings.study.confirm:
             repeated = best[: confirm.trials + bool(settings.space.defaults())]
             self._needed += _MARGIN * sum(each.seconds for each in repeated) * confirm.seeds / workers
-
-
-def _share(best_epoch: int | None, epochs: int | None) -> float:
-    return min(1, best_epoch / epochs) if best_epoch and epochs else 1

@@ -56,6 +56,7 @@ from hpsearch.trials.base import (
     StepBack,
     Timed,
     Trainable,
+    share_to_best,
 )
 
 if TYPE_CHECKING:
@@ -336,7 +337,7 @@ class KerasTrainable(Trainable):
 
     def _to_train_again(self, final: Final) -> Member:
         record = final.member.record
-        share_of_epochs = record.best_epoch / record.epochs if record.best_epoch and record.epochs else 1
+        share_of_epochs = share_to_best(record.best_epoch, record.epochs)
         seconds = _MARGIN * (record.seconds or math.inf) * share_of_epochs * self.retraining_ratio
         return Member(final.member.share, len(final.snapshot.weights), seconds)
 

@@ -24,6 +24,7 @@ from hpsearch.search.samplers.cube import Axes
 from hpsearch.search.samplers.final_costs import final_costs
 from hpsearch.search.samplers.gaussian_process import one_thread
 from hpsearch.search.samplers.guides import model_of
+from hpsearch.search.samplers.scores import doubled_ranks
 from hpsearch.search.spending import Spending
 from hpsearch.storage.database import Unavailable
 from hpsearch.storage.history import History, outcome_of
@@ -113,13 +114,13 @@ def learned_from(lessons: Sequence[Lessons], is_thrifty: bool) -> WarmStart:
     rankings, candidates = [each.ranking for each in lessons], [one for each in lessons for one in each.best]
     # A name that they drew in different ways is laid out as the last has it.
     axes = Axes({name: one for each in lessons for name, one in each.dimensions.items() if one.size != 1})
+    size, chosen = max(len(each.best) for each in lessons), list[Params]()
     with one_thread():
         models = [model for each in rankings if len(lessons) > 1 and (model := model_of(each, axes))]
-        points = axes.cube([axes.within(params) for params, _ in candidates]).tried if models else None
-        scores = np.array([model(points) for model in models if points is not None])
-    size, chosen = max(len(each.best) for each in lessons), list[Params]()
-    if not models:
-        return WarmStart([params for params, _ in candidates[:size]], rankings)
+        if not models:
+            return WarmStart([params for params, _ in candidates[:size]], rankings)
+        points = axes.cube([axes.within(params) for params, _ in candidates]).tried
+        scores = np.array([model(points) for model in models])
     served = np.full((len(models), 1), np.inf)
     prices = _THRIFT * is_thrifty * np.array([slowness for _, slowness in candidates])
     while len(chosen) < size and np.isfinite(prices).any():
@@ -143,8 +144,7 @@ def _ranked(history: History, space: SearchSpace, outdated: bool) -> list[tuple[
             curve = {step: as_cost(objective, value) for step, value in trial.curve.items()}
             trials.append(trial)
             seen.append(Observation(trial.number, trial.number, trial.params, outcome, costs, curve))
-    order = np.sort(finals := final_costs(seen, space, 1)[:, 0])
-    ranks = (np.searchsorted(order, finals) + np.searchsorted(order, finals, "right")) / (2 * len(finals))
+    ranks = doubled_ranks(final_costs(seen, space, 1)[:, 0]) / (2 * len(seen))
     return sorted(zip(trials, ranks.tolist(), strict=True), key=lambda each: each[1])
 
 

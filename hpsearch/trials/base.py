@@ -306,3 +306,8 @@ def presentation_of(info: Mapping[str, Any]) -> Presentation:
     """An info.json has the key that asked for its kind of trial, unless that is a table's."""
     presentation: Presentation = (kind_named_in(info) or kind_named_in({"data": True})).presentation
     return presentation
+
+
+def share_to_best(best_epoch: int | None, epochs: int | None) -> float:
+    """Of a trial's time, what retraining it would repeat."""
+    return min(1, best_epoch / epochs) if best_epoch and epochs else 1

@@ -9,7 +9,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from hpsearch.base.errors import SettingError
 from hpsearch.launchers.slurm.job import Job
@@ -88,7 +87,7 @@ class Queue:
         unused = [job for job in self.jobs.values() if not job.has_spoken]
         kept = self.jobs.keys() - {job.name for job in unused}
         with suppress(Refusal):  # The next run finds them.
-            rows = [each for each in self._ours() if Path(each.script).parent.name not in kept]
+            rows = [each for each in self._ours() if each.job_name not in kept]
             if ids := [each.id for each in rows if each.state not in ENDED]:
                 self._scheduler.cancel(ids)
             for job in unused:
@@ -134,16 +133,14 @@ class Queue:
                 self.error = refusal
 
     def _ours(self) -> list[Listed]:
-        return [each for each in self._scheduler.listing() if Path(each.script).parent.name in self._known]
+        return [each for each in self._scheduler.listing() if each.job_name in self._known]
 
     def _look(self) -> None:
         known, self._look_at = dict(self._known), math.inf
         try:
             rows = self._ours()
             if strays := [
-                each.id
-                for each in rows
-                if each.state not in ENDED and Path(each.script).parent.name not in self.jobs
+                each.id for each in rows if each.state not in ENDED and each.job_name not in self.jobs
             ]:
                 self._scheduler.cancel(strays)
         except Refusal as refusal:
@@ -152,9 +149,7 @@ class Queue:
         finally:
             self._look_at = min(self._look_at, time.monotonic() + self._poll)
         # Where a submission seemed to fail and was repeated, the job that is still there counts.
-        listed = {
-            Path(each.script).parent.name: each for each in sorted(rows, key=lambda x: x.state not in ENDED)
-        }
+        listed = {each.job_name: each for each in sorted(rows, key=lambda x: x.state not in ENDED)}
         unsent, self._is_held = set(self._unsent.copy()), False
         for name, job in known.items():
             if row := listed.get(name):

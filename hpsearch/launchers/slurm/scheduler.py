@@ -39,6 +39,11 @@ class Listed(NamedTuple):
     script: str
 
     @property
+    def job_name(self) -> str:
+        """Ours for it, which is that of its script's folder."""
+        return Path(self.script).parent.name
+
+    @property
     def is_too_long(self) -> bool:
         """Many clusters accept such a job, and never start it."""
         return self.state == "PENDING" and self.reason == "PartitionTimeLimit"

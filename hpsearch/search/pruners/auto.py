@@ -6,16 +6,15 @@ Trials are compared at the same share of their schedule, so that long and short 
 """
 
 import math
-from bisect import bisect_left, bisect_right, insort
-from collections import defaultdict, deque
-from statistics import StatisticsError, correlation
+from bisect import bisect_left, insort
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from hpsearch.base.trial import UNSPENT, Decision, Outcome
+from hpsearch.base.trial import UNSPENT, Decision
 from hpsearch.config.study import Method
 from hpsearch.search.pruners.base import Pruner, Standing
+from hpsearch.search.pruners.ladder import USUAL_AGREEMENT, Ladder, Rung
 from hpsearch.search.pruners.progress import Progress, share_of
 from hpsearch.storage.observation import Observation
 
@@ -25,7 +24,6 @@ _SCREENING_FROM = 1 / 64
 _PASSING_FIRST, _PASSING_LATER, _PASSING_AT_MOST = 0.18, 0.3, 0.7
 _QUOTA = 1.5
 """A sampler that learns makes most new trials rank well. So a rung passes at most this times its share."""
-_USUAL_AGREEMENT, _AGREEMENT_WEIGHT, _MOST_COMPARED = 0.6, 3, 32
 _SCOUTS, _SCOUTING_SHARE = 6, 0.05
 """So many trials only set the bar for the first whole training, within this share of the budget."""
 _IMPATIENT_SHARE = 0.12
@@ -37,63 +35,6 @@ class AutoOptions(Method):
     """How much of a usual trial's length every trial gets. Default: 1/8, or 1/64 when screening."""
     percentile: Annotated[float, Field(ge=0, le=100)] | None = None
     """Screen whatever the budget, and let this share of the trials pass each rung. Lower prunes harder."""
-
-
-class Rung:
-    def __init__(self) -> None:
-        self.entries: dict[int, float] = {}
-        """By origin, each trial's best cost up to its first report here."""
-        self.costs: list[float] = []
-        """The same, sorted."""
-        self.passed: set[int] = set()
-        self.followed: deque[tuple[float, float]] = deque(maxlen=_MOST_COMPARED)
-        """Of the latest to pass: the cost here, and at the next rung or the end."""
-
-    def enter(self, origin: int, cost: float) -> None:
-        if origin not in self.entries:
-            self.entries[origin] = cost
-            insort(self.costs, cost)
-
-    def place_of(self, origin: int) -> int:
-        """From 0. A tie is no news, and so comes last, unless most trials share it, as in a warm-up."""
-        first, last = (search(self.costs, self.entries[origin]) for search in (bisect_left, bisect_right))
-        return first if last - first > max(2, len(self.costs) / 2) else last - 1
-
-    def agreement(self) -> float:
-        """The rank correlation between how its trials stood here and later, drawn towards a usual one."""
-        columns = zip(*self.followed, strict=True)
-        ranks = [[bisect_left(order, cost) for cost in each] for each in columns if (order := sorted(each))]
-        try:
-            measured, count = correlation(*ranks) if ranks else 0, len(self.followed)
-        except StatisticsError:  # They are too few, or all alike.
-            return _USUAL_AGREEMENT
-        return (count * measured + _AGREEMENT_WEIGHT * _USUAL_AGREEMENT) / (count + _AGREEMENT_WEIGHT)
-
-
-class Ladder:
-    """Rung n lies at the share 2 ** (n * doublings)."""
-
-    def __init__(self, doublings: int) -> None:
-        self._doublings = doublings
-        self.rungs: defaultdict[float, Rung] = defaultdict(Rung)
-        """By share."""
-
-    def below(self, share: float) -> float:
-        """The share of the highest rung that has been reached."""
-        return 2.0 ** ((math.frexp(share)[1] - 1) // self._doublings * self._doublings)
-
-    def tell(self, trial: Observation, progress: Progress) -> None:
-        reached: dict[float, float] = {}
-        for share, cost in zip(progress.shares, progress.lowest, strict=True):
-            reached.setdefault(self.below(share), cost)
-        later = [*reached.values(), *(progress.lowest[-1:] if trial.is_complete else ())][1:]
-        for index, (share, cost) in enumerate(reached.items()):
-            (rung := self.rungs[share]).enter(trial.origin, cost)
-            if index < len(later):
-                rung.followed.append((cost, later[index]))
-                rung.passed.add(trial.origin)
-            if not (trial.is_complete or trial.outcome == Outcome.PRUNED):
-                rung.passed.discard(trial.origin)  # Its place goes to one that can have a result.
 
 
 class Auto(Pruner):
@@ -186,5 +127,5 @@ class Auto(Pruner):
                 return False
         # The less a rung has said about what came later, the more it lets through.
         usual = _PASSING_FIRST if is_first else _PASSING_LATER
-        room = count * min(_PASSING_AT_MOST, usual * math.exp(2.5 * (_USUAL_AGREEMENT - rung.agreement())))
+        room = count * min(_PASSING_AT_MOST, usual * math.exp(2.5 * (USUAL_AGREEMENT - rung.agreement())))
         return place == 0 or (place < room and len(rung.passed) < room * _QUOTA)

@@ -50,6 +50,13 @@ def scores_of(ended: list[Observation], space: SearchSpace, weights: Array, are_
     return Scores(ended, weighted.max(axis=1) + 0.05 * weighted.sum(axis=1), earliness)
 
 
+def doubled_ranks(values: Array) -> Array:
+    """From 1 for the lowest. Ties share their places, which twice the rank keeps whole."""
+    order = np.sort(values)
+    ranks: Array = np.searchsorted(order, values) + np.searchsorted(order, values, "right")
+    return ranks
+
+
 def _as_stopped(trial: Observation, step: int) -> Observation | None:
     if trial.last_epoch <= step or len(trial.costs) != 1:
         return None
@@ -66,15 +73,12 @@ def _evened(costs: Array) -> Array:
     usual = finite[len(finite) // 2] - finite[0] or finite[-1] - finite[0] or 1
     drawn_in = np.log1p((np.minimum(costs, finite[-1]) - finite[0]) / usual)
     drawn_in = np.where(np.isfinite(costs), drawn_in, drawn_in.max() + 0.5)
-    order = np.sort(drawn_in)
-    ranks = _normal_scores(len(costs))[
-        np.searchsorted(order, drawn_in) + np.searchsorted(order, drawn_in, "right")
-    ]
+    ranks = _normal_scores(len(costs))[doubled_ranks(drawn_in)]
     evened: Array = drawn_in / (drawn_in.std() or 1) + ranks - ranks.min()
     return evened
 
 
 @lru_cache(2 * MOST_SCORED)
 def _normal_scores(count: int) -> Array:
-    """By twice the rank, since ties share theirs."""
+    """By doubled rank."""
     return np.array([math.nan, *(NormalDist().inv_cdf(each / (2 * count)) for each in range(1, 2 * count))])
