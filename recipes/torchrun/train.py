@@ -17,14 +17,15 @@ def main():
     parser.add_argument("--save_dir", required=True)
     args = parser.parse_args()
 
-    dist.init_process_group("gloo")
-    rank, world = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
     x = torch.randn(1500, 10)
     y = (x[:, 0] * x[:, 1] + x[:, 2] + 0.3 * torch.randn(1500) > 0).long()
     net = nn.Sequential(nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, 2))
+    # Before the process group exists: what the first optimizer imports would keep hold of it for good.
+    optimizer = torch.optim.AdamW(net.parameters(), lr=args.lr, weight_decay=args.weight_decay)
+    dist.init_process_group("gloo")
+    rank, world = dist.get_rank(), dist.get_world_size()
     model = nn.parallel.DistributedDataParallel(net)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=args.lr, weight_decay=args.weight_decay)
 
     best = float("inf")
     for epoch in range(1, args.epochs + 1):
@@ -42,6 +43,7 @@ def main():
                 best = val_loss
                 Path(args.save_dir).mkdir(parents=True, exist_ok=True)
                 torch.save({"model": net.state_dict(), "val_loss": val_loss}, Path(args.save_dir, "best.pt"))
+    del model  # It holds the group too. Gloo's threads can abort a Python that exits while they still run.
     dist.destroy_process_group()
 
 
