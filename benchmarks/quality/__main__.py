@@ -3,7 +3,7 @@
     python -m benchmarks.quality SUITE RESULTS [--only NAME...] [--tables NAME...] [--peer-python PATH]
 
 SUITE holds index.json, with each table's task and label, and NAME/train.csv.gz and NAME/test.csv.gz.
-A table's entry may also list its columns of `dates` for the peers, and more keys of hpsearch's `data`.
+A table's entry may also list `dates`, and whole numbers that are `codes`, for the peers.
 The error is RMSE or log loss. Each run is kept in RESULTS: delete a contestant's folder to repeat it.
 The peers may live in an environment of their own, with autogluon.tabular[lightgbm,catboost,xgboost,fastai].
 """
@@ -24,19 +24,11 @@ OURS = "hpsearch"
 
 def command(name: str, table: Path, about: dict, options: argparse.Namespace, scratch: Path) -> list[object]:
     if name != OURS:
-        words = (
-            name,
-            table,
-            about["label"],
-            about["task"],
-            options.seconds,
-            scratch,
-            *about.get("dates", ()),
-        )
+        words = name, table, json.dumps(about), options.seconds, scratch
         return [options.peer_python, "-P", peers.__file__, *words]
     data = {role: str(table / f"{role}.csv.gz") for role in ("train", "test")}
     space = {
-        "data": data | {"label": about["label"], "task": about["task"]} | about.get("data", {}),
+        "data": data | {"label": about["label"], "task": about["task"]},
         "objective": "rmse" if about["task"] == "regression" else "log_loss",
         "study": {"timeout": options.seconds},
         "output": str(scratch / "run"),

@@ -1,5 +1,6 @@
 """Fits one peer to one table, and writes its test error to a file. It needs nothing of hpsearch."""
 
+import json
 import sys
 from functools import partial
 from pathlib import Path
@@ -70,13 +71,15 @@ PEERS = {
 }
 
 
-def main(peer, table, label, task, seconds, scratch, *dates):
+def main(peer, table, entry, seconds, scratch):
     import pandas as pd
     from sklearn.metrics import log_loss, root_mean_squared_error
 
-    train, test = (pd.read_csv(f"{table}/{role}.csv.gz") for role in ("train", "test"))
+    about = json.loads(entry)
+    label, task, codes = about["label"], about["task"], dict.fromkeys(about.get("codes", ()), str)
+    train, test = (pd.read_csv(f"{table}/{role}.csv.gz", dtype=codes) for role in ("train", "test"))
     for rows in (train, test):
-        for name in dates:
+        for name in about.get("dates", ()):
             rows[name] = pd.to_datetime(rows[name]).dt.as_unit("s").astype("int64")
     predictions = PEERS[peer](train, test, label, task, int(seconds), scratch)
     if task == "regression":
