@@ -171,6 +171,7 @@ _FAMILIES: dict[str, dict[str, Any]] = {
         "depth": {"min": 3, "max": 8},
         "learning_rate": {"min": 0.02, "max": 0.2, "log": True},
         "columns": {"min": 0.2, "max": 1},
+        "random_cuts": [False, True],
     },
 }
 
@@ -188,16 +189,17 @@ def _starts_of_every_family() -> list[dict[str, Any]]:
         start("sparse", "quantile", focus=0.5, category_scale=0.4),
         start("radial", "quantile", criterion="leave_one_out", prior=1, smooth=False, steps=50),
         start("kernel", "quantile", criterion="leave_one_out", prior=1, smooth=False),
-        start("trees", "robust", depth=5, learning_rate=0.08, columns=0.5),
+        start("trees", "robust", depth=5, learning_rate=0.08, columns=0.5, random_cuts=False),
         start("kernel", "quantile", criterion="likelihood", prior=1, smooth=True),
         binned,
         start("radial", "robust", criterion="leave_one_out", prior=4, smooth=True, steps=80),
+        start("trees", "quantile", depth=8, learning_rate=0.06, columns=0.6, random_cuts=True),
         periodic,
         smooth,
         start("radial", "quantile", criterion="likelihood", prior=1, smooth=True, steps=40),
         start("kernel", "robust", criterion="leave_one_out", prior=4, smooth=True),
         noisy,
-        start("trees", "robust", depth=3, learning_rate=0.1, columns=0.3),
+        start("trees", "robust", depth=3, learning_rate=0.1, columns=0.3, random_cuts=False),
         wide,
         # A search of some minutes gets to these, which train for far longer.
         start("radial", "quantile", criterion="leave_one_out", prior=0.5, smooth=True, steps=200),
