@@ -8,7 +8,7 @@ from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import EpochReport, Trial, TrialResult
 from hpsearch.job.planning import Job
-from hpsearch.trials.base import Timed, share_to_best
+from hpsearch.trials.base import Timed
 
 _MARGIN = 1.15
 _LARGEST_SHARE = 0.45
@@ -43,17 +43,16 @@ class SearchDeadline(Listener):
         seconds = time.monotonic() - self._started.pop(trial.number)
         epochs = self._epochs.pop(trial.number, 0)
         if result.outcome.is_complete and result.value is not None:
-            self._add(trial, result.value, seconds, share_to_best(result.best_epoch, epochs))
+            self._add(trial.number, result.value, Timed(trial.params, seconds, result.best_epoch, epochs))
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
         if best and best.value is not None and best.seconds and best.number not in self._trials:
-            self._add(best, best.value, best.seconds, share_to_best(best.best_epoch, best.epochs))
+            self._add(best.number, best.value, Timed(best.params, best.seconds, best.best_epoch, best.epochs))
 
-    def _add(self, trial: Trial | TrialRecord, value: float, seconds: float, share: float) -> None:
+    def _add(self, number: int, value: float, timed: Timed) -> None:
         settings, workers = self._job.settings, self._job.workers.count
-        self._trials.add(trial.number)
-        timed = Timed(trial.params, seconds, seconds * share)
-        insort(self._ranked, (as_cost(settings.objective, value), trial.number, timed))
+        self._trials.add(number)
+        insort(self._ranked, (as_cost(settings.objective, value), number, timed))
         del self._ranked[_MOST_RANKED:]
         best = [each for *_, each in self._ranked]
         self._needed = self._job.trainable.publishing_seconds(best, workers)

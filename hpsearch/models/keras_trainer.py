@@ -55,13 +55,15 @@ class KerasTrainer(ABC):
         epochs: int,
         *,
         on_all_rows: bool,
+        latest_start: float = math.inf,
         deadline: float = math.inf,
         fitting: Fitting | None = None,
     ) -> Retrained:
-        """The schedule is the trial's own, left at the same point. `deadline` is a `time.time()`."""
+        """The schedule is the trial's own, left at the same point. The two times are as `time.time()`."""
         history: dict[str, list[float]] = {}
+        started = time.time()
         out_of_time = Retrained(None, history, "there was no time left to retrain it")
-        if replicas_for(self.settings.training.distribute_strategy).chief_says(time.time() >= deadline):
+        if replicas_for(self.settings.training.distribute_strategy).chief_says(started >= latest_start):
             return out_of_time
 
         def record(epoch: int, metrics: Mapping[str, float]) -> Decision:
@@ -94,5 +96,5 @@ class KerasTrainer(ABC):
         return (
             out_of_time
             if outcome == Outcome.PRUNED and driver.epoch < epochs
-            else Retrained(driver.best, history)
+            else Retrained(driver.best, history, seconds=time.time() - started)
         )

@@ -15,6 +15,7 @@ from hpsearch.job.planning import Job, open_job
 from hpsearch.job.publishing import publish
 from hpsearch.job.steps import Summary
 from hpsearch.models.keras_trainable import KerasTrainable
+from hpsearch.models.publishing_time import UNTIMED
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.recipe import Member, configs_of
@@ -119,7 +120,7 @@ def _for_all(settings: ModelSettings, configs: Sequence[Config]) -> ModelSetting
 
 def _train(job: Job, trials: Sequence[Trial]) -> list[Candidate]:
     trainable, trained = _trainable(job), []
-    deadline = job.deadline - trainable.export_seconds(len(trials))
+    deadline = job.deadline - trainable.publishing_time.to_export([UNTIMED] * len(trials))
     results = job.map([partial(run_alone, trainable.trainer(), each, deadline=deadline) for each in trials])
     for trial, result in zip(trials, results, strict=True):
         if result.snapshot is None:

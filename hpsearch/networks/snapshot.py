@@ -42,6 +42,7 @@ class Retrained:
     """At the last epoch, or None if retraining did not get there."""
     history: dict[str, list[float]]
     problem: str | None = None
+    seconds: float = 0.0
 
 
 def write_if_possible(path: Path, content: bytes) -> None:

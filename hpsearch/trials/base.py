@@ -185,7 +185,15 @@ class Timed(NamedTuple):
 
     params: Params
     seconds: float
-    seconds_to_best: float
+    best_epoch: int | None
+    epochs: int
+
+    @property
+    def seconds_to_best(self) -> float:
+        """What retraining it would repeat."""
+        return self.seconds * (
+            min(1, self.best_epoch / self.epochs) if self.best_epoch and self.epochs else 1
+        )
 
 
 class Rivals(Protocol):
@@ -306,8 +314,3 @@ def presentation_of(info: Mapping[str, Any]) -> Presentation:
     """An info.json has the key that asked for its kind of trial, unless that is a table's."""
     presentation: Presentation = (kind_named_in(info) or kind_named_in({"data": True})).presentation
     return presentation
-
-
-def share_to_best(best_epoch: int | None, epochs: int | None) -> float:
-    """Of a trial's time, what retraining it would repeat."""
-    return min(1, best_epoch / epochs) if best_epoch and epochs else 1

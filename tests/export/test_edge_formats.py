@@ -135,7 +135,9 @@ def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monke
 
     folder = shutil.copytree(export.folder, tmp_path / "best")
     (folder / "saved_model").mkdir()
-    monkeypatch.setattr(to_saved_model, "run", lambda *_: {"probabilities": tf.fill((42, 3), 1 / 3)})
+    monkeypatch.setattr(
+        to_saved_model, "load", lambda _: lambda _: {"probabilities": tf.fill((42, 3), 1 / 3)}
+    )
     monkeypatch.setattr(to_litert, "write", lambda *_: None)
     info = conversion.add_converted(folder, export.before, ["litert"], export.sample, run_here)
     assert "differ from the trained model's" in info["failed_formats"]["litert"]

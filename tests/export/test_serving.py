@@ -101,12 +101,12 @@ def test_one_column_is_enough(tmp_path, features):
 
 
 def test_an_export_that_predicts_otherwise_is_not_published(tmp_path, monkeypatch):
-    right = to_keras.run
+    right = to_keras.load
 
-    def run(path, inputs):
-        return {"prediction": right(path, inputs)["prediction"] * 1.01}
+    def load(path):
+        return lambda inputs: {"prediction": right(path)(inputs)["prediction"] * 1.01}
 
-    monkeypatch.setattr(to_keras, "run", run)
+    monkeypatch.setattr(to_keras, "load", load)
     with pytest.raises(RunError, match="differ from the trained model's"):
         exported(tmp_path)
     assert not (tmp_path / "out" / "best").exists()

@@ -9,8 +9,10 @@ import pytest
 from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import run_search
 from hpsearch.models.keras_trainable import KerasTrainable
+from hpsearch.models.publishing_time import SCORING_A_ROW, PublishingTime
 from hpsearch.models.spare_time import MOST_SEEDS, Member, worth_another_seed
 from hpsearch.models.standing import is_step_back
+from hpsearch.trials.base import Timed
 from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file
 
@@ -33,11 +35,16 @@ def with_seconds_to_publish(monkeypatch, seconds):
 
 
 def test_more_seeds_go_to_the_largest_shares_that_fit():
-    members = [Member(0.2, 1, 4), Member(0.5, 1, 4), Member(0.3, 1, 30), Member(0.9, MOST_SEEDS, 1)]
-    assert worth_another_seed(members, 4.9, 2, 1) == []
-    assert worth_another_seed(members, 6, 1, 1) == [1]
-    assert worth_another_seed(members, 6, 2, 1) == [1, 0]
-    assert worth_another_seed(members, 37, 2, 1) == [1, 0, 2]
+    members = [
+        Member(0.2, 1, 4, 1),
+        Member(0.5, 1, 4, 1),
+        Member(0.3, 1, 30, 1),
+        Member(0.9, MOST_SEEDS, 1, 1),
+    ]
+    assert worth_another_seed(members, 4.9, 2) == []
+    assert worth_another_seed(members, 6, 1) == [1]
+    assert worth_another_seed(members, 6, 2) == [1, 0]
+    assert worth_another_seed(members, 37, 2) == [1, 0, 2]
 
 
 @pytest.mark.parametrize(
@@ -68,10 +75,26 @@ def test_spare_time_is_spent_on_more_seeds(tmp_path, monkeypatch):
         )
 
     monkeypatch.setattr(KerasTrainable, "combine", both)
-    monkeypatch.setattr("hpsearch.models.keras_trainable._CLEARLY_WORSE", 10)
+    monkeypatch.setattr("hpsearch.models.retraining._CLEARLY_WORSE", 10)
     monkeypatch.setattr("hpsearch.models.spare_time.MOST_SEEDS", 2)
-    monkeypatch.setattr("hpsearch.models.keras_trainable.slowness", lambda: 1)
+    monkeypatch.setattr(PublishingTime, "gauged", lambda self: self)
     with_seconds_to_publish(monkeypatch, 200)
     info = search(tmp_path, timeout=600, patience=1).info
     assert [each["seeds"] for each in info["ensemble"]["members"]] == [2, 2]
     assert "network-3/" in (tmp_path / "out" / "best" / "weights.txt").read_text()
+
+
+def test_a_retraining_that_would_end_too_late_is_not_begun(tmp_path, monkeypatch):
+    monkeypatch.setattr(PublishingTime, "to_retrain", lambda *_: 300)
+    with_seconds_to_publish(monkeypatch, 200)
+    info = search(tmp_path, trials=1, timeout=600).info
+    assert info["fallback"] == "there was no time left to retrain it"
+    assert json.loads((tmp_path / "out" / "best" / "history.json").read_bytes()) == {}
+
+
+def test_scoring_the_test_rows_is_estimated_from_an_epoch_of_each_trial():
+    def to_add(test_rows, epochs):
+        return PublishingTime(1, 1000, test_rows, 0, ["keras"]).to_add(Timed({}, 10, 1, epochs))
+
+    assert to_add(2000, 1) - to_add(0, 1) == pytest.approx(20 * SCORING_A_ROW)
+    assert to_add(2000, 10) - to_add(0, 10) == pytest.approx(2 * SCORING_A_ROW)

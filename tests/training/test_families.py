@@ -170,3 +170,12 @@ def test_a_texts_statistic_is_a_regression_on_its_terms(tmp_path):
     rows, features = np.arange(len(is_new)), CategoryFeatures(dataset, 0)
     statistic = features.arrays(rows, is_new[:300])[0][-1][:, 0]
     np.testing.assert_array_equal(statistic > 0, is_new[:, 0] > 0)
+
+
+def test_trees_from_a_sample_get_more_rounds_on_all_rows_only_while_there_is_time(tmp_path):
+    space = {"family": {"trees": {"learning_rate": 0.01}}, "sample_rows": 20, "max_teraflops": 0}
+    family, split = family_on(tmp_path, "trees", {"space": space})
+    fitted = [[np.zeros((31, 1))]]  # Only the number of rounds is read: thirty, after the constants.
+    assert len(family.refit(split, fitted)[0][0]) > 31
+    family.deadline = 0
+    assert len(family.refit(split, fitted)[0][0]) == 31

@@ -94,7 +94,7 @@ def many_rows(tmp_path, monkeypatch):
 def test_a_large_table_keeps_its_trees_and_is_screened_on_a_sample(many_rows, tmp_path):
     ready = set_up(load_settings([many_rows])[0], tmp_path / "arrays")
     assert {"mlp", "trees"} <= set(ready.settings.space.family.values)
-    assert ready.settings.space.sample_rows.values == (80,) and ready.retraining_ratio > 3
+    assert ready.settings.space.sample_rows.values == (80,) and ready.publishing_time.retraining_ratio > 3
     with pytest.raises(InputError, match="kernel takes at most 100 training rows"):
         set_up(load_settings([many_rows, {"space": {"family": "kernel"}}])[0], tmp_path / "arrays")
 

@@ -50,6 +50,9 @@ class UnitLoss:
 class Family(ABC):
     """It gives the [rows, units] that a task's output layer takes, so it needs to know no task."""
 
+    deadline = math.inf
+    """The `time.time()` from which it leaves out what would only add to a whole model."""
+
     def __init__(self, config: Config, dataset: Dataset, seed: int = 0) -> None:
         self.config, self.dataset, self.random = config, dataset, np.random.default_rng(seed)
         self.label, self.labels = dataset.encoding.label, dataset.labels()

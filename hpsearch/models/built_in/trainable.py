@@ -4,6 +4,7 @@ import hashlib
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,6 +17,7 @@ from hpsearch.models.defaults import with_epochs_and_checked, with_objective
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.keras_trainable import KerasTrainable
 from hpsearch.models.own_metric import with_own_metrics
+from hpsearch.models.publishing_time import SCORING_A_ROW, PublishingTime
 from hpsearch.models.settings.catalog import KERNEL, MLP, TREES
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
@@ -33,9 +35,6 @@ if TYPE_CHECKING:
 
 _ARCHITECTURE = ("scaling", "category_embedding", "normalization", "residual", "heads")
 _FAMILY_ROWS, _FAMILY_WIDTH, _FAMILY_UNITS = 100_000, 1_000, 100
-_SCORING_A_ROW = 0.35
-"""Its time, against that of training on the row."""
-_SECONDS_A_TEST_ROW, _SECONDS_FOR_BASELINE = 1.5e-5, 0.3
 _FINE_TUNING_RATES = {"min": 1e-5, "max": 3e-3, "log": True}
 _FLOPS_THAT_REPAY_THREADS = 1e8
 """In a step. On smaller ones, waking a second thread makes training up to three times as slow."""
@@ -130,17 +129,18 @@ class BuiltIn(KerasTrainable):
 
     def set_up(self, job: JobContext) -> None:
         super().set_up(job)
-        counts, sample = self.table.row_counts, cast(int, self.settings.space.sample_rows.at_quantile(0))
-        if 0 < sample < counts["train"] and self.settings.export.retrain_on == "all":
-            scoring = _SCORING_A_ROW * counts["validation"]
-            self.retraining_ratio *= (counts["train"] + scoring) / (sample + scoring)
         if self.earlier:
             self.dataset.earlier_model.write_bytes(self._earlier_model)
 
-    def export_seconds(self, members: int) -> float:
-        tested = self.table.row_counts["test"]
-        scoring = _SECONDS_A_TEST_ROW * tested * (1 + members) + _SECONDS_FOR_BASELINE * bool(tested)
-        return super().export_seconds(members) + scoring
+    @property
+    def publishing_time(self) -> PublishingTime:
+        whole, counts = super().publishing_time, self.table.row_counts
+        sample = cast(int, self.settings.space.sample_rows.at_quantile(0))
+        if not (0 < sample < counts["train"] and self.settings.export.retrain_on == "all"):
+            return whole
+        scoring = SCORING_A_ROW * counts["validation"]
+        ratio = whole.retraining_ratio * (counts["train"] + scoring) / (sample + scoring)
+        return replace(whole, retraining_ratio=ratio, trained_rows=sample)
 
     def why_withheld(self, config: Config) -> str | None:
         if not config.holds_training_rows or self._names_kernel:
@@ -154,14 +154,14 @@ class BuiltIn(KerasTrainable):
     def _names_kernel(self) -> bool:
         return KERNEL in self.settings.space.family.values
 
-    def _job(self, member: Candidate, on_all_rows: bool, deadline: float) -> Callable[[], Retrained]:
+    def retraining_job(
+        self, member: Candidate, on_all_rows: bool, latest_start: float, deadline: float
+    ) -> Callable[[], Retrained]:
         if member.config.is_mlp or not (on_all_rows and member.snapshot):
-            return super()._job(member, on_all_rows, deadline)
+            return super().retraining_job(member, on_all_rows, latest_start, deadline)
         trainer: Any = self.trainer()
         trial, fitted = member.trial(self.settings.objective), member.snapshot.weights
-        # Once begun it cannot be cut short.
-        latest_start = deadline - (member.record.seconds or 0) * self.retraining_ratio
-        return lambda: trainer().refit(trial, fitted, latest_start)
+        return lambda: trainer().refit(trial, fitted, latest_start, deadline)
 
     def _starting_from_earlier(self) -> ModelSettings:
         key, settings = ("training", "init_from"), self.settings

@@ -58,11 +58,12 @@ class MlpTrainer(KerasTrainer):
             config, self.dataset, context.seed, self.settings, on_all_rows=on_all_rows, loops=self._loops
         )
 
-    def refit(self, trial: Trial, fitted: list[Weights], deadline: float) -> Retrained:
+    def refit(self, trial: Trial, fitted: list[Weights], latest_start: float, deadline: float) -> Retrained:
         """Retrain a trial of another family on all rows, from what its folds have learned."""
         family, metrics = self._family(trial.config, trial.seed), self.settings.recorded_metrics
+        family.deadline = deadline
         fitting = FamilyFitting(family, metrics, on_all_rows=True, fitted=fitted)
-        return self.retrain(trial, 1, on_all_rows=True, deadline=deadline, fitting=fitting)
+        return self.retrain(trial, 1, on_all_rows=True, latest_start=latest_start, fitting=fitting)
 
     @in_full_precision()
     def write(self, plan: ExportPlan, folder: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Gradient-boosted trees, as a family."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -88,10 +89,13 @@ class Trees(Family):
 
     def refit(self, split: Split, fitted: Sequence[Weights]) -> tuple[Weights, Array]:
         booster, tables = self._booster(split)
-        rounds = max(len(roots) for roots, *_ in fitted) - 1  # The first are constants.
+        least = max(len(roots) for roots, *_ in fitted) - 1  # The first are constants.
+        rounds = booster.grow(least)
         if 0 < (sample := self.config.sample_rows) < len(split.trained):
-            rounds = min(round(rounds * (len(split.trained) / sample) ** _ROUNDS_BY_ROWS), self._most_rounds)
-        rounds = booster.grow(rounds)
+            most = min(round(least * (len(split.trained) / sample) ** _ROUNDS_BY_ROWS), self._most_rounds)
+            for _ in range((most - least) // _CHECKED_EVERY):
+                if time.time() < self.deadline:
+                    rounds = booster.grow(_CHECKED_EVERY)
         return [*booster.forest(rounds), *tables], booster.held_out_units
 
     def layers(self, inputs: dict[str, Tensor], weights: Weights) -> Tensor:

@@ -92,7 +92,7 @@ def convert(name: str, folder: Path, sample: Examples) -> None:
         convert_for_arrays(name, saved_model, path)
         return
     inputs = {info["inputs"][column]: values for column, values in with_awkward_rows(sample.inputs).items()}
-    expected = to_saved_model.run(saved_model, as_tensors(inputs))
+    expected = to_saved_model.load(saved_model)(as_tensors(inputs))
     converter.write(saved_model, path)
     # One row too, since a converter can fix the size of a batch by mistake.
     for rows in (slice(None), slice(1)):

@@ -10,8 +10,8 @@ class ModelFormat:
     file_name: str
     module_name: str
     converts_with: tuple[str, ...] = ()
-    """Optional packages. With any, its module has `write(saved_model, path)`; with none, `write(model,
-    sample, path)`. Either has `run(path, inputs)`."""
+    """Optional packages. With any, its module has `write(saved_model, path)` and `run(path, inputs)`. With
+    none, it has `write(model, sample, path)` and `load(path)`."""
     seconds_per_network: float = 0.0
 
     def seconds_to_convert(self, networks: int, lookups: int) -> float:

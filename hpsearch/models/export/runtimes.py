@@ -19,7 +19,8 @@ from hpsearch.models.export.native_logs import without_native_logs
 Runner = Callable[[Columns], Mapping[str, Any]]
 """From arrays by input name to the outputs by name."""
 
-_BATCH_ROWS = 2048
+_BATCH_ROWS = 512
+"""With more, what a forest or a radial network computes for them outgrows the processor's cache."""
 _Loaded = TypeVar("_Loaded")
 
 

@@ -31,5 +31,5 @@ def write(model: keras.Model, sample: Any, path: Path) -> None:
     model.save(path)
 
 
-def run(path: Path, inputs: Any) -> Any:
-    return keras.saving.load_model(path, safe_mode=True)(inputs)
+def load(path: Path) -> Any:
+    return keras.saving.load_model(path, safe_mode=True)

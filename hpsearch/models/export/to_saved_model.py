@@ -1,5 +1,6 @@
 """The SavedModel format. The converters start from it too."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -72,9 +73,9 @@ def _spec(model: keras.Model, given: Any) -> tf.TensorSpec:
     return tf.TensorSpec((None, *(declared[0] if fits else given).shape[1:]), given.dtype)
 
 
-def run(path: Path, inputs: Any) -> Any:
+def load(path: Path) -> Callable[[Any], Any]:
     """A table's model runs through its signature, as in TensorFlow Serving. That needs no tracing."""
     loaded = tf.saved_model.load(str(path))
-    return (
-        loaded.serve(inputs) if hasattr(loaded, "serve") else loaded.signatures["serving_default"](**inputs)
-    )
+    if hasattr(loaded, "serve"):
+        return lambda inputs: loaded.serve(inputs)  # The function alone would lose its variables.
+    return lambda inputs: loaded.signatures["serving_default"](**inputs)

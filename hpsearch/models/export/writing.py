@@ -26,6 +26,14 @@ from hpsearch.tabular.data.encoding import Encoding
 
 
 @dataclass(frozen=True)
+class Assessment:
+    test_predictions: Array | None
+    predict_columns: Predictor | None = None
+    test_facts: Mapping[str, Any] = field(default_factory=dict)
+    """More for info.json."""
+
+
+@dataclass(frozen=True)
 class Servable:
     """A model as it is shipped, with what checking and scoring it takes."""
 
@@ -34,15 +42,13 @@ class Servable:
     sample: Any
     verify: Callable[[str, Any], None]
     """Raises unless these, from the format of this name, are the trained outputs for `sample`."""
-    test_predictions: Array | None
-    predict_columns: Predictor | None = None
-    test_facts: Mapping[str, Any] = field(default_factory=dict)
-    """More for info.json."""
+    assess: Callable[[Callable[[Any], Any]], Assessment]
+    """Gets the model as it was loaded back from its files."""
 
 
 def behind_encoding(build: Callable[[TrainedNetwork, str], keras.Model], plan: ExportPlan) -> Servable:
     """`build` gives a network with its weights, under a name. No input can have one of those: see `names`."""
-    encoding, unseen = plan.dataset.encoding, plan.unseen
+    encoding, label, unseen = plan.dataset.encoding, plan.dataset.encoding.label, plan.unseen
     kinds = [each.config.is_mlp for each in plan.networks]
     first = kinds.index(max(kinds))  # Fine-tuning starts from the first MLP.
     networks = [
@@ -56,25 +62,24 @@ def behind_encoding(build: Callable[[TrainedNetwork, str], keras.Model], plan: E
     expected = training_path_outputs(networks, sample, encoding)
 
     def check(name: str, outputs: Any) -> None:
-        verify(name, {key: as_numpy(each.numpy()) for key, each in outputs.items()}, expected, encoding.label)
+        verify(name, {key: as_numpy(each.numpy()) for key, each in outputs.items()}, expected, label)
 
-    def serve(inputs: Columns) -> Columns:
-        return in_batches(
-            tensorflow_runner(model), {names[column]: values for column, values in inputs.items()}
-        )
+    def assess(loaded: Callable[[Any], Any]) -> Assessment:
+        def serve(inputs: Columns) -> Columns:
+            by_name = {names[column]: values for column, values in inputs.items()}
+            return in_batches(tensorflow_runner(loaded), by_name)
 
-    def predict_columns(inputs: Columns) -> Array:
-        return encoding.label.scored(
-            training_path_outputs([alone], inputs, encoding) if alone else serve(inputs)
-        )
+        def predict_columns(inputs: Columns) -> Array:
+            return label.scored(training_path_outputs([alone], inputs, encoding) if alone else serve(inputs))
+
+        if (test := plan.test) is None or test.labels is None:
+            return Assessment(None, predict_columns)
+        served = serve(test.inputs)
+        facts = label.describe_test(plan.metrics, test.labels, served, test.weights)
+        return Assessment(label.scored(served), predict_columns, facts)
 
     tensors = as_tensors({names[column]: values for column, values in sample.items()})
-    on_test, facts = None, {}
-    if (test := plan.test) is not None and test.labels is not None:
-        on_test = encoding.label.scored(served := serve(test.inputs))
-        facts = encoding.label.describe_test(plan.metrics, test.labels, served, test.weights)
-    models = [each.model for each in networks]
-    return Servable(model, models, tensors, check, on_test, predict_columns, facts)
+    return Servable(model, [each.model for each in networks], tensors, check, assess)
 
 
 def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = "keras") -> dict[str, Any]:
@@ -83,18 +88,19 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     for name in dict.fromkeys(formats + ["saved_model" for _ in converted(plan.formats)]):
         module, path = FORMATS[name].module, folder / FORMATS[name].file_name
         module.write(servable.model, servable.sample, path)
-        servable.verify(name, module.run(path, servable.sample))
+        servable.verify(name, (loaded := module.load(path))(servable.sample))
 
+    found = servable.assess(loaded)  # The SavedModel, if there is one: a graph is thrice as quick as layers.
     scores: dict[str, Any] = {"test": {}}
-    if plan.test is not None and servable.test_predictions is not None:
-        scores = score_test_rows(plan.metrics, plan.test, servable.test_predictions, plan.dataset)
-    diagnostics = diagnose(plan, servable.predict_columns, servable.test_predictions)
+    if plan.test is not None and found.test_predictions is not None:
+        scores = score_test_rows(plan.metrics, plan.test, found.test_predictions, plan.dataset)
+    diagnostics = diagnose(plan, found.predict_columns, found.test_predictions)
     write_json(folder / DIAGNOSTICS_FILE, diagnostics)
     encoding, models = plan.dataset.encoding, servable.networks
     names = input_names(encoding)
     info = {
         "format_version": FORMAT_VERSION,
-        **_merged(plan.info, servable.test_facts),
+        **_merged(plan.info, found.test_facts),
         **scores,
         **ranked_columns(diagnostics),
         "task": encoding.label.task,

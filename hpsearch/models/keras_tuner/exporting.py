@@ -19,7 +19,7 @@ from hpsearch.models.export.arrays import compare_outputs, describe_interface, m
 from hpsearch.models.export.formats import FORMATS
 from hpsearch.models.export.plan import ExportPlan, TrainedNetwork
 from hpsearch.models.export.verification import compare
-from hpsearch.models.export.writing import Servable, behind_encoding, write_model
+from hpsearch.models.export.writing import Assessment, Servable, behind_encoding, write_model
 from hpsearch.models.keras_tuner.building import UserModel
 from hpsearch.models.keras_tuner.fold import evaluate
 from hpsearch.models.keras_tuner.objectives import scored_metrics
@@ -79,7 +79,9 @@ def write_user_model(user: UserModel, plan: ExportPlan, folder: Path) -> dict[st
 
     labels = next(batches(splits.validation, 1)).labels
     facts["arrays"] = describe_interface(model, sample, labels, are_logits)
-    servable = Servable(model, [each.model for each in members], sample, verify, on_test)
+    servable = Servable(
+        model, [each.model for each in members], sample, verify, lambda _: Assessment(on_test)
+    )
     return _write(servable, plan, folder, facts, keeps_loss=not user.is_scored)
 
 
@@ -136,7 +138,7 @@ def _write(
         path = folder / FORMATS["keras"].file_name
         try:
             to_keras.write(model, servable.sample, path)
-            servable.verify("keras", to_keras.run(path, servable.sample))
+            servable.verify("keras", to_keras.load(path)(servable.sample))
             info |= {"formats": [*info["formats"], "keras"], "custom_objects": own}
         except Exception:  # Its get_config is incomplete. The SavedModel needs none.
             path.unlink(missing_ok=True)
