@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from keras import ops
 from scipy.linalg import lapack
+from threadpoolctl import threadpool_limits
 
 from hpsearch.base.objective import Array
 from hpsearch.models.built_in.family import Family, UnitLoss, Weights, dense
@@ -87,6 +88,8 @@ class Kernel(Family):
         fitted = solution.cells.layers(points, solution.metric.smoothness)
         return solution.link.units(ops.add(fitted, solution.means))
 
+    # NumPy and SciPy each have a pool of threads. Used in turn, they spin against each other.
+    @threadpool_limits.wrap(limits=1, user_api="blas")  # type: ignore[untyped-decorator]
     def _solve(self, split: Split, every: Array, metric: Metric | None = None) -> tuple[Solution, Array]:
         """And the targets that it gives the held-out rows. `every` row has a target."""
         weights, width = self.row_weights(of_classes=False), one_hot_width(self.dataset.encoding.features)
