@@ -13,6 +13,7 @@ from hpsearch.base.errors import InputError
 from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import run_search
 from hpsearch.models.built_in import for_the_table, trainable, trees
+from hpsearch.models.built_in.linear_baseline import linear_scores
 from hpsearch.models.presentation import ModelPresentation
 from hpsearch.models.train import train_fixed
 from hpsearch.tabular.data.table import load_table
@@ -140,6 +141,15 @@ def test_a_forecast_may_use_the_date_where_the_label_has_a_trend(forecast, tmp_p
     rows.with_columns(pl.col("y") + pl.col("month")).write_csv(tmp_path / "train.csv")
     space = set_up(load_settings([forecast])[0], tmp_path / "arrays").settings.space
     assert {each["scaling"] for each in space.starts()} == {"robust", "steady"}
+
+
+def test_the_linear_baseline_of_a_forecast_follows_a_column_that_moves_on(forecast, tmp_path):
+    for role in ("train", "test"):
+        rows = pl.read_csv(path := tmp_path / f"{role}.csv")
+        rows.with_columns(pl.col("y") + 10 * pl.col("month")).write_csv(path)
+    ready = set_up(load_settings([forecast])[0], tmp_path / "arrays")
+    assert set(ready.dataset.encoding.scalings) == {"robust", "steady"}
+    assert linear_scores(["rmse"], ready.dataset, ready.table.test)["rmse"] < 3
 
 
 @pytest.mark.parametrize("task", ["regression", "multiclass"])

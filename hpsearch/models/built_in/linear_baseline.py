@@ -27,7 +27,8 @@ def linear_scores(names: Sequence[str], dataset: Dataset, test: Examples) -> dic
     """Ridge, logistic or Poisson regression, on a sample of a large table. Empty if it does not settle."""
     assert test.labels is not None
     encoding, label = dataset.encoding, dataset.encoding.label
-    scaling = next(name for name in (STEADY, "robust", *encoding.scalings) if name in encoding.scalings)
+    # `steady` hides the columns that have moved on. Where it is not the only scaling, the label follows them.
+    scaling = next(name for name in ("robust", STEADY, *encoding.scalings) if name in encoding.scalings)
     width, units = encoding.number_count + encoding.index_count, len(label.unit_names)
     rows = np.arange(len(dataset.labels()))[: dataset.chunk_rows]  # a chunk is a random sample
     most = max(_FEWEST_ROWS, _MOST_CELLS // (width * math.isqrt(units)))
