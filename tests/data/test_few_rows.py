@@ -2,6 +2,7 @@
 
 import datetime
 import random
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import polars as pl
 import pytest
 
 from hpsearch.base.errors import InputError
-from hpsearch.tabular.data.few_rows import FEW_ROWS, FewRows, cells_of
+from hpsearch.tabular.data.few_rows import FEW_ROWS, FewRows, cells_of, frame_without
 from hpsearch.tabular.data.new_rows import as_examples, request_for
 from hpsearch.tabular.data.readers.part import TablePart
 from hpsearch.tabular.data.readers.records import frame_blocks, from_objects
@@ -70,7 +71,7 @@ def test_any_cells_are_read_as_the_reader_reads_them(tmp_path, missing):
         for cells in [*([each] for each in CELLS), *(draw.choices(CELLS, k=2) for _ in range(10))]:
             part = TablePart("rows", {feature.column: from_objects(cells)}, range(len(cells)))
             expected = outcome(lambda: as_examples([part], alone, request))  # noqa: B023
-            assert outcome(lambda: few.read({feature.column: cells}, lambda: part)) == expected  # noqa: B023
+            assert outcome(lambda: few.read({feature.column: cells}, lambda _: part)) == expected  # noqa: B023
 
 
 @pytest.mark.parametrize("kind", [pl.DataFrame, pd.DataFrame])
@@ -82,7 +83,7 @@ def test_only_unusual_columns_of_a_frame_go_through_the_reader(tmp_path, kind, m
     frame = kind(rows)
     [part] = frame_blocks("frame", frame, None)
     expected = outcome(lambda: as_examples([part], encoding, request_for(encoding, labelled=False)))
-    assert outcome(lambda: few.read(cells_of(frame), lambda: part)) == expected
+    assert outcome(lambda: few.read(cells_of(frame), partial(frame_without, frame))) == expected
     assert [each.column for each in asked] == ["day"]
 
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,10 +20,9 @@ from hpsearch.models.export.folder import read_folder
 from hpsearch.models.export.scoring import loss_table
 from hpsearch.tabular.columns.drift import Drift, added_up
 from hpsearch.tabular.data.examples import Examples
-from hpsearch.tabular.data.few_rows import FewRows, cells_of
+from hpsearch.tabular.data.few_rows import FewRows, cells_of, frame_without
 from hpsearch.tabular.data.new_rows import kept_columns, request_for, stream_examples
 from hpsearch.tabular.data.readers.part import TablePart
-from hpsearch.tabular.data.readers.records import frame_blocks
 from hpsearch.tabular.data.writing import as_frame, write_frames
 
 if TYPE_CHECKING:
@@ -188,7 +187,7 @@ class Model:
         self, data: Any, options: Mapping[str, Any] | None, labelled: bool, keep: Sequence[str]
     ) -> Iterable[tuple[Examples, list[TablePart]]]:
         if not (options or labelled or keep) and (cells := cells_of(data)):
-            return [(self._few_rows.read(cells, lambda: next(frame_blocks("the frame", data, None))), [])]
+            return [(self._few_rows.read(cells, partial(frame_without, data)), [])]
         overrides = None
         if options:
             from hpsearch.tabular.settings.reading import reading_options  # and all of the space file

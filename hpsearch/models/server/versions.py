@@ -1,6 +1,8 @@
 """The versions of a served model, each loaded once and shared by all requests."""
 
 import re
+from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,7 @@ class Version:
 
     def predict(self, body: bytes) -> dict[str, Any]:
         request = PredictRequest.parse(body, self._names)
-        examples = self._reader.read(request.columns, lambda: _as_part(request.columns))
+        examples = self._reader.read(request.columns, partial(_part_without, request.columns))
         inputs = {self._names[column]: values for column, values in examples.inputs.items()}
         answer = request.answer(runtimes.in_batches(self._runner, inputs))
         for note in examples.notes:
@@ -46,8 +48,8 @@ class Version:
         return answer | ({"warnings": warnings} if (warnings := examples.warnings) else {})
 
 
-def _as_part(cells: Cells) -> TablePart:
-    columns = {column: from_objects(values) for column, values in cells.items()}
+def _part_without(cells: Cells, names: Collection[str]) -> TablePart:
+    columns = {column: from_objects(values) for column, values in cells.items() if column not in names}
     return TablePart("The request", columns, range(1, len(next(iter(cells.values()))) + 1))
 
 

@@ -5,7 +5,7 @@ their usual range, or categories that it has been tried on beforehand. Any other
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
 from hpsearch.tabular.data.new_rows import as_examples, request_for
 from hpsearch.tabular.data.readers.part import MAX_COLUMNS, TablePart
+from hpsearch.tabular.data.readers.records import frame_blocks
 
 FEW_ROWS = 16
 
@@ -32,15 +33,16 @@ class FewRows:
         self._encoding, self._request = encoding, request_for(encoding, labelled=False)
         self._shortcuts = {each.column: self._shortcut(each) for each in encoding.features}
 
-    def read(self, cells: Cells, whole: Callable[[], TablePart]) -> Examples:
-        """As `as_examples` reads `whole`, which has the same cells, but for drifts that are not notable."""
+    def read(self, cells: Cells, part_without: Callable[[Collection[str]], TablePart]) -> Examples:
+        """As `as_examples` reads a part with the same cells, but for drifts that are not notable."""
         inputs = {}
         for column, shortcut in self._shortcuts.items():
             if 0 < len(own := cells.get(column, ())) <= FEW_ROWS and (values := shortcut(own)) is not None:
                 inputs[column] = values
         if not (rest := [each for each in self._encoding.features if each.column not in inputs]):
             return Examples(inputs)
-        read = self._by_reader(rest, whole())
+        is_complete = all(each.column in cells for each in rest)  # If not, the error lists the columns.
+        read = self._by_reader(rest, part_without(inputs.keys() if is_complete else ()))
         return Examples(inputs | read.inputs, notes=read.notes, drifts=read.drifts)
 
     def _by_reader(self, features: Sequence[ColumnKind], part: TablePart) -> Examples:
@@ -71,9 +73,14 @@ def cells_of(data: Any) -> Cells | None:
     if not (0 < len(data) <= FEW_ROWS and data.shape[1] <= MAX_COLUMNS):
         return None
     if is_polars:  # Dates and the like would be converted in vain.
-        return {each.name: each.to_list() for each in data.get_columns() if not each.dtype.is_temporal()}
+        return {each.name: [] if each.dtype.is_temporal() else each.to_list() for each in data.get_columns()}
     pairs = zip(data.columns.tolist(), data.to_numpy(object).T.tolist(), strict=True)
     return dict(reversed(list(pairs)))  # Of two columns with one name, the first counts.
+
+
+def frame_without(frame: Any, names: Collection[str]) -> TablePart:
+    kept = [at for at, name in enumerate(frame.columns) if name not in names]
+    return next(frame_blocks("the frame", getattr(frame, "iloc", frame)[:, kept], None))
 
 
 def _for_numbers(least: float, most: float, allows_gaps: bool) -> _Shortcut:

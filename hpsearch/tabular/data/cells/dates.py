@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from typing import cast
 
 import polars as pl
 
@@ -67,6 +68,8 @@ class Dates:
     @property
     def depends_on_order(self) -> pl.Series:
         dmy, mdy, ymd = self.readings.values()
+        if dmy is mdy is ymd:  # For one row, comparing them would take a tenth of a prediction's time.
+            return pl.Series([False]).new_from_index(0, len(dmy))
         return dmy.ne_missing(mdy) | dmy.ne_missing(ymd)
 
     @property
@@ -105,9 +108,12 @@ def _parse_iso(texts: pl.Series) -> pl.Series:
     first = texts.head(100).drop_nulls().to_list()
     for pattern, form in _ISO.items():
         if any(re.fullmatch(pattern, text) for text in first[:5]):
-            seconds = texts.str.to_datetime(form, strict=False, cache=False, time_unit="ms").dt.epoch("s")
-            # %Y also takes the 01 of 01-02-03.
-            return seconds.cast(pl.Float64).scatter((seconds < _YEAR_1000).arg_true(), None)
+            seconds = (
+                texts.str.to_datetime(form, strict=False, cache=False, time_unit="ms").to_physical() // 1000
+            )
+            if cast(int, seconds.min() or 0) < _YEAR_1000:  # %Y also takes the 01 of 01-02-03.
+                seconds = seconds.scatter((seconds < _YEAR_1000).arg_true(), None)
+            return seconds.cast(pl.Float64)
     return pl.repeat(None, len(texts), dtype=pl.Float64, eager=True).alias("")
 
 
