@@ -346,6 +346,7 @@ class _SearchLoop:
             result = TrialResult(Outcome.INTERRUPTED, reason=LEFT_RUNNING)
         else:
             result = TrialResult(Outcome.INTERRUPTED, reason="The search was stopped.")
+            self._show_progress()
             for attempt in attempts.values():
                 self._kill(attempt)
             with suppress(HpsearchError), self.study.database.waiting():
