@@ -103,6 +103,26 @@ def predict_from_python(inputs: Inputs) -> Row:
     )
 
 
+@case("predict-pandas")
+def predict_from_pandas(inputs: Inputs) -> Row:
+    """The same from pandas, where LightGBM too has to encode the categories."""
+    count, times = (inputs.rows, 3) if inputs.is_large else (1, 200)
+    model, frame = hpsearch.load(inputs.model), pandas.read_csv(file := inputs.first_rows(count))
+    peer, typed = lightgbm.Booster(model_file="lightgbm.txt"), read(file)[0]
+    ours, theirs = warm(lambda: model.predict(frame), times), warm(lambda: peer.predict(typed), times)
+    return Row(_rows(count), ours, "LightGBM, with its dates parsed", theirs)
+
+
+@case("predict-first", ["small"])
+def first_answer(inputs: Inputs) -> Row:
+    """From Python's start to the first answer."""
+    folder, file = inputs.model, inputs.first_rows(1)
+    ours = python(
+        "-c", f"import polars, hpsearch; hpsearch.load({folder!r}).predict(polars.read_csv({file!r}))"
+    )
+    return Row(_rows(1), ours, "LightGBM", program("with_lightgbm", "predict", file))
+
+
 @case("serve")
 def serve(inputs: Inputs) -> Row:
     """A request over HTTP. The processor's time and the memory are the server's."""
