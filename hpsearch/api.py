@@ -149,7 +149,7 @@ def open_study(
 
 
 def refit(
-    model_dir: str | os.PathLike[str],
+    model_dir: "Model | str | os.PathLike[str]",
     data: Any,
     *layers: SpaceLike,
     to: str | os.PathLike[str],
@@ -164,7 +164,9 @@ def refit(
     require_packages("data")
     from hpsearch.models.refit import Refit
 
-    job = Refit.of(Path(model_dir), data, Path(to))
+    job = Refit.of(
+        Path(model_dir) if isinstance(model_dir, str | os.PathLike) else model_dir.path, data, Path(to)
+    )
     options = {"study.timeout": timeout, "study.workers": workers}
     settings, origins = _load((*job.layers, *layers), options, "hpsearch.refit")
     with origins.locating(), _display(settings, verbose) as display:

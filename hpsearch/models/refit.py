@@ -52,7 +52,17 @@ class Refit:
             for listener in listeners:
                 listener.notice(note)
         holds_rows = self.info.get("holds_training_rows", False)
-        finished = train_members(settings, listeners, self.members, settings.output, may_hold_rows=holds_rows)
+        try:
+            finished = train_members(
+                settings, listeners, self.members, settings.output, may_hold_rows=holds_rows
+            )
+        except SettingError as error:
+            if error.key[:2] != ("data", "features") or not error.key[2:]:
+                raise
+            way_out = (
+                f"To train without it, list the others with `--set 'data.features.{error.key[2]}=[...]'`."
+            )
+            raise SettingError(error.key, f"{error.problem} {way_out}") from None
         return replace(finished, folder=settings.output)
 
     def _require_what_is_not_held(self, settings: ModelSettings) -> None:

@@ -122,6 +122,14 @@ def test_the_interval_of_a_difference_is_that_of_paired_rows():
     assert compared(first, first)["rmse"]["verdict"] == "unclear"
 
 
+def test_a_few_rows_give_no_verdict():
+    first, second = (
+        Answers(Regression(column="y"), np.ones(1), {"prediction": np.full(1, each)}, None, np.arange(1))
+        for each in (1.0, 2.0)
+    )
+    assert compared(first, second)["mae"]["verdict"] == "unclear"
+
+
 def test_two_folders_are_compared_on_the_scores_that_each_has_alone():
     rows, folders = FROZEN.parent / "inputs/reviews.csv", (FROZEN / "ensemble", FROZEN / "families_threshold")
     first, second = map(hpsearch.load, folders)

@@ -10,6 +10,7 @@ import pytest
 import hpsearch
 from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import run_search
+from hpsearch.models.settings.fixed_params import read_exported
 from hpsearch.models.settings.recipe import configs_of, members_of
 from hpsearch.models.settings.space import Space
 from tests.cli import in_process
@@ -63,7 +64,9 @@ def test_a_frame_of_new_rows_gives_new_weights_for_as_many_seeds(searched, tmp_p
     rows = table(seed=1, colours=["a", "b", "c"])
     rows = rows.with_columns(sold=(rows["price"] < 5500).replace_strict({True: "sí", False: "no"}))
     with jobs_in_process():
-        new = hpsearch.refit(old, rows, {"data": {"test": None}}, to=tmp_path / "new", verbose=False)
+        new = hpsearch.refit(
+            hpsearch.load(old), rows, {"data": {"test": None}}, to=tmp_path / "new", verbose=False
+        )
     assert new.info["vocabularies"] == {"colour": 3, "shop": 6} and new.info["test"] == {}
     seeds = {each["params"]["family"]: each.get("seeds", 1) for each in new.info["ensemble"]["members"]}
     assert seeds == {"mlp": 2, "trees": 1}
@@ -81,6 +84,21 @@ def test_train_takes_an_info_json_and_overrides_hold_for_every_member(searched, 
     assert "An average of 2 trials" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("recorded", [{"split": {"time": "age"}}, {"folds": 5}])
+def test_train_splits_as_the_search_did_unless_the_file_says_how(searched, tmp_path, recorded):
+    info = json.loads((searched / "out/best/info.json").read_bytes())
+    info["recipe"]["data"] |= recorded
+    (tmp_path / "info.json").write_text(json.dumps(info))
+
+    def split(**written):
+        settings, _ = load_settings([{"data": {"train": "rows.csv", "label": "y", **written}}])
+        data = read_exported(tmp_path, has_model=False).split_alike(settings).data
+        return data.model_dump(include={"split", "folds"}, exclude_none=True)
+
+    assert split() == {"split": {}} | recorded
+    assert split(split="random") == split(validation=0.3) == {"split": {}}
+
+
 def test_what_cannot_work_is_refused_before_anything_is_written(searched, tmp_path):
     def refusal(folder, rows, to=tmp_path / "new"):
         status, _, err = in_process.hpsearch("refit", folder, rows, "--to", to)
@@ -88,7 +106,8 @@ def test_what_cannot_work_is_refused_before_anything_is_written(searched, tmp_pa
         return err
 
     table().drop("age").write_csv(few := tmp_path / "few.csv")
-    assert 'few.csv has no column "age"' in refusal(searched / "out", few)
+    lacking = refusal(searched / "out", few)
+    assert 'few.csv has no column "age"' in lacking and "--set 'data.features.numeric=[...]'" in lacking
     assert "holds other files" in refusal(searched / "out", few, to=searched)
     assert "--set model=model.py:Margins" in refusal(RELEASE / "frozen/user_model", few)
     assert "your own code" in refusal(RELEASE / "frozen/function", few)

@@ -1,5 +1,6 @@
 """The commands that train with no search: train and refit."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -39,11 +40,9 @@ def train(
         raise InputError("`train` is for Keras models. Fix the space, and use `run --trials 1`.")
     has_model = "model" in named
     if exported := read_exported(params, has_model=has_model):
-        layer, members, holds_rows = exported
-        loaded = settings_from([*spaces, layer], sets, timeout=timeout, output=output)
-        perform(
-            loaded, lambda *job: train_members(loaded[0], job[1], members, may_hold_rows=holds_rows), as_json
-        )
+        loaded = settings_from([*spaces, exported.layer], sets, timeout=timeout, output=output)
+        again = partial(train_members, members=exported.members, may_hold_rows=exported.holds_rows)
+        perform(loaded, lambda _, listeners: again(exported.split_alike(loaded[0]), listeners), as_json)
         return
     layer, given = read_model_params(params) if has_model else (read_fixed_params(params), {})
     loaded = settings_from([*spaces, layer], sets, timeout=timeout, workers="1", output=output)

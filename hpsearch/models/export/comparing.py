@@ -15,6 +15,8 @@ from hpsearch.tabular.tasks.classes import class_key
 
 _RESAMPLES = 200
 _ERRORS_IN_95_PERCENT = 1.96
+_FEWEST_ROWS = 20
+"""Resamples of fewer are too much alike to show their luck."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def compared(first: Answers, second: Answers) -> dict[str, dict[str, Any]]:
             "against": others[name],
             "difference": (gap := values[name] - others[name]),
             "interval": [gap - margin, gap + margin],
-            "verdict": _verdict(name, names, gap, margin),
+            "verdict": _verdict(name, names, gap, margin if len(first.labels) >= _FEWEST_ROWS else np.inf),
         }
         for name, margin in zip(shared, (_ERRORS_IN_95_PERCENT * errors).tolist(), strict=True)
     }

@@ -83,7 +83,8 @@ def typical_row(encoding: Encoding) -> dict[str, Array]:
 
 def _typical(feature: ColumnKind, middle: float) -> Array:
     if feature.is_text:  # Unless it is ordinal, a vocabulary starts with the commonest category.
-        return np.array([feature.categories[round(middle)] if feature.categories else ""], object)
+        unknown = "rare" if feature.index_count == 1 else ""  # With no categories, every value is a rare one.
+        return np.array([feature.categories[round(middle)] if feature.categories else unknown], object)
     return np.array([middle * (TICK_SECONDS if isinstance(feature, Datetime) else 1)], np.float32)
 
 

@@ -3,15 +3,17 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hpsearch.base.errors import InputError, KeyPath, did_you_mean
 from hpsearch.base.trial import Params, Scalar
 from hpsearch.config.documents import Document, read_document
 from hpsearch.config.rules import shown
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.recipe import Member, members_of
 from hpsearch.models.settings.space import Space
-from hpsearch.storage.export_folder import damage_in
+from hpsearch.storage.export_folder import INFO_FILE, damage_in
+from hpsearch.tabular.settings.data import Split
 
 _TARGETS: dict[str, tuple[str, str]] = {name: ("space", name) for name in Space.model_fields} | {
     "loss_fn": ("space", "loss"),
@@ -35,8 +37,27 @@ def read_model_params(path: Path) -> tuple[Document, Params]:
     return _as_layer(Document(ours, given.places)), own
 
 
-def read_exported(path: Path, *, has_model: bool) -> tuple[Document, list[Member], bool] | None:
-    """Of an info.json: its first trial as a layer, all its trials, and whether they may hold their rows."""
+class Exported(NamedTuple):
+    """What `train` takes from an info.json."""
+
+    layer: Document
+    """Its first trial."""
+    members: list[Member]
+    holds_rows: bool
+    split: Split
+    folds: int | None
+
+    def split_alike(self, settings: ModelSettings) -> ModelSettings:
+        """A built-in space chooses the split where the file does not, and the trials were judged by that."""
+        if settings.data.model_fields_set & {"split", "folds", "validation"}:
+            return settings
+        return settings.model_copy(
+            update={"data": settings.data.with_defaults(split=self.split, folds=self.folds)}
+        )
+
+
+def read_exported(path: Path, *, has_model: bool) -> Exported | None:
+    path = path / INFO_FILE if (path / INFO_FILE).exists() else path
     with suppress(OSError, ValueError):  # Then it is no info.json, and `_read` says what is wrong.
         info = json.loads(path.read_bytes())
         if not isinstance(info, dict) or "format_version" not in info:
@@ -48,9 +69,10 @@ def read_exported(path: Path, *, has_model: bool) -> tuple[Document, list[Member
             found, named = (info["model"], ours) if "model" in info else (ours, "one of your own")
             raise InputError(f"{path}: it describes {found}, but the space file asks for {named}.")
         with damage_in(path):
-            members = members_of(info)
+            members, data = members_of(info), info.get("recipe", {}).get("data", {})
+            split = Split(time=data.get("split", {}).get("time"))
         layer = Document({"space": dict(members[0].space)}, {("space",): str(path)})
-        return layer, members, info.get("holds_training_rows", False)
+        return Exported(layer, members, info.get("holds_training_rows", False), split, data.get("folds"))
     return None
 
 
