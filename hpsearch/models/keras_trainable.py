@@ -33,6 +33,7 @@ from hpsearch.models.retraining import Final, Retraining
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.settings.recipe import recipe_of
+from hpsearch.models.spare_time import PLANNED_SEEDS, seconds_for_seeds
 from hpsearch.models.standing import is_step_back
 from hpsearch.networks.needs import TensorFlowNeeds
 from hpsearch.networks.snapshot import Retrained, Snapshot
@@ -178,7 +179,9 @@ class KerasTrainable(Trainable):
         for each in best:
             by_family[self.settings.space.family_of(each.params)].append(each)
         in_turn = list(filter(None, chain.from_iterable(zip_longest(*by_family.values()))))
-        return self.publishing_time.in_all(in_turn[: self.settings.export.ensemble] or [UNTIMED], workers)
+        members, estimates = in_turn[: self.settings.export.ensemble] or [UNTIMED], self.publishing_time
+        once, with_seeds = (estimates.in_all(members * seeds, workers) for seeds in (1, PLANNED_SEEDS))
+        return min(with_seeds, once + seconds_for_seeds(self.settings))
 
     def retraining_job(
         self, member: Candidate, on_all_rows: bool, latest_start: float, deadline: float

@@ -13,7 +13,7 @@ from hpsearch.base.errors import RunError, counted
 from hpsearch.base.objective import LOSS, as_cost
 from hpsearch.models.export.scoring import error_of_difference
 from hpsearch.models.publishing_time import MARGIN, PublishingTime
-from hpsearch.models.spare_time import MOST_SEEDS, Member, worth_another_seed
+from hpsearch.models.spare_time import MOST_SEEDS, Member, may_add_seeds, worth_another_seed
 from hpsearch.models.standing import error_in
 from hpsearch.networks.snapshot import Retrained, Snapshot
 from hpsearch.tabular.tasks.base import HeldOut
@@ -69,9 +69,8 @@ class Retraining:
     def with_more_seeds(self, finals: Sequence[Final], wanted: Mapping[int, int] | None) -> list[Final]:
         """Those `wanted` for each trial, or what fits where the clock has ended a search for an average."""
         job, settings, finals = self.job, self.trainable.settings, list(finals)
-        study = settings.study
-        is_cut_short = study.trials is None and job.deadline - time.time() < (study.timeout or 0) / 2
-        is_wanted = wanted or (is_cut_short and settings.export.ensemble > 1)
+        is_cut_short = job.deadline - time.time() < (settings.study.timeout or 0) / 2
+        is_wanted = wanted or (is_cut_short and may_add_seeds(settings))
         places = [at for at, each in enumerate(finals) if is_wanted and each.is_on_all_rows]
         for _ in range(MOST_SEEDS - 1):
             end, members = self._export_starts(finals), [self._for_one_more(finals[at]) for at in places]

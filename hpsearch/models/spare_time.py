@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-MOST_SEEDS = 4
+from hpsearch.models.settings.model import ModelSettings
+
+PLANNED_SEEDS, MOST_SEEDS = 3, 4
+_SHARE_FOR_SEEDS, _SECONDS_WITHOUT = 0.3, 60
+"""Late trials gain little and fit the validation rows' luck, while every seed takes variance out."""
 
 
 class Member(NamedTuple):
@@ -13,6 +17,18 @@ class Member(NamedTuple):
     to_train: float
     to_export: float
     """Both in seconds, for one more."""
+
+
+def may_add_seeds(settings: ModelSettings) -> bool:
+    """Only to an average, and where the clock is what ends the search."""
+    study, export = settings.study, settings.export
+    return bool(study.timeout and study.trials is None and export.ensemble > 1 and export.retrain_on == "all")
+
+
+def seconds_for_seeds(settings: ModelSettings) -> float:
+    """The most that the search gives up for them."""
+    timeout = settings.study.timeout or 0
+    return _SHARE_FOR_SEEDS * max(0, timeout - _SECONDS_WITHOUT) * may_add_seeds(settings)
 
 
 def worth_another_seed(members: Sequence[Member], seconds: float, workers: int) -> list[int]:

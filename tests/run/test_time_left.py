@@ -10,7 +10,7 @@ from hpsearch.config.loading import load_settings
 from hpsearch.job.steps import run_search
 from hpsearch.models.keras_trainable import KerasTrainable
 from hpsearch.models.publishing_time import SCORING_A_ROW, PublishingTime
-from hpsearch.models.spare_time import MOST_SEEDS, Member, worth_another_seed
+from hpsearch.models.spare_time import MOST_SEEDS, Member, seconds_for_seeds, worth_another_seed
 from hpsearch.models.standing import is_step_back
 from hpsearch.trials.base import Timed
 from tests.export.exports import jobs_in_process
@@ -98,3 +98,17 @@ def test_scoring_the_test_rows_is_estimated_from_an_epoch_of_each_trial():
 
     assert to_add(2000, 1) - to_add(0, 1) == pytest.approx(20 * SCORING_A_ROW)
     assert to_add(2000, 10) - to_add(0, 10) == pytest.approx(2 * SCORING_A_ROW)
+
+
+@pytest.mark.parametrize(
+    ("study", "ensemble", "seconds"),
+    [
+        ({"timeout": 60}, 6, 0),
+        ({"timeout": 300}, 6, 72),
+        ({"timeout": 300}, 1, 0),
+        ({"timeout": 300, "trials": 9}, 6, 0),
+    ],
+)
+def test_only_a_long_search_for_an_average_keeps_time_for_seeds(study, ensemble, seconds):
+    written = {"data": {"train": "rows.csv", "label": "y"}, "study": study, "export": {"ensemble": ensemble}}
+    assert seconds_for_seeds(load_settings([written])[0]) == pytest.approx(seconds)
