@@ -117,6 +117,14 @@ class EpochLoop:
         for variable, value in zip(self._variables, state, strict=True):
             variable.assign(value)
 
+    def model_state(self) -> list[Array]:
+        """`state` without the optimizer's."""
+        return [variable.numpy() for variable in self._weights.variables]
+
+    def restore_model(self, state: list[Array]) -> None:
+        for variable, value in zip(self._weights.variables, state, strict=True):
+            variable.assign(value)
+
     def _use(self, optimizer: keras.Optimizer, tracing: Tracing) -> None:
         self._optimizer, self._tracing = optimizer, tracing
         with variables_of_any_length() if self._is_elastic else nullcontext():

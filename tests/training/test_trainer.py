@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -7,6 +8,7 @@ import pytest
 from hpsearch.base.errors import RunError
 from hpsearch.base.trial import Decision, Outcome
 from hpsearch.models.built_in.mlp import fitting
+from hpsearch.models.built_in.mlp.fitting import MlpFitting
 from hpsearch.models.built_in.mlp.network import build_network
 from hpsearch.models.built_in.size import count_parameters
 from hpsearch.models.built_in.trainer import MlpTrainer
@@ -26,8 +28,14 @@ def run(settings, dataset, stop_at=None, checkpoint=None):
     return MlpTrainer(settings, dataset)(TrialContext(only_trial(settings, 7, checkpoint), report)), reports
 
 
-def test_value_and_weights_are_the_best_epochs(tmp_path):
-    layer = {"space": {"learning_rate": 0.2}, "training": {"epochs": 60, "early_stopping_epochs": 2}}
+@pytest.mark.parametrize(
+    "averaging", [{}, {"average_weights": True, "normalization": "batch", "batch_size": 4}]
+)
+def test_value_and_weights_are_the_best_epochs(tmp_path, averaging):
+    layer = {
+        "space": {"learning_rate": 0.2} | averaging,
+        "training": {"epochs": 60, "early_stopping_epochs": 2},
+    }
     settings, config, dataset = prepared(tmp_path, layer)
     result, reports = run(settings, dataset)
 
@@ -44,6 +52,26 @@ def test_value_and_weights_are_the_best_epochs(tmp_path):
         only_trial(settings, 7), result.best_epoch, on_all_rows=False
     )
     assert again.history["val_rmse"][-1] == result.value
+
+
+@pytest.mark.parametrize("data", [{}, {"folds": 2}, {"stream": True}])
+def test_averaged_weights_jitter_less_and_leave_the_training_as_it_is(tmp_path, data):
+    space = {"learning_rate": 0.03, "batch_size": 4, "dropout": 0.1}
+    settings, config, dataset = prepared(tmp_path, {"space": space, "data": data, "training": {"epochs": 12}})
+
+    def fitting(averages):
+        return MlpFitting(replace(config, average_weights=averages), dataset, 0, settings)
+
+    last = fitting(True)
+    plain, averaged = ([each.run_epoch(at) for at in range(1, 13)] for each in (fitting(False), last))
+    assert [each.training_loss for each in averaged] == pytest.approx(
+        [each.training_loss for each in plain], 1e-4
+    )
+    moves = [np.diff([each.predictions for each in run[6:]], axis=0).std() for run in (plain, averaged)]
+    assert moves[1] < 0.7 * moves[0]
+
+    (resumed := fitting(True)).restore(last.state())
+    assert resumed.run_epoch(13).metrics == last.run_epoch(13).metrics
 
 
 @pytest.mark.parametrize("name", RICH_SPACES)

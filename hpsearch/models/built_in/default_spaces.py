@@ -101,6 +101,7 @@ def _space(preset: str, task: str, objective: str, rows: int) -> dict[str, Any]:
         "weight_decay": {"min": 0.01, "max": 0.3, "log": True},
         "schedule": "cosine",
         "warmup": 0.05,
+        "average_weights": True,
         "batch_size": 64
         if rows < SMALL_TABLE_ROWS
         else 128

@@ -44,6 +44,7 @@ class Config:
     family: Part = field(default_factory=lambda: Part(MLP, {}))
     linear_path: bool = False
     sample_rows: int = 0
+    average_weights: bool = False
 
     @property
     def holds_training_rows(self) -> bool:

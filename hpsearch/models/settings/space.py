@@ -25,7 +25,12 @@ from hpsearch.models.settings.hidden_units import HiddenUnits, Networks, Shape, 
 
 SHARED_KEYS = ("family", "scaling", "loss", "max_teraflops", "linear_path", "sample_rows")
 """Those that every family takes. The others are the MLP's."""
-_LATER_KEYS: dict[str, Scalar] = {"family": MLP, "linear_path": False, "sample_rows": 0}
+_LATER_KEYS: dict[str, Scalar] = {
+    "family": MLP,
+    "linear_path": False,
+    "sample_rows": 0,
+    "average_weights": False,
+}
 """With their defaults, at which a stored space leaves them out: its digest must not change with a new key."""
 
 
@@ -80,6 +85,8 @@ class Space(SearchSpace):
     """How the learning rate falls over the epochs."""
     warmup: Annotated[Dimension, catalog.FRACTION] = _default(0)
     """The share of training over which the learning rate first rises from 0."""
+    average_weights: Annotated[Choice, Flag()] = _default(False)
+    """Score and keep a running average of the weights, which jitter while the learning rate is high."""
 
     _starts: Sequence[Params] = PrivateAttr(())
 

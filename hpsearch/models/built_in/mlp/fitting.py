@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpsearch.base.objective import LOSS, Array
+from hpsearch.models.built_in.mlp.averaging import WeightAverage
 from hpsearch.models.built_in.mlp.fine_tuning import start_from_earlier
 from hpsearch.models.built_in.mlp.latency import measure_latency
 from hpsearch.models.built_in.mlp.loops import Loops
@@ -37,6 +38,11 @@ class _Fold:
     validation_batches: Batches
     state: list[Array] | None = None
     weights: list[Array] | None = None
+    average: WeightAverage | None = None
+
+    @property
+    def averaged(self) -> list[Array]:
+        return self.average.values if self.average else []
 
 
 class MlpFitting(Fitting):
@@ -72,8 +78,10 @@ class MlpFitting(Fitting):
         self.epochs, self.settled_epoch = config.epochs, first_settled_epoch(config)
         flops = flops_per_row(config, dataset.encoding) * self._batch_size()
         self._xla_saving = _XLA_SAVES_A_STEP + _XLA_SAVES_A_FLOP * flops
-        if len(self._folds) > 1:
-            self.restore([self._loop.state()] * len(self._folds))
+        for fold in self._folds:
+            fold.state = self._loop.state() if len(self._folds) > 1 else None
+            if config.average_weights:
+                fold.average = WeightAverage(self._loop, config.learning_rate, self._loop.model_state())
 
     def costs(self) -> dict[str, float]:
         costs: dict[str, float] = {"parameters": self.network.count_params()}
@@ -108,35 +116,50 @@ class MlpFitting(Fitting):
         return [fold.weights or self._loop.weights() for fold in self._folds]
 
     def state(self) -> list[list[Array]]:
-        return [fold.state or self._loop.state() for fold in self._folds]
+        return [(fold.state or self._loop.state()) + fold.averaged for fold in self._folds]
 
     def restore(self, states: list[list[Array]]) -> None:
-        if len(self._folds) == 1:
-            self._loop.restore(states[0])
-            return
         for fold, state in zip(self._folds, states, strict=True):
-            fold.state = state
+            own = len(state) - len(fold.averaged)
+            if fold.average:
+                fold.average.values = state[own:]
+            if fold.state:
+                fold.state = state[:own]
+            else:
+                self._loop.restore(state[:own])
 
     def _run_fold(self, fold: _Fold, epoch: int) -> tuple[float, Array, Array]:
+        if fold.state:
+            self._loop.restore(fold.state)
+        loss = self._train(fold, epoch)
+        if fold.state:
+            fold.state = self._loop.state()
+        with fold.average.in_place() if fold.average else nullcontext():
+            if isinstance(self.data, Window):
+                losses, predictions = self.data.validate(self._loop, fold.validation_batches)
+            else:
+                losses, predictions = self._loop.validate(fold.validation_batches)
+            if fold.state or fold.average:
+                fold.weights = self._loop.weights()
+        count = len(fold.validation)
+        return loss, losses[:count], predictions[:count]
+
+    def _train(self, fold: _Fold, epoch: int) -> float:
         random, size = np.random.default_rng([self._seed, epoch]), self._batch_size()
         rates = learning_rates(self._config, epoch, math.ceil(len(fold.training) / size))
         # Counted in steps, not timed, so that the same trial always takes the same path.
         certain_steps = len(rates) * len(self._folds) * max(epoch, self.settled_epoch)
-        if fold.state:
-            self._loop.restore(fold.state)
         xla = certain_steps * self._xla_saving >= _SECONDS_THAT_REPAY_XLA
         if isinstance(self.data, Window):
             order = shuffle_by_chunk(fold.training, self.data.chunk_rows, random)
             loss = self.data.train(self._loop, order, size, self._training_weights, rates, xla=xla)
-            losses, predictions = self.data.validate(self._loop, fold.validation_batches)
-        else:
-            batches = plan_batches(random.permutation(fold.training), size, self._training_weights)
-            loss = self._loop.train(batches, rates, xla=xla)
-            losses, predictions = self._loop.validate(fold.validation_batches)
-        if fold.state:
-            fold.state, fold.weights = self._loop.state(), self._loop.weights()
-        count = len(fold.validation)
-        return loss, losses[:count], predictions[:count]
+            if fold.average:
+                fold.average.update(epoch - 1, rates[-1])
+            return loss
+        batches = plan_batches(random.permutation(fold.training), size, self._training_weights)
+        if fold.average:
+            return fold.average.train(batches, rates, epoch, xla=xla)
+        return self._loop.train(batches, rates, xla=xla)
 
     def _batch_size(self) -> int:
         return min(self._config.batch_size, *(len(fold.training) for fold in self._folds))

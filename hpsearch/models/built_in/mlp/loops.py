@@ -130,6 +130,7 @@ def _what_is_traced(
         epochs=0,
         max_teraflops=0,
         sample_rows=0,
+        average_weights=False,
         batch_size=0,
     )
     layers = [(layer.name, layer.trainable) for layer in network.layers if layer.weights]
