@@ -59,9 +59,12 @@ class KerasTrainer(ABC):
         deadline: float = math.inf,
         fitting: Fitting | None = None,
     ) -> Retrained:
-        """The schedule is the trial's own, left at the same point. The two times are as `time.time()`."""
+        """The schedule is the trial's own, left at the same point.
+
+        It gives up once it cannot end by the `deadline`. That and `latest_start` are as `time.time()`.
+        """
         history: dict[str, list[float]] = {}
-        started = time.time()
+        ends = [started := time.time()]
         out_of_time = Retrained(None, history, "there was no time left to retrain it")
         if replicas_for(self.settings.training.distribute_strategy).chief_says(started >= latest_start):
             return out_of_time
@@ -74,7 +77,10 @@ class KerasTrainer(ABC):
                 named["loss"] = named.pop(f"{prefix}training_loss")
             for name, value in ({"epoch": epoch, **named} if named else {}).items():
                 history.setdefault(name, []).append(value)
-            return Decision(epoch < epochs and time.time() < deadline)
+            ends.append(time.time())
+            # The first epoch also compiles, so it only stands for the next one.
+            ahead = (epochs - epoch if len(ends) > 2 else 1) * (ends[-1] - ends[-2])
+            return Decision(epoch < epochs and ends[-1] + ahead < deadline)
 
         def train(context: TrialContext) -> TrialResult:
             def report(epoch: int, metrics: Mapping[str, float], *, prunable: bool = True) -> Decision:

@@ -12,8 +12,8 @@ MARGIN = 1.15
 """On the time of a training that has run before."""
 _SECONDS, _SECONDS_A_NETWORK, _SECONDS_A_LOOKUP = 2.4, 0.4, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
-_SECONDS_A_TEST_ROW = 1e-5
-"""To encode it, and to resample its error for the interval."""
+_SECONDS_A_TEST_ROW, _SECONDS_A_TEST_TEXT = 1e-5, 1.5e-6
+"""To send it to a worker, encode it, and resample its error for the interval."""
 _SECONDS_TO_CHOOSE = 2.0
 """For an ensemble, the last trials must end, and the candidates be loaded and compared."""
 _GAUGE_STEPS, _GAUGE_SECONDS = 2_000_000, 0.14
@@ -52,7 +52,8 @@ class PublishingTime:
         converting = sum(each.seconds_to_convert(len(networks), self.lookups) for each in formats)
         writing = _SECONDS + _SECONDS_A_NETWORK * len(networks) + _SECONDS_A_LOOKUP * self.lookups
         an_epoch = sum(each.seconds / max(each.epochs, 1) for each in networks)
-        a_row = _SECONDS_A_TEST_ROW + SCORING_A_ROW * an_epoch / self.trained_rows
+        a_row = _SECONDS_A_TEST_ROW + _SECONDS_A_TEST_TEXT * self.lookups
+        a_row += SCORING_A_ROW * an_epoch / self.trained_rows
         return self.slowness * (writing + converting) + a_row * self.test_rows
 
     def to_add(self, network: Timed) -> float:

@@ -1,5 +1,7 @@
 import math
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -7,6 +9,7 @@ import pytest
 
 from hpsearch.base.errors import RunError
 from hpsearch.base.trial import Decision, Outcome
+from hpsearch.models import keras_trainer
 from hpsearch.models.built_in.mlp import fitting
 from hpsearch.models.built_in.mlp.fitting import MlpFitting
 from hpsearch.models.built_in.mlp.network import build_network
@@ -159,3 +162,18 @@ def test_a_huge_network_is_refused_before_it_is_built(tmp_path):
     settings, _, dataset = prepared(tmp_path, {"space": {"hidden_units": [60_000, 60_000]}})
     with pytest.raises(RunError, match="the limit is 500,000,000"):
         run(settings, dataset)
+
+
+def test_retraining_gives_up_as_soon_as_its_pace_would_miss_the_deadline(tmp_path, monkeypatch):
+    settings, _, dataset = prepared(tmp_path, {"training": {"epochs": 20}})
+
+    def epochs_run(deadline):
+        monkeypatch.setattr(
+            keras_trainer, "time", SimpleNamespace(time=count().__next__)
+        )  # A second an epoch.
+        retrained = MlpTrainer(settings, dataset).retrain(
+            only_trial(settings, 7), 10, on_all_rows=True, deadline=deadline
+        )
+        return len(retrained.history["epoch"]), retrained.snapshot is not None
+
+    assert (epochs_run(9), epochs_run(11)) == ((2, False), (10, True))
