@@ -5,22 +5,24 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from hpsearch.base.errors import RunError, counted
-from hpsearch.base.objective import LOSS, as_cost
+from hpsearch.base.objective import LOSS, Array, as_cost
 from hpsearch.models.export.scoring import error_of_difference
 from hpsearch.models.publishing_time import MARGIN, PublishingTime
+from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.spare_time import MOST_SEEDS, Member, may_add_seeds, worth_another_seed
 from hpsearch.models.standing import error_in
 from hpsearch.networks.snapshot import Retrained, Snapshot
+from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.tasks.base import HeldOut
 from hpsearch.trials.base import Candidate, JobContext, Timed
 
 if TYPE_CHECKING:
-    from hpsearch.models.keras_trainable import KerasTrainable
+    from hpsearch.tabular.data.table import Table
 
 _CLEARLY_WORSE = 0.05
 """Of the trial's error."""
@@ -45,9 +47,26 @@ class Final(NamedTuple):
         return self.member.snapshot if self.is_on_all_rows else self.snapshot
 
 
+class Retrainable(Protocol):
+    """What this needs of a `KerasTrainable`."""
+
+    settings: ModelSettings
+    table: "Table"
+    dataset: Dataset
+
+    @property
+    def publishing_time(self) -> PublishingTime: ...
+
+    def score(self, predictions: Array, metrics: Sequence[str]) -> dict[str, float]: ...
+
+    def retraining_job(
+        self, member: Candidate, on_all_rows: bool, latest_start: float, deadline: float
+    ) -> Callable[[], Retrained]: ...
+
+
 @dataclass
 class Retraining:
-    trainable: "KerasTrainable"
+    trainable: Retrainable
     job: JobContext
 
     def of(self, members: Sequence[Candidate]) -> list[Final]:
