@@ -55,7 +55,7 @@ def test_the_builtin_space_follows_the_rows_and_the_time():
     hurried = builtin({"study": {"timeout": "1m"}}, rows=1_000_000)
     assert (usual.data.folds, small.data.folds) == (None, 5)
     assert (usual.space.heads.values, hurried.space.heads) == ((1, 4, 8), fixed(1))
-    assert (usual.export.ensemble, len(usual.space.starts())) == (6, 16)
+    assert (usual.export.ensemble, len(usual.space.starts())) == (6, 17)
     assert builtin({"data": {"validation": 0.3}}, rows=500).data.folds is None
     assert "label_smoothing" in builtin({"objective": "f1"}, task="binary").space.dimensions()
 
