@@ -47,7 +47,7 @@ class SearchDeadline(Listener):
 
     def progress(self, done: int, total: int | None, best: TrialRecord | None) -> None:
         if best and best.value is not None and best.seconds and best.number not in self._trials:
-            self._add(best.number, best.value, Timed(best.params, best.seconds, best.best_epoch, best.epochs))
+            self._add(best.number, best.value, Timed.of(best))
 
     def _add(self, number: int, value: float, timed: Timed) -> None:
         settings, workers = self._job.settings, self._job.workers.count

@@ -72,13 +72,13 @@ class Retraining:
     def of(self, members: Sequence[Candidate]) -> list[Final]:
         """A trial's own checkpoint is kept where that is clearly better, or time runs out."""
         job, on_all_rows = self.job, self.trainable.settings.export.retrain_on == "all"
-        end = job.deadline - self._time.to_export(list(map(_timed, members)))
+        end = job.deadline - self._time.to_export([Timed.of(each.record) for each in members])
 
         def deadline(member: Candidate) -> float:
             """A checkpoint has a network for each fold, whose export may take longer than retraining."""
             if not member.snapshot:
                 return math.inf  # There is nothing to fall back on.
-            return end + (len(member.snapshot.weights) - 1) * self._time.to_add(_timed(member))
+            return end + (len(member.snapshot.weights) - 1) * self._time.to_add(Timed.of(member.record))
 
         which = f"trial {members[0].record.number}" if len(members) == 1 else f"{len(members)} trials"
         with job.step(f"Retraining {which} on the training{' and validation' * on_all_rows} rows."):
@@ -137,11 +137,14 @@ class Retraining:
         return estimates.gauged() if math.isfinite(self.job.deadline) else estimates
 
     def _export_starts(self, finals: Sequence[Final]) -> float:
-        networks = [_timed(each.member) for each in finals for _ in each.snapshot.weights]
+        networks = [Timed.of(each.member.record) for each in finals for _ in each.snapshot.weights]
         return self.job.deadline - self._time.to_export(networks)
 
     def _for_one_more(self, final: Final) -> Member:
-        to_train, to_export = MARGIN * final.retrained.seconds, self._time.to_add(_timed(final.member))
+        to_train, to_export = (
+            MARGIN * final.retrained.seconds,
+            self._time.to_add(Timed.of(final.member.record)),
+        )
         return Member(final.member.share, len(final.snapshot.weights), to_train, to_export)
 
     def _reseeded(self, final: Final, deadline: float) -> Callable[[], Retrained]:
@@ -155,7 +158,7 @@ class Retraining:
         """One that is not expected to end by its deadline leaves the worker to the next."""
         jobs = []
         for member, deadline in zip(members, deadlines, strict=True):
-            timed = _timed(member)
+            timed = Timed.of(member.record)
             seconds = self._time.to_retrain(timed) if on_all_rows else timed.seconds_to_best
             jobs.append(self.trainable.retraining_job(member, on_all_rows, deadline - seconds, deadline))
         return self.job.map(jobs)
@@ -197,8 +200,3 @@ class Retraining:
             if loss <= 2 * error_of_difference(objective, rows.labels, before, after, rows.weights):
                 return None  # A few rows could have fallen either way.
         return f"retraining gave a clearly worse {objective}, {now:.4g} against {trial:.4g}"
-
-
-def _timed(member: Candidate) -> Timed:
-    record = member.record
-    return Timed(record.params, record.seconds or 0, record.best_epoch, record.epochs)

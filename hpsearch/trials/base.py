@@ -188,6 +188,10 @@ class Timed(NamedTuple):
     best_epoch: int | None
     epochs: int
 
+    @classmethod
+    def of(cls, record: TrialRecord) -> "Timed":
+        return cls(record.params, record.seconds or 0, record.best_epoch, record.epochs)
+
     @property
     def seconds_to_best(self) -> float:
         """What retraining it would repeat."""

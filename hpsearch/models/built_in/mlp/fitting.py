@@ -78,8 +78,9 @@ class MlpFitting(Fitting):
         self.epochs, self.settled_epoch = config.epochs, first_settled_epoch(config)
         flops = flops_per_row(config, dataset.encoding) * self._batch_size()
         self._xla_saving = _XLA_SAVES_A_STEP + _XLA_SAVES_A_FLOP * flops
+        untrained = self._loop.state() if len(self._folds) > 1 else None
         for fold in self._folds:
-            fold.state = self._loop.state() if len(self._folds) > 1 else None
+            fold.state = untrained
             if config.average_weights:
                 fold.average = WeightAverage(self._loop, config.learning_rate, self._loop.model_state())
 
