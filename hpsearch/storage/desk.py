@@ -64,11 +64,11 @@ class Desk:
         self.claim = Claim(self._folder, timeout, notice)
         self._copied: object = None
         _kept[self.file] = self
+        self.copy()  # First, as an empty copy would tell readers that there is no study.
         (self._folder / _COPY).touch()
-        self.copy()
 
-    def copy(self) -> None:
-        """If the file has changed. After a failure the last copy stands."""
+    def copy(self) -> int:
+        """If the file has changed. Gives the bytes written. After a failure the last copy stands."""
         with suppress(OSError, sqlite3.Error):
             stat = self.file.stat()
             if (version := (stat.st_mtime_ns, stat.st_size)) != self._copied and self.claim.is_ours():
@@ -79,6 +79,8 @@ class Desk:
                     new.write_bytes(source.serialize())
                 # A second change within the clock's tick would look the same.
                 self._copied = version if stat.st_mtime < (self._folder / _COPY).stat().st_mtime - 1 else None
+                return stat.st_size
+        return 0
 
     def serve(self, perform: Callable[..., Any]) -> None:
         """Calls it with the words of each waiting request."""

@@ -14,7 +14,8 @@ from hpsearch.storage.reading import read_at
 from hpsearch.storage.url import parse_url
 
 _LEAST_PAUSE = 0.5
-_PAUSE_PER_SECOND_OF_COPYING = 30
+_BYTES_COPIED_PER_SECOND = 10_000_000
+"""Spares the disk a large study. Pacing by the time taken would turn one stall into a long-stale copy."""
 
 
 @contextmanager
@@ -33,9 +34,8 @@ def keeping(
         while not stop.wait(_LEAST_PAUSE):
             if desk.claim.is_ours():
                 desk.serve(perform)
-            if (started := time.monotonic()) >= copy_at:
-                desk.copy()
-                copy_at = started + (time.monotonic() - started) * _PAUSE_PER_SECOND_OF_COPYING
+            if time.monotonic() >= copy_at:
+                copy_at = desk.copy() / _BYTES_COPIED_PER_SECOND + time.monotonic()
 
     (thread := threading.Thread(target=attend, name="hpsearch-desk", daemon=True)).start()
     try:

@@ -69,7 +69,8 @@ class Search:
         return list(map(int, file.read_text().split())) if file.exists() else []
 
     def wait_for_steps(self, *origins):
-        """Until each of those trials has trained on."""
+        """Until each of those trials has trained on, and shows in the copy of the study, which lags."""
+        wait_until(lambda: len(self.trials()) > max(origins), 60)
         before = {origin: len(self.trained(origin)) for origin in origins}
         wait_until(lambda: all(len(self.trained(origin)) > count + 1 for origin, count in before.items()), 60)
 

@@ -73,7 +73,7 @@ def test_the_next_run_adopts_results_and_running_trials(cluster, tmp_path):
     (tmp_path / "go-0").touch()
     wait_until((tmp_path / "ended-0").exists)
     with search.running() as command:
-        wait_until(lambda: search.trials()[0].outcome)
+        wait_until(lambda: outcomes(search.trials())["completed"])
         (tmp_path / "go-1").touch()
         assert command.wait() == 0, command.stdout.read()
     drawn = {int(number): float(x) for number, x in map(str.split, begun.read_text().splitlines())}

@@ -103,3 +103,29 @@ def test_others_read_and_steer_without_opening_the_file(tmp_path, crew, monkeypa
     with read_study(settings) as study:  # With no keeper alive, it stands in.
         assert steering.stop_trials(study, [2]) == [2]
     assert trials_of(settings)[2].outcome == "discarded"
+
+
+def test_a_reader_finds_the_study_while_a_keeper_begins(tmp_path, monkeypatch):
+    run(settings := settings_for(tmp_path, RATES, trials=2))
+    copy, sizes = Desk.copy, []
+
+    def watched(desk):
+        sizes.extend(each.stat().st_size for each in tmp_path.rglob("copy.db"))
+        return copy(desk)
+
+    monkeypatch.setattr(Desk, "copy", watched)
+    Desk(settings.output / "study.db", timeout=60).close()
+    assert 0 not in sizes
+
+
+def test_one_slow_copy_does_not_hold_back_the_next(tmp_path, monkeypatch):
+    copy, times = Desk.copy, []
+
+    def stalling(desk):
+        times.append(time.monotonic())
+        time.sleep(1 if len(times) == 2 else 0)
+        return copy(desk)
+
+    monkeypatch.setattr(Desk, "copy", stalling)
+    with keeping(tmp_path / "study.db", 60, print, lambda: True):
+        wait_until(lambda: len(times) > 2, seconds=20)
