@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from hpsearch.base.errors import InputError, SettingError
+from hpsearch.base.errors import InputError, SettingError, counted, quoted
 from hpsearch.base.listener import Listener
 from hpsearch.base.objective import KNOWN_METRICS, LOSS
 from hpsearch.config.documents import Document
@@ -48,9 +48,7 @@ class Refit:
         if not isinstance(settings, ModelSettings):
             raise InputError("`refit` trains a Keras model, and takes no `function` or `command`.")
         self._require_what_is_not_held(settings)
-        for note in self._notes(settings):
-            for listener in listeners:
-                listener.notice(note)
+        _tell(listeners, self._notes(settings))
         holds_rows = self.info.get("holds_training_rows", False)
         try:
             finished = train_members(
@@ -63,6 +61,7 @@ class Refit:
                 f"To train without it, list the others with `--set 'data.features.{error.key[2]}=[...]'`."
             )
             raise SettingError(error.key, f"{error.problem} {way_out}") from None
+        _tell(listeners, self._emptied_columns(finished.info or {}))
         return replace(finished, folder=settings.output)
 
     def _require_what_is_not_held(self, settings: ModelSettings) -> None:
@@ -93,6 +92,20 @@ class Refit:
                 "To use yours, pass `objective` with --set."
             )
         return notes
+
+    def _emptied_columns(self, new: Mapping[str, Any]) -> list[str]:
+        return [
+            f"Warning: {quoted(column)} had {counted(size, 'known value')}, and the new rows give it none, "
+            "so the new model learns nothing from it."
+            for column, size in self.info.get("vocabularies", {}).items()
+            if column in new["inputs"] and column not in new["vocabularies"]
+        ]
+
+
+def _tell(listeners: Sequence[Listener], notes: Sequence[str]) -> None:
+    for note in notes:
+        for listener in listeners:
+            listener.notice(note)
 
 
 def _is_ours(metric: str) -> bool:

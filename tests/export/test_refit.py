@@ -73,6 +73,13 @@ def test_a_frame_of_new_rows_gives_new_weights_for_as_many_seeds(searched, tmp_p
     assert new.evaluate(rows)["accuracy"] > 0.8
 
 
+def test_a_column_that_has_lost_its_categories_is_named(searched, tmp_path):
+    table().with_columns(colour=None).write_csv(rows := tmp_path / "rows.csv")
+    with jobs_in_process():
+        printed = "".join(succeeding("refit", searched / "out", rows, "--to", tmp_path / "new"))
+    assert '"colour" had' in printed and '"shop" had' not in printed
+
+
 @pytest.mark.slow
 def test_train_takes_an_info_json_and_overrides_hold_for_every_member(searched, tmp_path):
     given = "--params", searched / "out/best/info.json", "--set=space.scaling=standard"
