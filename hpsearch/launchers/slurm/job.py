@@ -86,17 +86,22 @@ class Job:
         if self.worker:
             self.worker.hear(letter)
 
-    def last_trial(self) -> tuple[int, Trial, float] | None:
-        """The number of its order, and when that was written."""
+    def take_over(self, release: Callable[["JobWorker"], None]) -> tuple["JobWorker", Trial, float] | None:
+        """From an earlier run: a worker that has heard all of the last trial, and when that was ordered."""
+        if not (last := self._last_trial()):
+            return None
+        order, trial, sent = last
+        (worker := JobWorker(release)).take_over(self, order, "trial")
+        for number in mail.numbers_in(self._heard):
+            self.hear(mail.read(self._heard / str(number)))
+        return worker, trial, sent
+
+    def _last_trial(self) -> tuple[int, Trial, float] | None:
         for number in reversed(mail.numbers_in(self._orders)):
             with suppress(FileNotFoundError):
                 if (order := mail.read(path := self._orders / str(number))).kind == "trial":
                     return number, order.payload, path.stat().st_mtime
         return None
-
-    def repeat_letters(self) -> None:
-        for number in mail.numbers_in(self._heard):
-            self.hear(mail.read(self._heard / str(number)))
 
     def uses(self, folder: Path) -> bool:
         """Whether that is the folder of the run that started its last worker."""

@@ -100,10 +100,8 @@ class SlurmLauncher(Launcher):
         for folder in self._places.jobs.iterdir():
             if folder.name not in self._queue.jobs:
                 self._queue.add(job := Job(self._places, folder.name, self._file_delay), is_new=False)
-                if last := job.last_trial():
-                    (worker := JobWorker(self._release)).take_over(job, last[0], "trial")
-                    job.repeat_letters()
-                    begun.append((worker, *last[1:]))
+                if last := job.take_over(self._release):
+                    begun.append(last)
         self._collect()
         for run in set(self._places.root.glob(f"{mail.RUN_PREFIX}*")) - {self._start.folder}:
             if not any(job.uses(run) for job in self._queue.jobs.values()):

@@ -7,7 +7,7 @@ from pathlib import Path
 from hpsearch.base.errors import InputError
 from hpsearch.config.settings import Settings
 from hpsearch.launchers.slurm import request
-from hpsearch.launchers.slurm.job import Job, JobWorker
+from hpsearch.launchers.slurm.job import Job
 from hpsearch.launchers.slurm.mail import Places
 from hpsearch.launchers.slurm.scheduler import ENDED, Refusal, Scheduler
 from hpsearch.launchers.slurm.workers import claim_folder, claim_timeout
@@ -67,12 +67,11 @@ def _refuse_results(settings: Settings, places: Places) -> None:
     """Only a search on Slurm reads them into the study."""
     finished = set()
     for folder in places.jobs.glob("*"):
-        if last := (job := Job(places, folder.name, file_delay=0)).last_trial():
-            (worker := JobWorker(lambda _: None)).take_over(job, last[0], "trial")
-            job.repeat_letters()
+        if last := (job := Job(places, folder.name, file_delay=0)).take_over(lambda _: None):
+            worker, trial, _ = last
             job.collect(places.arrived()[job.name])
             if any(letter.reply.kind == "done" for letter in worker.letters):
-                finished.add(last[1].number)
+                finished.add(trial.number)
     with suppress(NoStudy), read_study(settings) as study:
         if unread := [
             str(each.number) for each in study.trials() if each.number in finished and not each.outcome
