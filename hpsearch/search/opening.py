@@ -20,6 +20,7 @@ from hpsearch.storage.database import Database, Notice
 from hpsearch.storage.history import lease_of
 from hpsearch.storage.owner import is_known_dead
 from hpsearch.storage.reading import closed_on_error
+from hpsearch.storage.schema import create_schema, has_schema
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.sql import StoredTrial
 from hpsearch.storage.url import parse_url
@@ -54,8 +55,8 @@ def open_study(
 
     def join(connection: Connection) -> tuple[identity.Identity, Spaces, Versions, Settings, int]:
         with database.alone(connection):
-            if not sql.has_schema(connection):
-                sql.create_schema(connection)
+            if not has_schema(connection):
+                create_schema(connection)
             found = identity.find(connection, name)
             if found is None or _is_emptied(connection, found, settings, fingerprint, program, searches):
                 found = identity.create(connection, settings, fingerprint, warm)

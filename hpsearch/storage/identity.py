@@ -16,6 +16,7 @@ from hpsearch.config.objectives import Limit
 from hpsearch.config.settings import Settings
 from hpsearch.storage import sql
 from hpsearch.storage.migrations import defaults_of, migrated_settings
+from hpsearch.storage.schema import has_schema
 from hpsearch.storage.sql import STUDY_SYSTEM, STUDY_USER
 
 FORMAT_VERSION = 2
@@ -42,7 +43,7 @@ class Identity:
 
 
 def find(connection: Connection, name: str) -> Identity | None:
-    id = sql.find_study(connection, name) if sql.has_schema(connection) else None
+    id = sql.find_study(connection, name) if has_schema(connection) else None
     if id is None:
         return None
 

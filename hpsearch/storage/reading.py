@@ -13,6 +13,7 @@ from hpsearch.config.search_space import SearchSpace
 from hpsearch.config.settings import Settings
 from hpsearch.storage import identity, sql
 from hpsearch.storage.database import Database
+from hpsearch.storage.schema import has_schema
 from hpsearch.storage.spaces import Spaces
 from hpsearch.storage.url import StorageUrl, parse_url
 from hpsearch.storage.versions import Versions
@@ -61,7 +62,7 @@ def read_at(address: StorageUrl, name: str | None, space: SearchSpace) -> StudyV
         raise NoStudy(f"There is no study at {address}. `hpsearch run` starts one.")
     with closed_on_error(Database(address, read_only=True)) as database:
         database.patience = lambda: _READ_PATIENCE
-        names = database.read(lambda each: sql.study_names(each) if sql.has_schema(each) else [])
+        names = database.read(lambda each: sql.study_names(each) if has_schema(each) else [])
         if name is None and len(names) != 1:
             raise NoStudy(f"{address} holds {len(names)} studies, so give a name: {', '.join(names)}.")
         wanted = name or names[0]

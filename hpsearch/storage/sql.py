@@ -6,29 +6,22 @@ compares what it writes with what Optuna reads.
 """
 
 import json
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-import optuna
 from optuna.distributions import BaseDistribution, distribution_to_json, json_to_distribution
 from optuna.storages._rdb import models
 from optuna.study import StudyDirection
 from optuna.trial import TrialState
 from sqlalchemy import (
     BindParameter,
-    Column,
     Connection,
-    MetaData,
-    PrimaryKeyConstraint,
-    String,
     Table,
     bindparam,
     func,
-    inspect,
     select,
 )
 
@@ -37,22 +30,14 @@ from hpsearch.base.trial import Scalar
 from hpsearch.config.dimensions import Dimension
 from hpsearch.storage.distributions import dimension_of
 
-_ALL: Mapping[str, Table] = models.BaseModel.metadata.tables
-STUDIES, DIRECTIONS, TRIALS = _ALL["studies"], _ALL["study_directions"], _ALL["trials"]
-STUDY_USER, STUDY_SYSTEM = _ALL["study_user_attributes"], _ALL["study_system_attributes"]
-TRIAL_USER, TRIAL_SYSTEM = _ALL["trial_user_attributes"], _ALL["trial_system_attributes"]
-PARAMS, VALUES, CURVES = _ALL["trial_params"], _ALL["trial_values"], _ALL["trial_intermediate_values"]
-HEARTBEATS, _VERSION = _ALL["trial_heartbeats"], _ALL["version_info"]
+METADATA, SCHEMA_VERSION = models.BaseModel.metadata, models.SCHEMA_VERSION
+TABLES: Mapping[str, Table] = METADATA.tables
+STUDIES, DIRECTIONS, TRIALS = TABLES["studies"], TABLES["study_directions"], TABLES["trials"]
+STUDY_USER, STUDY_SYSTEM = TABLES["study_user_attributes"], TABLES["study_system_attributes"]
+TRIAL_USER, TRIAL_SYSTEM = TABLES["trial_user_attributes"], TABLES["trial_system_attributes"]
+PARAMS, VALUES, CURVES = TABLES["trial_params"], TABLES["trial_values"], TABLES["trial_intermediate_values"]
+HEARTBEATS, VERSION = TABLES["trial_heartbeats"], TABLES["version_info"]
 
-REVISION = "v3.2.0.a"
-"""Optuna's name for these tables' layout, in `alembic_version`. Asking it would load Alembic every time."""
-_ALEMBIC = Table(
-    "alembic_version",
-    MetaData(),
-    Column("version_num", String(32)),
-    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
-)
-_OPTUNA_REVISION = re.compile(r"v\d+\.\d+\.\d+\.[a-z]")
 
 # What every trial needs is built once, since building a statement takes longer than running it.
 _IDS: BindParameter[Any] = bindparam("ids", expanding=True)
@@ -71,7 +56,7 @@ _STEPS = select(CURVES.c.step).where(CURVES.c.trial_id == bindparam("id"))
 _LOCK = select(STUDIES.c.study_id).where(STUDIES.c.study_id == bindparam("study")).with_for_update()
 _MOVE = TRIALS.update().where(TRIALS.c.trial_id == bindparam("id"), TRIALS.c.state == bindparam("was"))
 _BEAT = HEARTBEATS.update().where(HEARTBEATS.c.trial_id.in_(_IDS))
-_INSERT = {table: table.insert() for table in _ALL.values()}
+_INSERT = {table: table.insert() for table in TABLES.values()}
 _STUDY_ATTRIBUTE = {
     table: select(table.c.value_json).where(
         table.c.study_id == bindparam("study"), table.c.key == bindparam("key")
@@ -101,56 +86,6 @@ class StoredTrial:
     ended: datetime | None = None
     is_outdated: bool = False
     """Not stored: `Versions` judges it against today's program."""
-
-
-def has_schema(connection: Connection) -> bool:
-    """False where it may be created or completed. Refuses the tables of another Optuna or application."""
-    inspector = inspect(connection)
-    names = set(inspector.get_table_names())
-
-    def is_foreign(name: str) -> bool:
-        return {column["name"] for column in inspector.get_columns(name)} != set(_ALL[name].c.keys())
-
-    has_alembic = "alembic_version" in names
-    if _VERSION.name not in names and has_alembic:  # Optuna creates them in the other order.
-        raise _taken("alembic_version")
-    if _VERSION.name in names and is_foreign(_VERSION.name):
-        raise _taken(_VERSION.name)
-    version = connection.execute(select(_VERSION)).first() if _VERSION.name in names else None
-    revisions = set(connection.scalars(select(_ALEMBIC)) if has_alembic else ())
-    if not all(map(_OPTUNA_REVISION.fullmatch, revisions)):
-        # Earlier versions of hpsearch took the row over. Its owner may have put it back since.
-        if version and version.library_version.startswith("5.") and study_names(connection):
-            return True
-        raise _taken("alembic_version")
-    if version and (revisions - {REVISION} or version.schema_version != models.SCHEMA_VERSION):
-        raise InputError(
-            f"The database was set up by Optuna {version.library_version}, whose tables differ from those of "
-            f"Optuna {optuna.__version__}. Use another database, or see `optuna storage upgrade`."
-        )
-    if version and revisions:
-        return True
-    if foreign := next(filter(is_foreign, sorted(names & _ALL.keys())), None):
-        raise _taken(foreign)
-    return False
-
-
-def _taken(table: str) -> InputError:
-    return InputError(
-        f'The database belongs to another application, such as MLflow: its table "{table}" is not Optuna\'s. '
-        "Nothing was changed. Give the study a database of its own, in study.storage."
-    )
-
-
-def create_schema(connection: Connection) -> None:
-    """As Optuna does, but in this transaction and without loading Alembic. It completes half a schema too."""
-    models.BaseModel.metadata.create_all(connection)
-    if not connection.execute(select(_VERSION)).first():
-        version = {"schema_version": models.SCHEMA_VERSION, "library_version": optuna.__version__}
-        connection.execute(_VERSION.insert(), version)
-    _ALEMBIC.create(connection, checkfirst=True)
-    if not connection.execute(select(_ALEMBIC)).first():
-        connection.execute(_ALEMBIC.insert(), {"version_num": REVISION})
 
 
 def study_names(connection: Connection) -> list[str]:

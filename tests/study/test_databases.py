@@ -16,9 +16,9 @@ from sqlalchemy.exc import DBAPIError
 
 from hpsearch.base.errors import InputError, RunError
 from hpsearch.search.opening import open_study
-from hpsearch.storage import sql
 from hpsearch.storage.database import Database, Unavailable
 from hpsearch.storage.reading import read_study
+from hpsearch.storage.schema import create_schema
 from hpsearch.storage.url import parse_url
 from tests.study.conftest import skip_outside_ci
 from tests.study.searching import FINGERPRINT, run, settings_for, trials_of, wait_until
@@ -96,7 +96,7 @@ def test_the_tables_of_another_optuna_are_refused(url, tmp_path, revision):
 def test_the_schema_is_the_one_that_optuna_creates(tmp_path):
     ours, theirs = (tmp_path / name for name in ("ours.db", "theirs.db"))
     with closing(Database(parse_url(str(ours)))) as database:
-        database.write(sql.create_schema)
+        database.write(create_schema)
     optuna.storages.RDBStorage(f"sqlite:///{theirs}").engine.dispose()
     with closing(sqlite3.connect(ours)) as one, closing(sqlite3.connect(theirs)) as other:
         assert sorted(one.iterdump()) == sorted(other.iterdump())
@@ -112,7 +112,7 @@ def test_a_study_still_opens_after_the_other_application_got_its_revision_back(t
 
 def test_a_first_start_that_is_cut_short_is_made_good_by_the_next(url, tmp_path):
     def interrupted(connection):
-        sql.create_schema(connection)
+        create_schema(connection)
         raise KeyboardInterrupt
 
     with closing(Database(parse_url(url))) as database, pytest.raises(KeyboardInterrupt):
