@@ -8,9 +8,8 @@ from hpsearch.base.listener import Listener, TrialRecord
 from hpsearch.base.objective import as_cost
 from hpsearch.base.trial import EpochReport, Trial, TrialResult
 from hpsearch.job.planning import Job
-from hpsearch.trials.base import Timed
+from hpsearch.trials.base import RERUN_MARGIN, Timed
 
-_MARGIN = 1.15
 _LARGEST_SHARE = 0.45
 _MOST_RANKED = 300
 
@@ -58,4 +57,4 @@ class SearchDeadline(Listener):
         self._needed = self._job.trainable.publishing_seconds(best, workers)
         if confirm := settings.study.confirm:
             repeated = best[: confirm.trials + bool(settings.space.defaults())]
-            self._needed += _MARGIN * sum(each.seconds for each in repeated) * confirm.seeds / workers
+            self._needed += RERUN_MARGIN * sum(each.seconds for each in repeated) * confirm.seeds / workers

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -193,12 +193,16 @@ class KerasTrainable(Trainable):
         )
 
     def export_facts(self) -> object:
+        return self._written_export, self.table.fingerprint, self._test_digest
+
+    @cached_property
+    def _test_digest(self) -> str:
         digest, test = hashlib.sha256(), self.table.test
         digest.update("".join(each.class_type or "" for each in self.table.label.parts).encode())
         for array in [*test.inputs.values(), test.labels, test.weights] if test else ():
             if array is not None:
                 digest.update("\0".join(array).encode() if array.dtype == object else array.tobytes())
-        return self._written_export, self.table.fingerprint, digest.hexdigest()
+        return digest.hexdigest()
 
     def publish(self, job: JobContext, selection: Selection, folder: Path) -> dict[str, Any]:
         settings, table, members = self.settings, self.table, selection.members

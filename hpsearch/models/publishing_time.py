@@ -6,10 +6,8 @@ from dataclasses import dataclass, replace
 
 from hpsearch.models.export.conversion import converted
 from hpsearch.models.export.formats import FORMATS
-from hpsearch.trials.base import Timed
+from hpsearch.trials.base import RERUN_MARGIN, Timed
 
-MARGIN = 1.15
-"""On the time of a training that has run before."""
 _SECONDS, _SECONDS_A_NETWORK, _SECONDS_A_LOOKUP = 2.4, 0.4, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
 _SECONDS_A_TEST_ROW, _SECONDS_A_TEST_TEXT = 1e-5, 1.5e-6
@@ -63,4 +61,4 @@ class PublishingTime:
     def in_all(self, members: Sequence[Timed], workers: int) -> float:
         each = list(map(self.to_retrain, members))
         training, choosing = max([*each, sum(each) / workers]), _SECONDS_TO_CHOOSE * (len(members) > 1)
-        return choosing + MARGIN * training + self.to_export(members)
+        return choosing + RERUN_MARGIN * training + self.to_export(members)

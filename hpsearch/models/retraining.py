@@ -12,14 +12,14 @@ import numpy as np
 from hpsearch.base.errors import RunError, counted
 from hpsearch.base.objective import LOSS, Array, as_cost
 from hpsearch.models.export.scoring import error_of_difference
-from hpsearch.models.publishing_time import MARGIN, PublishingTime
+from hpsearch.models.publishing_time import PublishingTime
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.models.spare_time import MOST_SEEDS, Member, may_add_seeds, worth_another_seed
 from hpsearch.models.standing import error_in
 from hpsearch.networks.snapshot import Retrained, Snapshot
 from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.tasks.base import HeldOut
-from hpsearch.trials.base import Candidate, JobContext, Timed
+from hpsearch.trials.base import RERUN_MARGIN, Candidate, JobContext, Timed
 
 if TYPE_CHECKING:
     from hpsearch.tabular.data.table import Table
@@ -142,7 +142,7 @@ class Retraining:
 
     def _for_one_more(self, final: Final) -> Member:
         to_train, to_export = (
-            MARGIN * final.retrained.seconds,
+            RERUN_MARGIN * final.retrained.seconds,
             self._time.to_add(Timed.of(final.member.record)),
         )
         return Member(final.member.share, len(final.snapshot.weights), to_train, to_export)

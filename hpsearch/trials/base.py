@@ -180,6 +180,10 @@ class StoredRun(NamedTuple):
     space: SearchSpace
 
 
+RERUN_MARGIN = 1.15
+"""On the time of a training that has run before."""
+
+
 class Timed(NamedTuple):
     """A complete trial, and how long it took."""
 

@@ -177,5 +177,4 @@ def test_trees_from_a_sample_get_more_rounds_on_all_rows_only_while_there_is_tim
     family, split = family_on(tmp_path, "trees", {"space": space})
     fitted = [[np.zeros((31, 1))]]  # Only the number of rounds is read: thirty, after the constants.
     assert len(family.refit(split, fitted)[0][0]) > 31
-    family.deadline = 0
-    assert len(family.refit(split, fitted)[0][0]) == 31
+    assert len(family.refit(split, fitted, deadline=0)[0][0]) == 31

@@ -50,9 +50,6 @@ class UnitLoss:
 class Family(ABC):
     """It gives the [rows, units] that a task's output layer takes, so it needs to know no task."""
 
-    deadline = math.inf
-    """The `time.time()` from which it leaves out what would only add to a whole model."""
-
     def __init__(self, config: Config, dataset: Dataset, seed: int = 0) -> None:
         self.config, self.dataset, self.random = config, dataset, np.random.default_rng(seed)
         self.label, self.labels = dataset.encoding.label, dataset.labels()
@@ -62,8 +59,13 @@ class Family(ABC):
         """Each split's weights, and the units of all the held-out rows, which also settle how far to go."""
 
     @abstractmethod
-    def refit(self, split: Split, fitted: Sequence[Weights]) -> tuple[Weights, Array]:
-        """As `fit` settled it when it gave those weights. These held-out rows settle nothing."""
+    def refit(
+        self, split: Split, fitted: Sequence[Weights], deadline: float = math.inf
+    ) -> tuple[Weights, Array]:
+        """As `fit` settled it when it gave those weights. These held-out rows settle nothing.
+
+        From the `time.time()` of the `deadline` on, it leaves out what would only add to a whole model.
+        """
 
     @abstractmethod
     def layers(self, inputs: dict[str, Tensor], weights: Weights) -> Tensor:
@@ -101,10 +103,16 @@ class FamilyFitting(Fitting):
     epochs = 1
 
     def __init__(
-        self, family: Family, metrics: list[str], *, on_all_rows: bool, fitted: Sequence[Weights] = ()
+        self,
+        family: Family,
+        metrics: list[str],
+        *,
+        on_all_rows: bool,
+        fitted: Sequence[Weights] = (),
+        deadline: float = math.inf,
     ) -> None:
         self._family, self._metrics, self._on_all_rows = family, metrics, on_all_rows
-        self._weights = list(fitted)
+        self._weights, self._deadline = list(fitted), deadline
 
     def run(self, first_epoch: int, watch: Watch) -> None:
         family, dataset = self._family, self._family.dataset
@@ -112,7 +120,7 @@ class FamilyFitting(Fitting):
         if not self._weights:
             self._weights, units = family.fit(dataset.splits(family.config.sample_rows))
         if self._on_all_rows:
-            refitted, units = family.refit(dataset.split_for_retraining(), self._weights)
+            refitted, units = family.refit(dataset.split_for_retraining(), self._weights, self._deadline)
             self._weights = [refitted]
         predictions = label.predictions(label.output_layer(tf.constant(units, tf.float32))).numpy()
         rows, names = dataset.held_out(predictions), [name for name in self._metrics if name != LOSS]

@@ -1,5 +1,6 @@
 """A linear model with a weight for each category, each term of a text and each telling pair of categories."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -55,7 +56,9 @@ class Sparse(Family):
             least, best = cost, ([[_PENALTIES[:count], *each.weights()] for each in folds], units)
         return best
 
-    def refit(self, split: Split, fitted: Sequence[Weights]) -> tuple[Weights, Array]:
+    def refit(
+        self, split: Split, fitted: Sequence[Weights], deadline: float = math.inf
+    ) -> tuple[Weights, Array]:
         regression, penalties = _Regression(self, split), fitted[0][0]
         units = [regression.descend(penalty) for penalty in penalties]
         return [penalties, *regression.weights()], units[-1]

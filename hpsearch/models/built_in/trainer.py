@@ -61,8 +61,7 @@ class MlpTrainer(KerasTrainer):
     def refit(self, trial: Trial, fitted: list[Weights], latest_start: float, deadline: float) -> Retrained:
         """Retrain a trial of another family on all rows, from what its folds have learned."""
         family, metrics = self._family(trial.config, trial.seed), self.settings.recorded_metrics
-        family.deadline = deadline
-        fitting = FamilyFitting(family, metrics, on_all_rows=True, fitted=fitted)
+        fitting = FamilyFitting(family, metrics, on_all_rows=True, fitted=fitted, deadline=deadline)
         return self.retrain(trial, 1, on_all_rows=True, latest_start=latest_start, fitting=fitting)
 
     @in_full_precision()

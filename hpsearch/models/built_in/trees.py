@@ -1,5 +1,6 @@
 """Gradient-boosted trees, as a family."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,14 +88,16 @@ class Trees(Family):
         found = zip(boosters, best_rounds, tables, strict=True)
         return [[*each.forest(rounds), *own] for each, rounds, own in found], best_units
 
-    def refit(self, split: Split, fitted: Sequence[Weights]) -> tuple[Weights, Array]:
+    def refit(
+        self, split: Split, fitted: Sequence[Weights], deadline: float = math.inf
+    ) -> tuple[Weights, Array]:
         booster, tables = self._booster(split)
         least = max(len(roots) for roots, *_ in fitted) - 1  # The first are constants.
         rounds = booster.grow(least)
         if 0 < (sample := self.config.sample_rows) < len(split.trained):
             most = min(round(least * (len(split.trained) / sample) ** _ROUNDS_BY_ROWS), self._most_rounds)
             for _ in range((most - least) // _CHECKED_EVERY):
-                if time.time() < self.deadline:
+                if time.time() < deadline:
                     rounds = booster.grow(_CHECKED_EVERY)
         return [*booster.forest(rounds), *tables], booster.held_out_units
 

@@ -73,7 +73,9 @@ class Kernel(Family):
         link = fit_link(fitted, solutions[0].link, self.labels[rows], weights[rows], loss)
         return [each._replace(link=link).to_arrays() for each in solutions], np.asarray(link.units(fitted))
 
-    def refit(self, split: Split, fitted: Sequence[Weights]) -> tuple[Weights, Array]:
+    def refit(
+        self, split: Split, fitted: Sequence[Weights], deadline: float = math.inf
+    ) -> tuple[Weights, Array]:
         """With the mean of the folds' distances."""
         folds = list(map(Solution.from_arrays, fitted))
         metric = Metric(
