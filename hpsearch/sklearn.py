@@ -132,6 +132,8 @@ class _Search(BaseEstimator):  # type: ignore[misc]
         names = list(getattr(self, "feature_names_in_", [f"x{at}" for at in range(X.shape[1])]))
         # The reader would take one like "Unnamed: 0" for a saved index.
         names = [_unused(f"x{at}", names) if is_unnamed(name) else name for at, name in enumerate(names)]
+        if is_frame and list(X.columns) == names:
+            return X
         if isinstance(X, pl.DataFrame):
             return X.rename(dict(zip(X.columns, names, strict=True)))
         if is_frame:

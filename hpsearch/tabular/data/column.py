@@ -16,7 +16,7 @@ from hpsearch.base.errors import InputError, counted, did_you_mean, printable, q
 from hpsearch.base.objective import Array
 from hpsearch.tabular.columns.spellings import TRUTH, as_text, is_boolean, is_no_value, tidy
 from hpsearch.tabular.columns.values import Coded, DateOrder
-from hpsearch.tabular.data.cells.dates import Dates, seconds_from_numbers
+from hpsearch.tabular.data.cells.dates import Dates, parse_iso, seconds_from_numbers
 from hpsearch.tabular.data.cells.numbers import (
     evident_mark,
     parse_numbers,
@@ -170,6 +170,9 @@ class Column:
     def _seconds(self, part: TablePart, cells: pl.Series) -> pl.Series:
         if cells.dtype == pl.Datetime:
             return cells.dt.epoch("s")
+        is_plain_text = cells.dtype == pl.String and not self.missing
+        if is_plain_text and (iso := parse_iso(cells)).null_count() == cells.null_count():
+            return iso
         first_cells = as_text(cells.head(_SAMPLE)).str.strip_chars()
         if cells.dtype != pl.String or first_cells.cast(pl.Float64, strict=False).is_finite().any():
             cells = as_text(cells).str.strip_chars()

@@ -50,7 +50,7 @@ class Dates:
 
     @classmethod
     def parse(cls, texts: pl.Series) -> "Dates":
-        iso = _parse_iso(texts)
+        iso = parse_iso(texts)
         if iso.null_count() == texts.null_count():
             return cls({"dmy": iso, "mdy": iso, "ymd": iso})
         rest = texts.filter(iso.is_null()).drop_nulls().unique()
@@ -68,8 +68,6 @@ class Dates:
     @property
     def depends_on_order(self) -> pl.Series:
         dmy, mdy, ymd = self.readings.values()
-        if dmy is mdy is ymd:  # For one row, comparing them would take a tenth of a prediction's time.
-            return pl.Series([False]).new_from_index(0, len(dmy))
         return dmy.ne_missing(mdy) | dmy.ne_missing(ymd)
 
     @property
@@ -104,7 +102,8 @@ def seconds_from_numbers(numbers: pl.Series) -> pl.Series:
     return numbers.to_frame().select(seconds.cast(pl.Float64).floor()).to_series().alias("")
 
 
-def _parse_iso(texts: pl.Series) -> pl.Series:
+def parse_iso(texts: pl.Series) -> pl.Series:
+    """The seconds of those in the ISO spelling that the first have. It is far quicker than `Dates.parse`."""
     first = texts.head(100).drop_nulls().to_list()
     for pattern, form in _ISO.items():
         if any(re.fullmatch(pattern, text) for text in first[:5]):

@@ -24,8 +24,10 @@ def frame_blocks(name: str, frame: Any, cells: int | None) -> Iterator[TablePart
     step = cells // max(width, 1) + 1 if cells else sys.maxsize
     if is_lazy:
         slices = frame.collect_batches(chunk_size=step) if cells else [frame.collect()]
+    elif len(frame) <= step:
+        slices = [frame]
     else:
-        slices = (getattr(frame, "iloc", frame)[at : at + step] for at in range(0, len(frame) or 1, step))
+        slices = (getattr(frame, "iloc", frame)[at : at + step] for at in range(0, len(frame), step))
     for rows in slices:
         is_polars = isinstance(rows, pl.DataFrame)
         columns = rows.get_columns() if is_polars else [_from_pandas(cells) for _, cells in rows.items()]
