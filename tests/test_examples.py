@@ -53,6 +53,7 @@ def python(folder):
     return python
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("files", [["builtin"], ["flights", "small"], ["flights", "fine-tune"]], ids=str)
 def test_example(python, folder, files, monkeypatch):
     monkeypatch.chdir(folder)
@@ -65,12 +66,14 @@ def test_example(python, folder, files, monkeypatch):
         assert result["front"] and all(trial["parameters"] <= 20_000 for trial in result["front"])
 
 
+@pytest.mark.slow
 def test_the_wheels_model_predicts_well(python, folder):
     scores = python("-m", "hpsearch", "evaluate", "runs/flights/best", "search_spaces/flights.csv", "--json")
     info = json.loads((folder / "runs/flights/best/info.json").read_text("utf-8"))
     assert max(json.loads(scores)["mae"], info["test"]["mae"]) < GOOD_MAE
 
 
+@pytest.mark.slow
 def test_the_code_in_the_readme_and_the_docs(python):
     code = [
         block

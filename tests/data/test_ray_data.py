@@ -12,6 +12,8 @@ from tests.data.streams import assert_alike, shrink
 from tests.data.tables import trips, write
 from tests.workers.ray_nodes import two_nodes
 
+pytestmark = pytest.mark.slow
+
 WEIGHTED = {"label": "fare", "weight": "riders", "test": 0.1}
 
 

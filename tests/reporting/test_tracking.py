@@ -34,7 +34,7 @@ from tests.reporting.services import (
 from tests.study.fakes import FakeTrainer, objective
 from tests.study.searching import FINGERPRINT, Crew, ThreadExecutor, trials_of, wait_until
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,6 @@ def test_a_refused_model_leaves_the_parent_finished(server, tmp_path, path, stat
     assert "MLflow refused" in warning
 
 
-@pytest.mark.slow
 def test_an_upload_that_hangs_leaves_the_parent_finished(server, tmp_path):
     with refusing_proxy(server, "mlflow-artifacts", None, uploading := threading.Event()) as uri:
         settings = settings_with(tmp_path / "hanging", {"mlflow": uri, "flush_timeout": 8}, trials=1)
@@ -223,7 +222,6 @@ def test_a_server_that_never_answers_is_left_behind(tmp_path):
     assert notices == ["Warning: MLflow had not caught up by the end, so it lacks the latest results."]
 
 
-@pytest.mark.slow
 def test_a_message_from_a_trial_reaches_mlflow_once_through_the_relay(server, topic, tmp_path):
     from google.cloud import pubsub_v1
 

@@ -35,6 +35,8 @@ from tests.study.searching import (
 )
 from tests.study.servers import PASSWORD, SQLite
 
+pytestmark = pytest.mark.slow
+
 
 def search_and_export(settings, trainer, exports, barrier=None):
     if barrier:

@@ -20,6 +20,8 @@ from tests.data.streams import shrink
 from tests.small_tables import RICH_SPACES, only_trial, prepared, table
 from tests.workers.groups import pool_of_two
 
+pytestmark = pytest.mark.slow
+
 ROWS = table(121).with_columns(weight=np.random.default_rng(0).uniform(0.2, 3, 121))
 TRAINING_ROWS = 97
 CASES = {

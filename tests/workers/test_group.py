@@ -21,6 +21,8 @@ from tests.study.fakes import FakeTrainer
 from tests.study.searching import FINGERPRINT, outcomes, run, settings_for, trials_of
 from tests.workers.groups import group_of_two, membership_from, pool_of_two, tf_configs
 
+pytestmark = pytest.mark.slow
+
 
 def on_rank_1(numbers, action):
     """A trainer in which rank 1 does this in these trials, while the chief's collective operation fails."""

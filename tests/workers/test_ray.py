@@ -29,6 +29,8 @@ from tests.study.searching import outcomes, run, settings_for
 from tests.workers import test_pool
 from tests.workers.ray_nodes import two_nodes
 
+pytestmark = pytest.mark.slow
+
 CONTRACT = test_pool.contract()
 globals().update(CONTRACT, job_folder=test_pool.job_folder)
 
@@ -136,7 +138,6 @@ def test_a_lost_node_costs_a_retry_and_a_new_one_is_used(nodes, on_ray, tmp_path
     assert first_epochs == dict.fromkeys("01234", "1") | {str(retry.number): "2"}, "only it has a checkpoint"
 
 
-@pytest.mark.slow
 def test_a_search_with_two_ranks_a_trial_exports_on_the_driver(nodes, tmp_path):
     def search(folder, *layers):
         one_trial = {"study": {"trials": 1}, "export": {"formats": "keras"}}
@@ -182,7 +183,6 @@ def test_a_wrong_address_is_refused_at_once():
         _require_listener("cluster")
 
 
-@pytest.mark.slow
 def test_a_function_gets_its_resources_and_reads_its_study(nodes, tmp_path):
     node = nodes.add(num_gpus=2)
     (tmp_path / "tune.py").write_text(
