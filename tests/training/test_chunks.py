@@ -30,7 +30,7 @@ def test_an_epoch_takes_every_row_once_and_one_chunk_after_another():
 def test_chunks_give_the_weights_of_memory(tmp_path, monkeypatch, task, layer, xla):
     shrink(monkeypatch)
     monkeypatch.setattr(fitting, "_VALIDATION_BATCH", 1)
-    monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 0 if xla else 10**9)
+    monkeypatch.setattr(fitting, "repays_xla", lambda *_: xla)
     frame = table(1320).with_columns(w=pl.int_range(pl.len()) % 3)
     streamed = {"data": {"stream": True, "weight": "w"}}
     settings, config, dataset = prepared(tmp_path, streamed, layer, task=task, frame=frame)
@@ -48,7 +48,7 @@ def test_chunks_give_the_weights_of_memory(tmp_path, monkeypatch, task, layer, x
 
     held = fitting.MlpFitting(config, replace(dataset, chunk_rows=None), 0, settings)
     monkeypatch.setattr(np.random, "default_rng", InTheOrderOfChunks)
-    monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 10**9)
+    monkeypatch.setattr(fitting, "repays_xla", lambda *_: False)
     for epoch, result in enumerate(results, 1):
         expected = held.run_epoch(epoch)
         assert result.training_loss == pytest.approx(expected.training_loss, rel=1e-4)

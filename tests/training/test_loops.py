@@ -37,7 +37,7 @@ def trained(config, dataset, settings, seed, loops=None):
     ids=["plain", "everything", "xla", "float16"],
 )
 def test_a_lent_loop_gives_the_weights_of_one_traced_for_the_trial(tmp_path, monkeypatch, task, layer, xla):
-    monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 0 if xla else 10**9)
+    monkeypatch.setattr(fitting, "repays_xla", lambda *_: xla)
     settings, config, dataset = prepared(tmp_path, layer, task=task)
     shared = Loops(dataset, settings.training)
     earlier, _ = trained(with_widths(config, 9, 4, learning_rate=1e12), dataset, settings, 1, shared)

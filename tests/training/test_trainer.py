@@ -135,7 +135,7 @@ def test_a_paused_trial_goes_on_as_if_it_had_not_been(tmp_path):
 def test_moving_to_xla_midway_keeps_the_answer(tmp_path, monkeypatch):
     settings, _, dataset = prepared(tmp_path)
     plain = run(settings, dataset)[0].value
-    monkeypatch.setattr(fitting, "_SECONDS_THAT_REPAY_XLA", 20 * fitting._XLA_SAVES_A_STEP)
+    monkeypatch.setattr(fitting, "repays_xla", lambda steps, *_: steps >= 20)
     assert run(settings, dataset)[0].value == pytest.approx(plain, rel=1e-4)
 
 

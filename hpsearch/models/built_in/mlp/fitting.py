@@ -8,12 +8,13 @@ import numpy as np
 
 from hpsearch.base.objective import LOSS, Array
 from hpsearch.models.built_in.mlp.averaging import WeightAverage
+from hpsearch.models.built_in.mlp.dropout import QuickDropout
 from hpsearch.models.built_in.mlp.fine_tuning import start_from_earlier
 from hpsearch.models.built_in.mlp.latency import measure_latency
 from hpsearch.models.built_in.mlp.loops import Loops
 from hpsearch.models.built_in.mlp.network import build_network
 from hpsearch.models.built_in.mlp.schedules import first_settled_epoch, learning_rates
-from hpsearch.models.built_in.size import flops_per_row
+from hpsearch.models.built_in.mlp.xla import repays_xla
 from hpsearch.models.settings.config import Config
 from hpsearch.models.settings.model import ModelSettings
 from hpsearch.networks.batches import Batches, plan_batches, training_weights
@@ -25,10 +26,6 @@ from hpsearch.tabular.data.dataset import Dataset
 from hpsearch.tabular.metrics import score
 
 _VALIDATION_BATCH = 4096
-_SECONDS_THAT_REPAY_XLA = 1.5
-"""It takes a second or more to compile."""
-_XLA_SAVES_A_STEP, _XLA_SAVES_A_FLOP = 50e-6, 2e-12
-"""In seconds: the overhead of separate operations, and a fifth of the arithmetic's time on a typical core."""
 
 
 @dataclass
@@ -66,7 +63,7 @@ class MlpFitting(Fitting):
         # TensorFlow compiles, and keeps, a kernel for each shape of variable. Only latency needs the shapes.
         self._measures_latency = "latency" in settings.recorded_costs
         with nullcontext() if self._measures_latency else variables_of_any_length():
-            self.network = build_network(config, dataset, seed)
+            self.network = build_network(config, dataset, seed, dropout=QuickDropout)
         if dataset.earlier:
             start_from_earlier(self.network, config, dataset, settings.training.freeze)
         self._loop = (loops or Loops(dataset, settings.training)).loop_for(self.network, config)
@@ -76,8 +73,7 @@ class MlpFitting(Fitting):
         self._folds = _folds(dataset, config, on_all_rows)
         self._validation_rows = np.concatenate([fold.validation for fold in self._folds])
         self.epochs, self.settled_epoch = config.epochs, first_settled_epoch(config)
-        flops = flops_per_row(config, dataset.encoding) * self._batch_size()
-        self._xla_saving = _XLA_SAVES_A_STEP + _XLA_SAVES_A_FLOP * flops
+        self._encoding = dataset.encoding
         untrained = self._loop.state() if len(self._folds) > 1 else None
         for fold in self._folds:
             fold.state = untrained
@@ -148,9 +144,8 @@ class MlpFitting(Fitting):
     def _train(self, fold: _Fold, epoch: int) -> float:
         random, size = np.random.default_rng([self._seed, epoch]), self._batch_size()
         rates = learning_rates(self._config, epoch, math.ceil(len(fold.training) / size))
-        # Counted in steps, not timed, so that the same trial always takes the same path.
         certain_steps = len(rates) * len(self._folds) * max(epoch, self.settled_epoch)
-        xla = certain_steps * self._xla_saving >= _SECONDS_THAT_REPAY_XLA
+        xla = repays_xla(certain_steps, self._config, self._encoding, size)
         if isinstance(self.data, Window):
             order = shuffle_by_chunk(fold.training, self.data.chunk_rows, random)
             loss = self.data.train(self._loop, order, size, self._training_weights, rates, xla=xla)

@@ -20,7 +20,13 @@ from hpsearch.tabular.metrics import Tensor
 from hpsearch.tabular.tasks.base import Task
 
 
-def build_network(config: Config, dataset: Dataset, seed: int, name: str = "network") -> keras.Model:
+def build_network(
+    config: Config,
+    dataset: Dataset,
+    seed: int,
+    name: str = "network",
+    dropout: type[layers.Dropout] = layers.Dropout,
+) -> keras.Model:
     """The output is [rows, outputs], or [rows, heads, outputs] with several heads."""
     seeds = itertools.count(seed % 2**20 * 1024)
     inputs = network_inputs(dataset.encoding)
@@ -28,7 +34,7 @@ def build_network(config: Config, dataset: Dataset, seed: int, name: str = "netw
     if config.heads > 1:
         x = _spread_over_heads(x, config, next(seeds))
     for index, (width, activation) in enumerate(config.hidden_units):
-        x = _hidden_block(x, index, width, activation, config, seeds)
+        x = _hidden_block(x, index, width, activation, config, seeds, dropout)
     label = dataset.encoding.label
     units = with_linear_path(_output(x, config, label, next(seeds)), inputs, config, dataset.encoding)
     return keras.Model(inputs, label.output_layer(units), name=name)
@@ -58,7 +64,13 @@ def _spread_over_heads(x: Tensor, config: Config, seed: int) -> Tensor:
 
 
 def _hidden_block(
-    x: Tensor, index: int, width: int, activation: str, config: Config, seeds: Iterator[int]
+    x: Tensor,
+    index: int,
+    width: int,
+    activation: str,
+    config: Config,
+    seeds: Iterator[int],
+    dropout: type[layers.Dropout],
 ) -> Tensor:
     def dense(name: str, **options: Any) -> Tensor:
         initializer = keras.initializers.GlorotUniform(next(seeds))
@@ -78,7 +90,7 @@ def _hidden_block(
         )
         y = layers.Activation(activation, name=f"activation_{index}")(normalize(dense(f"hidden_{index}")))
     if config.dropout:
-        y = layers.Dropout(config.dropout, seed=next(seeds), name=f"dropout_{index}")(y)
+        y = dropout(config.dropout, seed=next(seeds), name=f"dropout_{index}")(y)
     if config.residual and index:
         y = ops.add(y, x if x.shape[-1] == width else dense(f"shortcut_{index}", use_bias=False))
     return y

@@ -7,6 +7,7 @@ from functools import partial
 import keras
 import tensorflow as tf
 
+from hpsearch.models.built_in.mlp.dropout import QuickDropout
 from hpsearch.models.built_in.mlp.optimizers import optimizer_settings
 from hpsearch.models.settings.config import Config
 from hpsearch.tabular.metrics import Tensor
@@ -19,9 +20,7 @@ def run_time_values(network: keras.Model, config: Config) -> dict[str, float]:
     """By name. A 0 is left out, and so stays in the program, which then spends nothing on it."""
     values = {name: value for name, value in optimizer_settings(config).items() if name not in _TRACED}
     values |= {"l1": config.l1, "l2": config.l2}
-    for layer in network.layers:
-        if isinstance(layer, keras.layers.Dropout):
-            values |= {layer.name: layer.rate, f"scale_of_{layer.name}": 1 / (1 - layer.rate)}
+    values |= {layer.name: layer.rate for layer in network.layers if isinstance(layer, QuickDropout)}
     return {name: value for name, value in sorted(values.items()) if value and not isinstance(value, bool)}
 
 
@@ -44,22 +43,13 @@ class RunTimeValues:
                 setattr(owner, name, value)
 
             for layer in (each for each in self._network.layers if each.name in values):
-                rate, scale = values.pop(layer.name), values.pop(f"scale_of_{layer.name}")
-                put(layer, "call", partial(_dropout, layer, rate, scale))
+                put(layer, "rate", values.pop(layer.name))
             penalty = partial(_penalty, values.pop("l1", None), values.pop("l2", None))
             for variable in (each for each in self._network.weights if each.regularizer):
                 put(variable, "regularizer", penalty)
             for name, value in values.items():
                 put(self._optimizer, name, value)
             yield
-
-
-def _dropout(layer: keras.Layer, rate: Tensor, scale: Tensor, x: Tensor, training: bool = False) -> Tensor:
-    """Keras's own mask, applied by a product, which is faster than its selection."""
-    if not training:
-        return x
-    noise = keras.random.uniform(tf.shape(x), dtype=x.dtype, seed=layer.seed_generator)
-    return x * (tf.cast(noise >= tf.cast(rate, x.dtype), x.dtype) * tf.cast(scale, x.dtype))
 
 
 def _penalty(l1: Tensor | None, l2: Tensor | None, kernel: Tensor) -> Tensor:
