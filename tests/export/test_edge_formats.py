@@ -102,7 +102,7 @@ def export(tmp_path_factory):
 def test_both_convert_without_a_saved_model_being_asked_for(export):
     assert export.info.get("failed_formats") is None
     assert json.loads((export.folder / "info.json").read_text())["formats"] == ["keras", *EDGE]
-    assert not (export.folder / "saved_model").exists()
+    assert not {"saved_model", conversion.EXPECTED_FILE} & {path.name for path in export.folder.iterdir()}
 
 
 @pytest.mark.parametrize("name", EDGE)
@@ -129,15 +129,11 @@ def test_a_converter_that_crashes_leaves_the_rest_whole(export, tmp_path):
 
 
 def test_a_file_that_predicts_something_else_is_not_kept(export, tmp_path, monkeypatch):
-    import tensorflow as tf
-
-    from hpsearch.models.export import to_litert, to_saved_model
+    from hpsearch.models.export import to_litert
 
     folder = shutil.copytree(export.folder, tmp_path / "best")
     (folder / "saved_model").mkdir()
-    monkeypatch.setattr(
-        to_saved_model, "load", lambda _: lambda _: {"probabilities": tf.fill((42, 3), 1 / 3)}
-    )
+    np.savez(folder / conversion.EXPECTED_FILE, probabilities=np.full((42, 3), 1 / 3))
     monkeypatch.setattr(to_litert, "write", lambda *_: None)
     info = conversion.add_converted(folder, export.before, ["litert"], export.sample, run_here)
     assert "differ from the trained model's" in info["failed_formats"]["litert"]

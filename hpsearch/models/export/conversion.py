@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hpsearch.base.errors import RunError, SettingError, missing_extra
 from hpsearch.models.export.folder import read_folder
 from hpsearch.models.export.formats import FORMATS
@@ -18,6 +20,8 @@ from hpsearch.storage.export_folder import INFO_FILE, write_json
 from hpsearch.tabular.data.encoding import Encoding
 from hpsearch.tabular.data.examples import Examples
 
+EXPECTED_FILE = "expected.npz"
+"""The SavedModel's outputs for the sample, kept until the converters are done. It is slow to load again."""
 _QUICK = "litert"
 _MOST_COLUMNS = 200
 """Past this, converting would take seconds from the search."""
@@ -60,6 +64,7 @@ def add_converted(
         except RunError as error:
             (folder / FORMATS[name].file_name).unlink(missing_ok=True)
             failed[name] = str(error)
+    (folder / EXPECTED_FILE).unlink(missing_ok=True)
     if "saved_model" not in info["formats"]:  # It was written only for the converters.
         shutil.rmtree(folder / FORMATS["saved_model"].file_name, ignore_errors=True)
     info = info | {"formats": [*info["formats"], *(name for name in wanted if name not in failed)]}
@@ -80,9 +85,7 @@ def refuse_failed_formats(info: Mapping[str, Any], folder: Path) -> None:
 
 def convert(name: str, folder: Path, sample: Examples) -> None:
     """In a worker: write the format, and compare it in its own runtime with the SavedModel."""
-    from hpsearch.models.export import to_saved_model
     from hpsearch.models.export.arrays import convert_for_arrays
-    from hpsearch.models.export.end_to_end import as_tensors
     from hpsearch.models.export.verification import verify, with_awkward_rows
 
     _, info, encoding = read_folder(folder)
@@ -92,9 +95,9 @@ def convert(name: str, folder: Path, sample: Examples) -> None:
         convert_for_arrays(name, saved_model, path)
         return
     inputs = {info["inputs"][column]: values for column, values in with_awkward_rows(sample.inputs).items()}
-    expected = to_saved_model.load(saved_model)(as_tensors(inputs))
+    expected = dict(np.load(folder / EXPECTED_FILE))
     converter.write(saved_model, path)
     # One row too, since a converter can fix the size of a batch by mistake.
     for rows in (slice(None), slice(1)):
         outputs = converter.run(path, {key: values[rows] for key, values in inputs.items()})
-        verify(name, outputs, {key: each.numpy()[rows] for key, each in expected.items()}, encoding.label)
+        verify(name, outputs, {key: each[rows] for key, each in expected.items()}, encoding.label)

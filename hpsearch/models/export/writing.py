@@ -11,7 +11,7 @@ import numpy as np
 
 from hpsearch.base.objective import Array
 from hpsearch.models.cautions import vocabulary_sizes
-from hpsearch.models.export.conversion import converted
+from hpsearch.models.export.conversion import EXPECTED_FILE, converted
 from hpsearch.models.export.diagnosis import Predictor, diagnose, ranked_columns
 from hpsearch.models.export.end_to_end import Network, as_tensors, build_serving_model
 from hpsearch.models.export.folder import DIAGNOSTICS_FILE, ENCODING_FILE
@@ -88,7 +88,10 @@ def write_model(servable: Servable, plan: ExportPlan, folder: Path, main: str = 
     for name in dict.fromkeys(formats + ["saved_model" for _ in converted(plan.formats)]):
         module, path = FORMATS[name].module, folder / FORMATS[name].file_name
         module.write(servable.model, servable.sample, path)
-        servable.verify(name, (loaded := module.load(path))(servable.sample))
+        servable.verify(name, outputs := (loaded := module.load(path))(servable.sample))
+    if plan.dataset.encoding.features and converted(plan.formats):
+        plain: Any = {key: np.array(each.numpy().tolist()) for key, each in outputs.items()}
+        np.savez(folder / EXPECTED_FILE, **plain)
 
     found = servable.assess(loaded)  # The SavedModel, if there is one: a graph is thrice as quick as layers.
     scores: dict[str, Any] = {"test": {}}
