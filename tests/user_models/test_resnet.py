@@ -12,7 +12,7 @@ class Shallowest(keras_tuner.applications.HyperResNet):
 model = Shallowest(input_shape=(8, 8, 1), classes=2)
 
 def load():
-    return {"train": (np.random.normal(size=(10, 8, 8, 1)), np.eye(2)[np.arange(10) % 2])}
+    return {"train": (np.random.default_rng(0).normal(size=(10, 8, 8, 1)), np.eye(2)[np.arange(10) % 2])}
 """
 
 
