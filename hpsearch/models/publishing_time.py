@@ -8,7 +8,7 @@ from hpsearch.models.export.conversion import converted
 from hpsearch.models.export.formats import FORMATS
 from hpsearch.trials.base import RERUN_MARGIN, Timed
 
-_SECONDS, _SECONDS_A_NETWORK, _SECONDS_A_LOOKUP = 2.4, 0.4, 0.08
+_SECONDS, _SECONDS_A_NETWORK, _SECONDS_A_LOOKUP = 2.4, 0.65, 0.08
 """A second of the first weighs the columns, and 0.3 writes the report."""
 _SECONDS_A_TEST_ROW, _SECONDS_A_TEST_TEXT = 1e-5, 1.5e-6
 """To send it to a worker, encode it, and resample its error for the interval."""

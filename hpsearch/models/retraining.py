@@ -73,17 +73,11 @@ class Retraining:
         """A trial's own checkpoint is kept where that is clearly better, or time runs out."""
         job, on_all_rows = self.job, self.trainable.settings.export.retrain_on == "all"
         end = job.deadline - self._time.to_export([Timed.of(each.record) for each in members])
-
-        def deadline(member: Candidate) -> float:
-            """A checkpoint has a network for each fold, whose export may take longer than retraining."""
-            if not member.snapshot:
-                return math.inf  # There is nothing to fall back on.
-            return end + (len(member.snapshot.weights) - 1) * self._time.to_add(Timed.of(member.record))
-
+        deadlines = [end if each.snapshot else math.inf for each in members]  # With nothing to fall back on.
         which = f"trial {members[0].record.number}" if len(members) == 1 else f"{len(members)} trials"
         with job.step(f"Retraining {which} on the training{' and validation' * on_all_rows} rows."):
-            runs = self._train(members, on_all_rows, list(map(deadline, members)))
-            return list(map(self._better_of, members, runs))
+            runs = self._train(members, on_all_rows, deadlines)
+            return self._with_folds_that_fit(list(map(self._better_of, members, runs)))
 
     def with_more_seeds(self, finals: Sequence[Final], wanted: Mapping[int, int] | None) -> list[Final]:
         """Those `wanted` for each trial, or what fits where the clock has ended a search for an average."""
@@ -139,6 +133,15 @@ class Retraining:
     def _export_starts(self, finals: Sequence[Final]) -> float:
         networks = [Timed.of(each.member.record) for each in finals for _ in each.snapshot.weights]
         return self.job.deadline - self._time.to_export(networks)
+
+    def _with_folds_that_fit(self, finals: list[Final]) -> list[Final]:
+        """A checkpoint has a network for each fold, and each is slow to export. Small shares yield first."""
+        for at in sorted(range(len(finals)), key=lambda at: finals[at].member.share):
+            while (final := finals[at]).snapshot.weights[1:] and self._export_starts(finals) < time.time():
+                finals[at] = final._replace(
+                    snapshot=replace(final.snapshot, weights=final.snapshot.weights[:-1])
+                )
+        return finals
 
     def _for_one_more(self, final: Final) -> Member:
         to_train, to_export = (

@@ -17,12 +17,14 @@ from tests.export.exports import jobs_in_process
 from tests.small_tables import space_file
 
 
-def search(folder, **study):
+def search(folder, data=None, **study):
     space = {"learning_rate": {"min": 1e-6, "max": 0.03}, "dropout": 0.2}
     study["start_with"] = [{"learning_rate": each} for each in (0.03, 0.02, 1e-6)]
     layer = {"space": space, "study": {"workers": 1} | study, "export": {"formats": "keras", "ensemble": 2}}
     with jobs_in_process():
-        return run_search(load_settings([space_file(folder), layer])[0], [], export=True)
+        return run_search(
+            load_settings([space_file(folder), layer, {"data": data or {}}])[0], [], export=True
+        )
 
 
 def with_seconds_to_publish(monkeypatch, seconds):
@@ -90,6 +92,15 @@ def test_a_retraining_that_would_end_too_late_is_not_begun(tmp_path, monkeypatch
     info = search(tmp_path, trials=1, timeout=600).info
     assert info["fallback"] == "there was no time left to retrain it"
     assert json.loads((tmp_path / "out" / "best" / "history.json").read_bytes()) == {}
+
+
+@pytest.mark.parametrize(("seconds", "networks"), [(50, 1), (250, 2), (500, 3)])
+def test_a_checkpoint_keeps_the_folds_that_there_is_time_to_export(tmp_path, monkeypatch, seconds, networks):
+    monkeypatch.setattr(PublishingTime, "to_retrain", lambda *_: 1000)
+    monkeypatch.setattr(PublishingTime, "to_export", lambda _, networks=(): 100 * len(networks))
+    with_seconds_to_publish(monkeypatch, seconds)
+    search(tmp_path, {"folds": 3}, trials=1, timeout=600)
+    assert (tmp_path / "out" / "best" / "weights.txt").read_text().count("/output/kernel") == networks
 
 
 def test_scoring_the_test_rows_is_estimated_from_an_epoch_of_each_trial():
