@@ -9,7 +9,7 @@ from hpsearch.tabular.metrics import Tensor
 class QuickDropout(keras.layers.Dropout):  # type: ignore[misc]
     """For [rows, units]. It draws a number for each row and each unit, and not one for each of their pairs.
 
-    The product of two random odd numbers, modulo 2**32, is uniform again, and is independent of each other
+    The product of two random odd numbers, modulo 2**32, is uniform again, and is independent of any one other
     product. This is multiplicative hashing (Dietzfelbinger et al., 1997). `rate` may be replaced by a tensor.
     """
 
