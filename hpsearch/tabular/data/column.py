@@ -170,8 +170,9 @@ class Column:
     def _seconds(self, part: TablePart, cells: pl.Series) -> pl.Series:
         if cells.dtype == pl.Datetime:
             return cells.dt.epoch("s")
-        is_plain_text = cells.dtype == pl.String and not self.missing
-        if is_plain_text and (iso := parse_iso(cells)).null_count() == cells.null_count():
+        # For a few rows, the steps below cost more than parsing. For many, a miss would parse them twice.
+        is_few_texts = cells.dtype == pl.String and len(cells) <= _SAMPLE and not self.missing
+        if is_few_texts and (iso := parse_iso(cells)).null_count() == cells.null_count():
             return iso
         first_cells = as_text(cells.head(_SAMPLE)).str.strip_chars()
         if cells.dtype != pl.String or first_cells.cast(pl.Float64, strict=False).is_finite().any():
