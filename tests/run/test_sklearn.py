@@ -98,10 +98,11 @@ CANNOT_HOLD = {
     "check_sample_weight_equivalence_on_dense_data": RANDOM_SPLIT,
     "check_sample_weight_equivalence_on_sparse_data": RANDOM_SPLIT,
 }
-ROUNDING = dict.fromkeys(
-    ["check_methods_sample_order_invariance", "check_methods_subset_invariance"],
-    "It allows less than one step of float32, by which a processor's vector and scalar code may differ.",
-)
+ROUNDING = {
+    "check_methods_sample_order_invariance": (
+        "It allows less than one step of float32, by which a processor's vector and scalar code may differ."
+    )
+}
 
 
 def test_a_rows_prediction_does_not_depend_on_the_others():
