@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 
+from hpsearch.models.built_in.mlp.dropout import QuickDropout
 from hpsearch.models.built_in.mlp.loops import build_loss
 from hpsearch.models.built_in.mlp.network import build_network, elastic_layers
 from hpsearch.models.built_in.mlp.optimizers import build_optimizer, optimizer_settings
@@ -25,6 +26,7 @@ CASES = [
     ("regression", {"optimizer": "SGD", "loss": "mape", "gradient_clip": 0.01}),
     ("regression", {"optimizer": "SGD", "dropout": 0.4}),
     ("regression", {"optimizer": "SGD", "normalization": "batch", "learning_rate": 0.1}),
+    ("regression", {"optimizer": "SGD", "normalization": "batch", "learning_rate": 0.1, "dropout": 0.4}),
     ("binary", {"optimizer": "SGD", "label_smoothing": 0.1}),
     ("multiclass", {"optimizer": "SGD"}),
 ]
@@ -45,14 +47,14 @@ def test_same_weights_as_fit(tmp_path, task, space):
     _, config, dataset = prepared(tmp_path, {"space": space, "data": columns}, task=task)
     label, labels = dataset.encoding.label, dataset.labels()
     weights = np.random.default_rng(1).uniform(0.5, 2, len(labels)).astype(np.float32)
-    model, loss = build_network(config, dataset, seed=0), build_loss(config, label)
+    # A short last batch is filled up with other rows, which batch statistics and the quick masks see.
+    rows, dropout = (ROWS[:96], QuickDropout) if "normalization" in space else (ROWS, keras.layers.Dropout)
+    model, loss = build_network(config, dataset, seed=0, dropout=dropout), build_loss(config, label)
     start = model.get_weights()
 
     data = Resident.of(dataset, config.scaling)
     predict, elastic = label.predictions, elastic_layers(model, config)
     loop = EpochLoop(model, build_optimizer(config), loss, predict, data, elastic=elastic)
-    # A short last batch is filled up with other rows, which batch statistics see.
-    rows = ROWS[:96] if "normalization" in space else ROWS
     batches = plan_batches(rows, config.batch_size, weights)
     for _ in range(2):
         loop.train(batches, np.full(len(batches.rows), config.learning_rate, np.float32))
